@@ -1,0 +1,88 @@
+"""NumPy and memory maps: cache-sized blocks, run on threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs
+
+from .portable import Backend, Result
+from .threads import blas_threads_borrowed, fold_on_threads
+from .tree import Array, Tree, arrays_in, map_arrays, slice_rows
+
+#: 2 MB: a block is read several times, and should stay in cache.
+BLOCK_ELEMENTS = 2**18
+
+#: From this width on, BLAS threads one block well, and a summary per thread wastes memory.
+WIDEST_POOLED = 1536
+
+#: Below this size a second LAPACK library costs more to call than its triangular routines save.
+SMALLEST_TRIANGULAR = 32
+
+
+class NumPyBackend(Backend):
+    def device(self, array: Array) -> None:
+        return None
+
+    def widest_float(self, like: Array) -> Any:
+        return np.dtype(np.float64)
+
+    def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
+        first = arrays_in(args)[0]
+        batch, rows, columns = first.shape
+        length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
+        nothing_to_pool = batch == 1 and columns > min(rows, WIDEST_POOLED)
+        if first.size <= BLOCK_ELEMENTS or nothing_to_pool:
+            return self.call(solver, *args)
+
+        def solve_part(start: int) -> list[Result]:
+            return [self.call(solver, *map_arrays(lambda a: a[start : start + length], args))]
+
+        # BLAS threads spin after each call, and would take cores from the next pass over the
+        # rows. So they are borrowed for the whole solve, not pass by pass.
+        with blas_threads_borrowed():
+            parts = fold_on_threads(solve_part, list.__iadd__, range(0, batch, length))
+        return parts[0] if len(parts) == 1 else map_arrays(lambda *a: np.concat(a), *parts)
+
+    def block_elements(self, array: Array) -> int:
+        return BLOCK_ELEMENTS
+
+    def fold_rows(
+        self,
+        kernel: Callable[[Tree], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: Tree,
+        width: int,
+        longest: int | None = None,
+    ) -> Result:
+        length = self.block_rows(rows, width, longest)
+        count = arrays_in(rows)[0].shape[1]
+        if count <= length:
+            return kernel(rows)
+        if width > WIDEST_POOLED:
+            return super().fold_rows(kernel, merge, rows, width, longest)
+        return fold_on_threads(
+            lambda start: kernel(slice_rows(rows, start, start + length)),
+            merge,
+            range(0, count, length),
+        )
+
+    def column_squares(self, a: Array) -> Array:
+        return np.einsum("bij,bij->bj", a, a)[:, None, :]  # makes no array of squares
+
+    def invert_upper(self, r: Array) -> Array:
+        if r.shape[-1] < SMALLEST_TRIANGULAR:
+            return super().invert_upper(r)
+        (trtri,) = get_lapack_funcs(("trtri",), (r,))
+        inverses = np.empty_like(r)
+        for inverse, factor in zip(inverses, r, strict=True):
+            inverse[...], singular = trtri(factor)
+            if singular:
+                inverse[...] = np.nan
+        return inverses
+
+    def qr_upper(self, a: Array) -> Array:
+        return np.linalg.qr(a, mode="r")
+
+
+BACKEND = NumPyBackend(np)

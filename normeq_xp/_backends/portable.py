@@ -1,0 +1,217 @@
+"""The backend for any array API library, and the interface that the others specialise.
+
+Every array that a solver hands to a backend is three-dimensional, with one entry per problem on
+its first axis.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import reduce
+from typing import Any, TypeVar
+
+import array_api_compat
+import numpy as np
+
+from .tree import Array, Tree, arrays_in, map_arrays, slice_rows
+
+Result = TypeVar("Result")
+
+#: 256 MB of rows keeps a GPU busy, yet is no second copy of a large table.
+DEVICE_BLOCK_ELEMENTS = 2**25
+
+#: Merging costs `width²` a block. Blocks of `4 * width` rows, up to this, make that negligible.
+ENOUGH_ROWS = 2048
+
+
+class Backend:
+    """An array namespace, with what the standard leaves out: control flow, rows, derivatives."""
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+
+    @property
+    def name(self) -> str:
+        return str(self.xp.__name__).removeprefix("array_api_compat.").partition(".")[0]
+
+    # Making arrays
+
+    def device(self, array: Array) -> Any:
+        """Where arrays that will meet `array` are made. None leaves that to the library."""
+        return array_api_compat.device(array)
+
+    def location(self, array: Array) -> Any:
+        """What must be equal for two arrays to meet. None for an array that can meet any."""
+        return self.device(array)
+
+    def widest_float(self, like: Array) -> Any:
+        info = self.xp.__array_namespace_info__()
+        floats = info.dtypes(device=self.device(like), kind="real floating")
+        return floats.get("float64", floats["float32"])
+
+    def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
+        """Host values on the device of `like`."""
+        return self.xp.asarray(values, dtype=dtype, device=self.device(like))
+
+    def full(self, shape: tuple[int, ...], value: float, like: Array) -> Array:
+        return self.xp.full(shape, value, dtype=like.dtype, device=self.device(like))
+
+    def eye(self, size: int, like: Array) -> Array:
+        return self.xp.eye(size, dtype=like.dtype, device=self.device(like))
+
+    def arange(self, size: int, like: Array) -> Array:
+        """0 to `size - 1` in the float type of `like`."""
+        return self.xp.arange(size, dtype=like.dtype, device=self.device(like))
+
+    # Control flow
+
+    def is_traced(self, array: Array) -> bool:
+        """Whether the values of `array` are unknown until a compiled program runs."""
+        return False
+
+    def scope(self, like: Array) -> AbstractContextManager[Any]:
+        """The settings under which our arithmetic on `like` runs."""
+        # The solvers look for overflow and NaN themselves, and many libraries compute by NumPy.
+        return np.errstate(all="ignore")
+
+    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+        """`function(*args)` in `scope`, compiled where the library compiles.
+
+        Arguments are trees of arrays and hashable constants.
+        """
+        with self.scope(arrays_in(args)[0]):
+            return function(*args)
+
+    def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
+        """`call` for a solver of independent problems. No derivative passes through it."""
+        return self.call(solver, *map_arrays(self.stop_gradient, args))
+
+    def loop(
+        self, unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree
+    ) -> Tree:
+        """Apply `step` while any entry of `unfinished(state)` is true."""
+        while self.xp.any(unfinished(state)):
+            state = step(state)
+        return state
+
+    def map(self, function: Callable[[Tree], Result], stacked: Tree) -> Result:
+        """Apply `function` along the first axis, one entry at a time, and stack the results."""
+        count = arrays_in(stacked)[0].shape[0]
+        results = [function(map_arrays(lambda a, i=i: a[i, ...], stacked)) for i in range(count)]
+        return map_arrays(lambda *parts: self.xp.stack(parts), *results)
+
+    def patch(self, needed: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
+        """Replace `current` by `redo(*args)` for the problems marked in `needed`, `(batch, 1, 1)`.
+
+        Only those problems pay for it, so `redo` must take all its arrays through `args`.
+        """
+        xp = self.xp
+        counts = xp.cumulative_sum(xp.astype(needed[:, 0, 0], xp.int32))
+        count = int(counts[-1])
+        if count == 0:
+            return current
+        if count == needed.shape[0]:
+            return redo(*args)
+        chosen = xp.nonzero(needed[:, 0, 0])[0]
+        redone = redo(*map_arrays(lambda a: xp.take(a, chosen, axis=0), args))
+        place = xp.clip(counts - 1, 0, None)
+        return map_arrays(
+            lambda old, new: xp.where(needed, xp.take(new, place, axis=0), old), current, redone
+        )
+
+    def at_most(self, counts: Array, limit: int) -> int:
+        """A Python integer that covers all `counts`: their maximum if known, else `limit`."""
+        return min(int(self.xp.max(counts)), limit)
+
+    # Passes over the rows
+
+    def block_elements(self, array: Array) -> int:
+        """The number of elements that a block of `array` should have."""
+        return DEVICE_BLOCK_ELEMENTS
+
+    def block_rows(self, rows: Any, width: int, longest: int | None) -> int:
+        """Rows per block, for blocks that grow to `width` columns."""
+        first = arrays_in(rows)[0]
+        length = self.block_elements(first) // (first.shape[0] * width)
+        length = max(length, min(4 * width, ENOUGH_ROWS))
+        return int(min(length, longest or length))
+
+    def fold_rows(
+        self,
+        kernel: Callable[[Tree], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: Tree,
+        width: int,
+        longest: int | None = None,
+    ) -> Result:
+        """Merge the summaries that `kernel` makes of blocks of at most `longest` rows.
+
+        `rows` is a named tuple with a field `weights`. A backend may pad blocks with rows of
+        weight zero, and may start from a summary of all zeros, which `merge` must ignore.
+        """
+        length = self.block_rows(rows, width, longest)
+        starts = range(0, arrays_in(rows)[0].shape[1], length)
+        return reduce(merge, (kernel(slice_rows(rows, i, i + length)) for i in starts))
+
+    def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
+        """Join the results of a kernel that gives one row for each row, block by block."""
+        length = self.block_rows(rows, width, None)
+        starts = range(0, max(arrays_in(rows)[0].shape[1], 1), length)
+        parts = [kernel(slice_rows(rows, i, i + length)) for i in starts]
+        return map_arrays(lambda *a: self.xp.concat(a, axis=1), *parts)
+
+    # Dense algebra that reports failure by NaN, problem by problem
+
+    def gram(self, a: Array) -> Array:
+        return a.mT @ a
+
+    def column_squares(self, a: Array) -> Array:
+        """The sum of squares of each column, as a row."""
+        return self.xp.sum(a * a, axis=-2, keepdims=True)
+
+    def cholesky(self, a: Array) -> Array:
+        """The upper factor, or NaN where `a` is not positive definite."""
+        return self._or_nan(lambda part: self.xp.linalg.cholesky(part).mT, a)
+
+    def solve(self, a: Array, b: Array) -> Array:
+        """By LU with pivoting. Not finite where `a` is singular."""
+        return self._or_nan(self.xp.linalg.solve, a, b)
+
+    def invert_upper(self, r: Array) -> Array:
+        # LU of an upper triangular matrix never pivots, so this is back substitution.
+        return self._or_nan(self.xp.linalg.inv, r)
+
+    def qr_upper(self, a: Array) -> Array:
+        """The triangular factor of a QR decomposition."""
+        return self.xp.linalg.qr(a)[1]
+
+    def _or_nan(self, routine: Callable[..., Array], *operands: Array) -> Array:
+        """`routine(*operands)`, shaped like the last of them, with NaN for what it refuses."""
+        try:
+            return routine(*operands)
+        except (ValueError, RuntimeError):  # the standard names no error; these are their bases
+            half = operands[0].shape[0] // 2
+            if half == 0:
+                return self.xp.full_like(operands[-1], self.xp.nan)
+            halves = [a[:half, ...] for a in operands], [a[half:, ...] for a in operands]
+            return self.xp.concat([self._or_nan(routine, *part) for part in halves])
+
+    # Derivatives
+
+    def stop_gradient(self, array: Array) -> Array:
+        return array
+
+    def with_derivatives(
+        self, value: Result, model: Callable[[Tree, Any], Result], inputs: Tree, constants: Any
+    ) -> Result:
+        """`value`, with the derivatives in `inputs` of `model(inputs, constants)`."""
+        return value
+
+    def implicit_root(self, equations: Callable[[Array], Array], zero: Array) -> Array:
+        """`zero`, differentiable as the root of `equations`, whose Jacobian there is nearly I."""
+        # Two Newton steps that move the derivative and not the value. The second one removes
+        # the effect of "nearly".
+        root = zero
+        for _ in range(2):
+            misfit = equations(root)
+            root = root - (misfit - self.stop_gradient(misfit))
+        return root

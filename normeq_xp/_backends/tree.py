@@ -1,0 +1,30 @@
+"""Nested tuples of arrays: the form in which state passes between solvers and backends."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+Array: TypeAlias = Any
+Tree = TypeVar("Tree")
+
+
+def map_arrays(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to matching arrays of the trees. Other leaves are kept from the first."""
+    node: Any = tree
+    if isinstance(node, tuple):
+        children = [map_arrays(function, *group) for group in zip(node, *others, strict=True)]
+        node = node._make(children) if hasattr(node, "_make") else tuple(children)
+    elif hasattr(node, "shape"):
+        node = function(node, *others)
+    return node  # type: ignore[no-any-return]
+
+
+def arrays_in(tree: Any) -> list[Array]:
+    """The arrays of a tree, in order."""
+    found: list[Array] = []
+    map_arrays(found.append, tree)
+    return found
+
+
+def slice_rows(rows: Tree, start: int, stop: int) -> Tree:
+    """Rows `start` to `stop` of each `(batch, rows, columns)` array."""
+    return map_arrays(lambda a: a[:, start : min(stop, a.shape[1]), :], rows)

@@ -1,0 +1,27 @@
+"""The package's own error and warnings."""
+
+import sys
+import warnings
+from pathlib import Path
+
+from ._backends import host
+
+
+class SingularError(host.xp.linalg.LinAlgError):  # type: ignore[misc, name-defined]
+    """A named method met a problem that is singular to it. `method="auto"` solves those."""
+
+
+class AccuracyWarning(UserWarning):
+    """The estimated error of a fit is too large for it to be trusted."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative solver diverged, or stopped before it reached `tol`."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the first line outside this package, which is the one that the user can change."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(str(Path(__file__).parent)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,1 @@
+"""From what users hold to checked arrays. Every complaint about input is raised here."""

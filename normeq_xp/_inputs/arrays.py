@@ -1,0 +1,109 @@
+"""Arguments of any kind as arrays of one library, on one device."""
+
+from typing import Any
+
+from array_api_compat import is_array_api_obj
+
+from .._backends import Array, backend_of, host
+from . import frames
+
+
+def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:
+    """The arguments as arrays, in order and in their own number types. None stays None.
+
+    Lists and data frames become NumPy arrays, and those join the one other library present.
+    """
+    given = {
+        name: _as_array(value, name, allow_complex)
+        for name, value in arguments.items()
+        if value is not None
+    }
+    foreign = {name: a for name, a in given.items() if backend_of(a) is not host}
+    if foreign:
+        like = _common_home(foreign)
+        given = {name: a if name in foreign else _move(a, like) for name, a in given.items()}
+    return [given.get(name) for name in arguments]
+
+
+def float_type(*arrays: Array) -> Any:
+    """The type of results computed from `arrays`: float32, unless one needs or may need more."""
+    ops = backend_of(arrays[0])
+    xp = ops.xp
+    narrow = all(
+        xp.isdtype(a.dtype, ("real floating", "complex floating")) and xp.finfo(a.dtype).bits <= 32
+        for a in arrays
+    )
+    return xp.float32 if narrow else ops.widest_float(arrays[0])
+
+
+def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
+    np = host.xp
+    if type(value) is np.ndarray:
+        array = value
+    elif frames.is_labelled(value):
+        array = frames.to_array(value, name)
+    elif _is_sparse(value):
+        raise TypeError(f"{name} is sparse, and only dense arrays are supported. Densify it first.")
+    elif hasattr(type(value), "collect"):
+        raise TypeError(f"{name} is a lazy frame. Call its collect() first.")
+    elif is_array_api_obj(value) and backend_of(value) is not host:
+        array = value
+    elif np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values. Drop those rows, or fill them in.")
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+    ops = backend_of(array)
+    if ops is host and array.dtype.kind not in "biufc":
+        if array.dtype.kind != "O":
+            kind = (
+                "date"
+                if array.dtype.kind in "mM"
+                else "text"
+                if array.dtype.kind in "SUT"
+                else "record"
+            )
+            raise TypeError(frames.not_numbers(name, f"{kind} values ({array.dtype})"))
+        array = frames.objects_to_floats(array, name)
+    if not allow_complex and ops.xp.isdtype(array.dtype, "complex floating"):
+        raise TypeError(f"{name} is complex. Only lstsq solves complex problems.")
+    return array
+
+
+def _is_sparse(value: Any) -> bool:
+    return hasattr(value, "todense") or "sparse" in str(getattr(value, "layout", ""))
+
+
+def _common_home(arrays: dict[str, Array]) -> Array:
+    """One of `arrays`, after checking that all share its library and device."""
+    (first, like), *_ = arrays.items()
+    ops = backend_of(like)
+    for name, array in arrays.items():
+        if backend_of(array) is not ops:
+            raise TypeError(
+                f"{first} is a {ops.name} array and {name} a {backend_of(array).name} array. "
+                "Convert one of them: only NumPy arrays join another library."
+            )
+    placed = [(name, at) for name, a in arrays.items() if (at := ops.location(a)) is not None]
+    for name, at in placed[1:]:
+        if at != placed[0][1]:
+            raise ValueError(
+                f"{placed[0][0]} is on device {placed[0][1]} and {name} on device {at}. "
+                "Move them to one device."
+            )
+    return like
+
+
+def _move(array: Array, like: Array) -> Array:
+    """A host array on the device of `like`, as a float that the device has."""
+    ops = backend_of(like)
+    single = float_type(array) == host.xp.float32 or ops.widest_float(like) == ops.xp.float32
+    if array.dtype.kind == "c":
+        array = array.astype("complex64" if single else "complex128", copy=False)
+    else:
+        array = array.astype("float32" if single else "float64", copy=False)
+    with ops.scope(like):
+        return ops.asarray(array, like)

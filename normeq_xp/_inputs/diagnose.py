@@ -1,0 +1,51 @@
+"""Name the bad value that left a problem without an answer.
+
+Solvers notice bad values in their sums at no cost, so the rows are searched only after a failure.
+"""
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._rows.table import Table
+from .frames import Names
+
+#: A message names no more columns than this.
+MOST_NAMED = 5
+
+
+def raise_for_bad_values(
+    table: Table, feature_names: Names | None = None, names: tuple[str, str] = ("X", "y")
+) -> None:
+    """Raise for NaN, infinity, negative weights or no weight. Return if there is none."""
+
+    def kernel(rows: Table) -> tuple[Array, ...]:
+        xp = namespace(rows.X)
+        X, y = (xp.astype(a, table.model.dtype) for a in (rows.X, rows.y))
+        weights = (
+            xp.ones_like(y[..., :1]) if rows.weights is None else xp.astype(rows.weights, y.dtype)
+        )
+        faults = ~xp.isfinite(X), ~xp.isfinite(y), ~xp.isfinite(weights), weights < 0, weights > 0
+        return tuple(xp.any(fault, axis=(0, 1)) for fault in faults)
+
+    table = map_arrays(backend_of(table.X).stop_gradient, table)
+    found = table.fold(kernel, lambda a, b: map_arrays(lambda u, v: u | v, a, b))
+    in_x, in_y, in_weights, negative, positive = found
+    xp = namespace(in_x)
+    advice = "Drop those rows, or fill the values in."
+    if xp.any(in_x):
+        raise ValueError(f"{names[0]} has NaN or inf in {_columns(in_x, feature_names)}. {advice}")
+    if xp.any(in_y):
+        where = f" in {_columns(in_y, None)}" if in_y.shape[0] > 1 else ""
+        raise ValueError(f"{names[1]} has NaN or inf{where}. {advice}")
+    if xp.any(in_weights):
+        raise ValueError(f"weights has NaN or inf. {advice}")
+    if xp.any(negative):
+        raise ValueError("weights has negative values. Each must be zero or more.")
+    if not xp.any(positive):
+        raise ValueError("weights are all zero, so no rows are left.")
+
+
+def _columns(marked: Array, names: Names | None) -> str:
+    (places,) = namespace(marked).nonzero(marked)
+    shown = [int(places[i]) for i in range(min(places.shape[0], MOST_NAMED))]
+    listed = ", ".join(repr(names[i]) if names else str(i) for i in shown)
+    more = places.shape[0] - len(shown)
+    return f"column{'s' * (len(shown) > 1)} {listed}" + (f" and {more} more" if more else "")

@@ -1,0 +1,80 @@
+"""Checks of the arguments that are not data."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+from .._backends import Array, backend_of
+from .._rows.polynomial import column_count
+
+#: Higher powers overflow or vanish for almost any data, and take long to enumerate.
+MAX_DEGREE = 100
+
+#: Listing more terms than this takes seconds before any arithmetic starts.
+MAX_COLUMNS = 1_000_000
+
+#: 8 GB in float64: the most that an expansion may make the package hold at once.
+MAX_ELEMENTS = 1_000_000_000
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def checked_columns(features: int, degree: int, interaction_only: bool = False) -> int:
+    """The number of columns in an expansion, if that is within the limits."""
+    if degree > MAX_DEGREE:
+        raise ValueError(f"degree is {degree}, and the limit is {MAX_DEGREE}.")
+    columns = column_count(features, degree, interaction_only)
+    if degree > 1 and columns > MAX_COLUMNS:
+        raise ValueError(
+            f"degree {degree} expands {features} features to {columns:,} columns, "
+            f"and the limit is {MAX_COLUMNS:,}. Lower the degree or use fewer features."
+        )
+    return columns
+
+
+def check_expansion_fits(degree: int, columns: int, rows_held: int) -> None:
+    if degree > 1 and columns * rows_held > MAX_ELEMENTS:
+        raise ValueError(
+            f"degree {degree} gives {columns:,} columns, which need {columns * rows_held:,} "
+            f"numbers in memory, and the limit is {MAX_ELEMENTS:,}. "
+            "Lower the degree or use fewer features."
+        )
+
+
+def check_not_negative(name: str, values: Array) -> None:
+    """Refuse negative and non-finite values, unless they are traced and so unknown."""
+    ops = backend_of(values)
+    values = ops.xp.astype(values, ops.widest_float(values))
+    good = ops.xp.all(ops.xp.isfinite(values) & (values >= 0))
+    if not ops.is_traced(good) and not good:
+        raise ValueError(f"{name} is negative, NaN or inf, but must be finite and zero or more.")
+
+
+def check_weights(weights: Array, shape: tuple[int, ...], *, values: bool) -> None:
+    """One weight for each row of `shape`. With `values`, read them too."""
+    if weights.shape[-1:] != shape[-1:] or not broadcasts(weights.shape, shape):
+        raise ValueError(
+            f"weights has shape {tuple(weights.shape)}, but needs one for each row: {shape}."
+        )
+    if values:
+        check_not_negative("weights", weights)
+        ops = backend_of(weights)
+        present = ops.xp.any(ops.xp.astype(weights, ops.xp.bool))
+        if not ops.is_traced(present) and not present:
+            raise ValueError("weights are all zero, so no rows are left.")
+
+
+def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(size in (1, wanted) for size, wanted in pairs)

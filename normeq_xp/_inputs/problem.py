@@ -1,0 +1,151 @@
+"""A regression problem with its shapes checked, and the way back to the caller's shapes."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import float_limits
+from .._rows.table import Model, Table
+from . import frames
+from .arrays import as_arrays, float_type
+from .options import (
+    broadcasts,
+    check_expansion_fits,
+    check_not_negative,
+    check_weights,
+    checked_columns,
+    whole_number,
+)
+
+#: A fit holds about this many arrays the size of its Gram matrix, or of a wide design.
+COPIES_HELD = 6
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the caller's arrays map to the solvers' `(batch, rows, columns)`, and back."""
+
+    batch: tuple[int, ...]
+    rows: int
+    features: int
+    targets: tuple[int, ...]  #: `(k,)`, or `()` if y has no axis for targets
+    dtype: Any  #: of the results
+
+    def per_problem(self, a: Array) -> Array:
+        """From `(batch, 1, 1)`, in its own type."""
+        return _scalar_if_empty(namespace(a).reshape(a, self.batch))
+
+    def per_target(self, a: Array) -> Array:
+        """From `(batch, 1, k)`, in the results' type."""
+        return _scalar_if_empty(namespace(a).reshape(self.rounded(a), self.batch + self.targets))
+
+    def coefficients(self, a: Array) -> Array:
+        """From `(batch, n, k)`, in the results' type."""
+        return namespace(a).reshape(self.rounded(a), (*self.batch, a.shape[1], *self.targets))
+
+    def rounded(self, a: Array) -> Array:
+        return a if a.dtype == self.dtype else namespace(a).astype(a, self.dtype)
+
+
+class Problem(NamedTuple):
+    """Arrays of one library and device, still in the caller's shapes and types.
+
+    Reshaping copies in some libraries, so `table` is best called inside `Backend.call`.
+    """
+
+    X: Array
+    y: Array
+    weights: Array | None
+    alpha: Array
+    model: Model
+    layout: Layout
+
+    def table(self) -> Table:
+        xp, batch, rows = namespace(self.X), self.layout.batch, self.layout.rows
+
+        def stacked(a: Array, columns: int) -> Array:
+            return xp.reshape(a, (prod(batch), rows, columns))
+
+        X, y = stacked(self.X, self.layout.features), stacked(self.y, prod(self.layout.targets))
+        if self.weights is None:
+            return Table(X, y, None, self.model)
+        return Table(X, y, stacked(xp.broadcast_to(self.weights, (*batch, rows)), 1), self.model)
+
+    def penalties(self) -> Array:
+        """alpha in the working type: `(batch, 1, 1)`, or `(batch, 1, k)` if it is per target."""
+        xp, batch = namespace(self.X), self.layout.batch
+        shape = batch if broadcasts(self.alpha.shape, batch) else batch + self.layout.targets
+        alpha = xp.broadcast_to(xp.astype(self.alpha, self.model.dtype), shape)
+        return xp.reshape(alpha, (prod(batch), 1, prod(shape[len(batch) :])))
+
+
+def check_problem(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    alpha: Any = 0.0,
+    intercept: bool = True,
+    degree: int = 1,
+    standardize: bool = False,
+    names: tuple[str, str] = ("X", "y"),
+) -> Problem:
+    """Check all that can be checked without reading the rows. `diagnose` does the rest."""
+    degree = whole_number("degree", degree, 1)
+    for name, value in (*zip(names, (X, y), strict=True), ("alpha", alpha)):
+        if value is None:
+            raise TypeError(f"{name} is None, not numbers.")
+    frames.check_aligned(**{names[0]: X, names[1]: y, "weights": weights})
+    (alpha,) = as_arrays(alpha=alpha)
+    check_not_negative("alpha", alpha)
+    X, y, weights, alpha = as_arrays(**{names[0]: X, names[1]: y}, weights=weights, alpha=alpha)
+
+    layout = _layout(X, y, *names)
+    batch, rows = layout.batch, layout.rows
+    if weights is not None:
+        check_weights(weights, (*batch, rows), values=False)
+    if not (broadcasts(alpha.shape, batch) or broadcasts(alpha.shape, batch + layout.targets)):
+        raise ValueError(
+            f"alpha has shape {tuple(alpha.shape)}, but must be a number, or broadcast to one "
+            f"for each problem and target: {batch + layout.targets}."
+        )
+    columns = checked_columns(layout.features, degree)
+    check_expansion_fits(degree, columns, COPIES_HELD * prod(batch) * min(rows, columns))
+
+    ops = backend_of(X)
+    model = Model(
+        intercept=bool(intercept),
+        degree=degree,
+        standardize=bool(standardize),
+        dtype=ops.widest_float(X),
+        design_eps=float_limits(ops.xp, float_type(X))[0],
+        result_eps=float_limits(ops.xp, layout.dtype)[0],
+    )
+    return Problem(X, y, weights, alpha, model, layout)
+
+
+def _layout(X: Array, y: Array, x_name: str, y_name: str) -> Layout:
+    x_shape, y_shape = tuple(X.shape), tuple(y.shape)
+    if not x_shape:
+        raise ValueError(f"{x_name} is a single number, but needs the shape (rows, columns).")
+    *batch, rows, features = x_shape if len(x_shape) > 1 else (*x_shape, 1)
+    leading = (*batch, rows)
+    if y_shape[: len(leading)] != leading or len(y_shape) > len(leading) + 1:
+        raise ValueError(
+            f"{x_name} has shape {x_shape} and {y_name} has shape {y_shape}, but their rows must "
+            f"match: {y_name} needs the shape {leading}, with one more axis for several targets."
+        )
+    targets = y_shape[len(leading) :]
+    sizes = {"rows": rows, "columns": features, "problems in its batch": prod(batch)}
+    for what, size in sizes.items():
+        if size == 0:
+            raise ValueError(f"{x_name} has no {what}: its shape is {x_shape}.")
+    if targets == (0,):
+        raise ValueError(f"{y_name} has no targets: its shape is {y_shape}.")
+    return Layout(tuple(batch), rows, features, targets, float_type(X, y))
+
+
+def _scalar_if_empty(a: Array) -> Array:
+    """NumPy's scalars print, round and format as numbers, which its 0-d arrays do not."""
+    return a[()] if a.ndim == 0 else a

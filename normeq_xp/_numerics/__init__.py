@@ -1,0 +1,1 @@
+"""Arithmetic that knows nothing of regression: small dense helpers and extra precision."""

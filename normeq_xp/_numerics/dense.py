@@ -1,0 +1,130 @@
+"""Small helpers on stacks of matrices, `(batch, rows, columns)`. Reductions keep their axes."""
+
+from functools import cache
+from typing import Any
+
+from .._backends import Array, backend_of, namespace
+
+#: After this many steps the power method is within the fifth root of the size, at worst.
+POWER_STEPS = 2
+
+#: Multiples of the golden angle never repeat, so no structured matrix annihilates their cosines.
+GOLDEN_ANGLE = 2.399963229728653
+
+
+def epsilon(a: Array) -> float:
+    return float_limits(namespace(a), a.dtype)[0]
+
+
+def smallest_normal(a: Array) -> float:
+    return float_limits(namespace(a), a.dtype)[1]
+
+
+@cache
+def float_limits(xp: Any, dtype: Any) -> tuple[float, float]:
+    """A float type's eps and smallest normal number, as Python floats, which promote nothing."""
+    info = xp.finfo(dtype)
+    return float(info.eps), float(info.smallest_normal)
+
+
+def total(a: Array, axis: int | tuple[int, ...] = -2) -> Array:
+    return namespace(a).sum(a, axis=axis, keepdims=True)
+
+
+def largest(a: Array, axis: int | tuple[int, ...] = (-2, -1)) -> Array:
+    return namespace(a).max(a, axis=axis, keepdims=True)
+
+
+def everywhere(condition: Array) -> Array:
+    """Whether `condition` holds throughout each problem."""
+    return namespace(condition).all(condition, axis=(-2, -1), keepdims=True)
+
+
+def count(condition: Array, like: Array) -> Array:
+    """How often `condition` holds in each problem, in the float type of `like`."""
+    return total(namespace(like).astype(condition, like.dtype), (-2, -1))
+
+
+def norm(a: Array, axis: int | tuple[int, ...] = -2) -> Array:
+    """Euclidean norms, by default of the columns."""
+    return namespace(a).sqrt(total(a * a, axis))
+
+
+def frobenius(a: Array) -> Array:
+    return norm(a, (-2, -1))
+
+
+def pick_rows(a: Array, rows: Array) -> Array:
+    """Each problem's own `rows` of `a`; those are integers, `(batch, n, 1)`."""
+    xp = namespace(a)
+    return xp.take_along_axis(a, xp.broadcast_to(rows, (*rows.shape[:2], a.shape[-1])), axis=1)
+
+
+def entry(row: Array, place: Array) -> Array:
+    """Each problem's own entry of a row; `place` is a whole number held as a float."""
+    ops = backend_of(row)
+    return total(ops.xp.where(ops.arange(row.shape[-1], row) == place, row, 0.0), -1)
+
+
+def at_least(a: Array, floor: Array | float) -> Array:
+    """`a`, raised to `floor`. NaN stays NaN."""
+    return namespace(a).where(a < floor, floor, a)
+
+
+def at_most(a: Array, ceiling: Array | float) -> Array:
+    return namespace(a).where(a > ceiling, ceiling, a)
+
+
+def nonzero(a: Array) -> Array:
+    """`a` with 1 in place of 0: a divisor for numerators that vanish with it."""
+    return namespace(a).where(a == 0, 1.0, a)
+
+
+def finite(a: Array) -> Array:
+    """`a` with 0 in place of NaN and infinity, on which LAPACK's iterations can hang."""
+    xp = namespace(a)
+    return xp.where(xp.isfinite(a), a, 0.0)
+
+
+def power_of_two(a: Array) -> Array:
+    """The power of two in `(a / 2, a]`, or a tiny one for 0. Scaling by it rounds nothing."""
+    eps = epsilon(a)
+    a = at_least(a, smallest_normal(a) / eps)
+    return (namespace(a).nextafter(a, a + a) - a) * (1 / eps)
+
+
+def diagonal(a: Array) -> Array:
+    """The diagonal, as a column."""
+    return namespace(a).linalg.diagonal(a)[..., None]
+
+
+def diagonal_matrix(column: Array) -> Array:
+    return backend_of(column).eye(column.shape[-2], column) * column
+
+
+def spectral_norm(a: Array, column_scales: Array | None = None) -> Array:
+    """An estimate, from below, of the largest singular value of `a * column_scales.mT`."""
+    ops = backend_of(a)
+    right = ops.xp.cos(GOLDEN_ANGLE * ops.arange(a.shape[-1], a))[:, None]
+    left = a @ (right if column_scales is None else right * column_scales)
+    for _ in range(POWER_STEPS):
+        right = a.mT @ (left / nonzero(norm(left)))
+        left = a @ (right if column_scales is None else right * column_scales * column_scales)
+    return ops.xp.sqrt(norm(left))
+
+
+def svd(a: Array) -> tuple[Array, Array, Array]:
+    """Thin `U`, the singular values as a row, and `V` (not transposed)."""
+    u, values, vt = namespace(a).linalg.svd(finite(a), full_matrices=False)
+    return u, values[:, None, :], vt.mT
+
+
+def singular_values(a: Array) -> Array:
+    """The singular values, largest first, as a row."""
+    return namespace(a).linalg.svdvals(finite(a))[:, None, :]
+
+
+def eigh(a: Array) -> tuple[Array, Array]:
+    """The eigenvalues of a symmetric matrix, rising, as a column, and its eigenvectors."""
+    values, vectors = namespace(a).linalg.eigh(finite(a))
+    return values[..., None], vectors

@@ -1,0 +1,19 @@
+"""The largest weighted entry of each column: a pass that cannot overflow or underflow."""
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._numerics.dense import largest, nonzero, power_of_two
+from .table import Table, Units
+
+
+def safe_units(table: Table) -> Units:
+    """Units in which no weighted entry exceeds 2. NaN where a column is not finite."""
+
+    def kernel(rows: Table) -> tuple[Array, Array, Array]:
+        design, y, weights = rows.block()
+        ops = backend_of(y)
+        roots = ops.full((y.shape[0], 1, 1), 1.0, y) if weights is None else ops.xp.sqrt(weights)
+        x_extent, y_extent = (largest(ops.xp.abs(a) * roots, -2) for a in (design, y))
+        return x_extent.mT, y_extent, largest(roots)
+
+    x, y, root = table.fold(kernel, lambda a, b: map_arrays(namespace(a[0]).maximum, a, b))
+    return Units(*(1 / power_of_two(nonzero(extent)) for extent in (x / root, y / root, root)))

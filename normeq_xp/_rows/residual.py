@@ -1,0 +1,85 @@
+"""The residual `r = y - X @ coef - intercept` and its products with the columns, `[X, 1]ᵀ W r`.
+
+Both come from the caller's own numbers: a centred copy or the roots of the weights would be
+rounded, and refinement would converge to the answer of another problem.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of
+from .._numerics.dense import nonzero, power_of_two, total
+from .._numerics.pair import Pair, exact_sum
+from .._numerics.sliced import LONGEST_SUM, Sliced
+from .scatter import LONGEST_PLAIN_SUM
+from .table import Table, Units
+
+
+class Products(NamedTuple):
+    columns: Pair  #: (batch, p + 1, k), the column of ones last
+    squares: Array  #: (batch, 1, k), the weighted sum of squared residuals
+
+
+class ExactRows(NamedTuple):
+    """Rows in `Units`, each times the power of two nearest the root of its weight.
+
+    The slices then resolve every row by how much it counts, and nothing has been rounded.
+    """
+
+    design: Array  #: (batch, rows, p + 1), the column of ones last
+    design_low: Array | None  #: the rounding errors of an expanded design
+    y: Array
+    weights: Array | None  #: what is left of the weights: 0, or between 1 and 4
+
+    @staticmethod
+    def of(rows: Table, units: Units) -> "ExactRows":
+        (design, y, weights), low = rows.exact_block()
+        ops = backend_of(y)
+        xp = ops.xp
+        if weights is None:
+            size = xp.broadcast_to(units.row, (*y.shape[:2], 1))
+        else:
+            weights = weights * units.row * units.row
+            size = power_of_two(xp.sqrt(weights)) * xp.sign(weights)
+            weights = weights / nonzero(size) / nonzero(size)
+
+        def scaled(columns: Array, last: Array) -> Array:
+            if weights is None:
+                return xp.concat([columns * (units.x.mT * units.row), last], axis=-1)
+            return xp.concat([columns * size * units.x.mT, last], axis=-1)
+
+        low = None if low is None else scaled(low, xp.zeros_like(size))
+        return ExactRows(scaled(design, size), low, y * size * units.y, weights)
+
+
+def residual_products(
+    table: Table, units: Units, y_shift: Array, params: Pair, depth: int
+) -> Products:
+    """One pass in `units`, for the target `y - y_shift`, with products sliced to `depth`.
+
+    `params` is `(batch, p + 1, k)`, the intercept last.
+    """
+
+    def plain(rows: Table) -> Products:
+        # Only the vectors are scaled, so the design is read twice and never written.
+        design, y, weights = rows.block()
+        xp = backend_of(y).xp
+        coef, intercept = params.high[:, :-1, :], params.high[:, -1:, :]
+        residual = (y * units.y - y_shift) - intercept - design @ (coef * units.x)
+        weight_unit = units.row * units.row
+        weighted = residual * (weight_unit if weights is None else weights * weight_unit)
+        columns = xp.concat([(weighted.mT @ design).mT * units.x, total(weighted)], axis=-2)
+        return Products(Pair.of(columns), total(weighted * residual))
+
+    def sliced(rows: Table) -> Products:
+        design, low, y, weights = ExactRows.of(rows, units)
+        matrix = Sliced.of(design, depth, low)
+        residual = exact_sum(y, -y_shift * design[..., -1:]).minus(matrix.times(params))
+        weighted = residual if weights is None else residual.times(weights)
+        return Products(matrix.transposed.times(weighted), total(weighted.high * residual.high))
+
+    def merge(a: Products, b: Products) -> Products:
+        return Products(a.columns.plus(b.columns), a.squares + b.squares)
+
+    if depth == 0:
+        return table.fold(plain, merge, LONGEST_PLAIN_SUM)
+    return table.fold(sliced, merge, LONGEST_SUM)

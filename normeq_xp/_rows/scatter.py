@@ -1,0 +1,111 @@
+"""Weighted means and centred sums of products, in one pass.
+
+Each block is centred on its own mean before any product is formed, and blocks merge by the
+update of Chan, Golub and LeVeque. So a large offset costs no digits.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import diagonal, nonzero, total
+from .table import Block, Table
+
+#: Rounding errors drift, rather than cancel, in long sums of few distinct values.
+LONGEST_PLAIN_SUM = 16384
+
+
+class Mean(NamedTuple):
+    """A weighted mean of rows, as `shift + offset`, with the offset's error small on its scale."""
+
+    weight: Array  #: (batch, 1, 1)
+    shift: Array  #: (batch, 1, columns)
+    offset: Array  #: (batch, 1, columns)
+
+    def merged(self, other: "Mean") -> tuple["Mean", Array]:
+        """The joint mean, and the row whose square the joint scatter has beyond its two parts."""
+        xp = namespace(self.shift)
+        weight = self.weight + other.weight
+        gap = (other.shift - self.shift) + (other.offset - self.offset)
+        share, other_share = self.weight / nonzero(weight), other.weight / nonzero(weight)
+        # Moving the heavier mean a short way rounds less than moving the lighter one far.
+        heavier = share >= other_share
+        shift = xp.where(heavier, self.shift, other.shift)
+        offset = xp.where(heavier, self.offset + other_share * gap, other.offset - share * gap)
+        return Mean(weight, shift, offset), xp.sqrt(self.weight * other_share) * gap
+
+
+class Scatter(NamedTuple):
+    """Sums over the rows of `[design, y]`, about the mean, or about 0 without an intercept."""
+
+    mean: Mean
+    squares: Array  #: (batch, 1, p + k)
+    gram: Array  #: (batch, p, p), the design with itself; None without `products`
+    cross: Array  #: (batch, p, k), the design with y; likewise
+
+    @staticmethod
+    def of(design: Array, y: Array, mean: Mean, *, products: bool) -> "Scatter":
+        """From the `deviations` of one block."""
+        ops, p = backend_of(y), design.shape[-1]
+        # The rows were shifted by a rounded mean. This is the row that they have too much.
+        excess = ops.xp.sqrt(mean.weight) * mean.offset
+        gram = ops.gram(design) if products else None
+        x_squares = ops.column_squares(design) if gram is None else diagonal(gram).mT
+        squares = ops.xp.concat([x_squares, ops.column_squares(y)], axis=-1) - excess * excess
+        if gram is None:
+            return Scatter(mean, squares, None, None)
+        column = excess[..., :p].mT
+        gram -= column * column.mT
+        return Scatter(mean, squares, gram, design.mT @ y - column * excess[..., p:])
+
+    def merged(self, other: "Scatter") -> "Scatter":
+        mean, gap = self.mean.merged(other.mean)
+        squares = self.squares + other.squares + gap * gap
+        if self.gram is None:
+            return Scatter(mean, squares, None, None)
+        p = self.gram.shape[-1]
+        column = gap[..., :p].mT
+        gram = column * column.mT
+        gram += self.gram
+        gram += other.gram
+        return Scatter(mean, squares, gram, self.cross + other.cross + column * gap[..., p:])
+
+
+def scatter(
+    table: Table,
+    transform: Callable[[Block], Block] = lambda block: block,
+    *,
+    centred: bool,
+    products: bool = True,
+) -> Scatter:
+    """The scatter of the transformed rows; without `products`, only its diagonal."""
+
+    def kernel(rows: Table) -> Scatter:
+        return Scatter.of(*deviations(transform(rows.block()), centred), products=products)
+
+    return table.fold(kernel, Scatter.merged, LONGEST_PLAIN_SUM)
+
+
+def deviations(block: Block, centred: bool) -> tuple[Array, Array, Mean]:
+    """The design and y, less `mean.shift` and times the roots of the weights; and their mean."""
+    ops = backend_of(block.y)
+    xp = ops.xp
+    batch, rows, _ = block.y.shape
+    weights = ops.full((batch, rows, 1), 1.0, block.y) if block.weights is None else block.weights
+    weight = total(weights)
+    roots = weights if block.weights is None else xp.sqrt(weights)
+    parts, shifts, offsets = [], [], []
+    for columns in block.design, block.y:
+        if centred:
+            shift = weights.mT @ columns / nonzero(weight)
+            columns = columns - shift
+            if block.weights is not None:
+                columns *= roots
+            offset = roots.mT @ columns / nonzero(weight)
+        else:
+            shift = offset = ops.full((batch, 1, columns.shape[-1]), 0.0, columns)
+            columns = columns if block.weights is None else columns * roots
+        parts.append(columns)
+        shifts.append(shift)
+        offsets.append(offset)
+    return parts[0], parts[1], Mean(weight, xp.concat(shifts, axis=-1), xp.concat(offsets, axis=-1))

@@ -1,0 +1,55 @@
+"""The default method: a ladder on which each problem pays only for the rung that it needs.
+
+1. Cholesky, and one correction with ordinary products: two passes over the rows.
+2. The same factor, with corrections in extra precision.
+3. A stable factor that reveals rank, with corrections in extra precision.
+"""
+
+from .._backends import Array, backend_of
+from .._rows.table import Table
+from . import cholesky, dual, refine, rotation, svd
+from .factor import Factor
+from .solution import Solution
+
+#: A Cholesky factor that gains fewer digits than this per pass costs more than a stable one.
+TRUSTED_CONTRACTION = 1e-3
+
+
+def solve_tall(table: Table, alpha: Array) -> Solution:
+    ops = backend_of(alpha)
+    equations = cholesky.normal_equations(table, alpha)
+    factor = cholesky.factorise(equations)
+    trusted = (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions(table.model)
+    solution = refine.refine_plainly(table, factor, trusted)
+
+    valid = equations.frame.is_valid
+    unsolved = valid & ~(trusted & (solution.error <= refine.tolerance(table.model)))
+    solution = ops.patch(unsolved, solution, _upper_rungs, table, equations, factor, trusted)
+    return solution.only_where(valid)
+
+
+def _upper_rungs(
+    table: Table, equations: cholesky.NormalEquations, factor: Factor, trusted: Array
+) -> Solution:
+    factor = backend_of(trusted).patch(~trusted, factor, _stable_factor, table, equations)
+    return refine.refine_precisely(table, factor)
+
+
+def _stable_factor(table: Table, equations: cholesky.NormalEquations) -> Factor:
+    return svd.factorise(rotation.reduce_rows(table, equations), table, polish=True)
+
+
+def solve_wide(table: Table, alpha: Array) -> Solution:
+    ops, tolerance = backend_of(alpha), refine.tolerance(table.model)
+    factor = dual.factorise(table, alpha, "cholesky")
+    trusted = (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions
+    solution = dual.refine_plainly(table, factor, trusted)
+    rough = trusted & ~(solution.error <= tolerance)
+    solution = ops.patch(rough, solution, dual.refine_precisely, table, factor)
+    unsolved = ~(trusted & (solution.error <= tolerance))
+    return ops.patch(unsolved, solution, _wide_by_svd, table, alpha)
+
+
+def _wide_by_svd(table: Table, alpha: Array) -> Solution:
+    factor = svd.factorise_wide(table, alpha, polish=True)
+    return refine.refine_precisely(table, factor).only_where(factor.frame.is_valid)

@@ -1,0 +1,50 @@
+"""The normal equations, `(ZᵀZ + Λ) coef = Zᵀy`, by Cholesky.
+
+Costs `m p²` for the Gram matrix and `p³` for its factor. The error grows with the square of the
+condition number, so no digit is left near 1e8 in float64. That the factorisation succeeds proves
+nothing about rank.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of
+from .._numerics.dense import at_least, diagonal_matrix, epsilon, frobenius, norm, total
+from .._rows.scatter import scatter
+from .._rows.table import Table
+from .factor import GRAM_NOISE, Factor, stable_factor
+from .frame import Frame, survey
+
+
+class NormalEquations(NamedTuple):
+    frame: Frame
+    matrix: Array  #: ZᵀZ + Λ
+    target: Array  #: Zᵀy
+
+
+def normal_equations(table: Table, alpha: Array) -> NormalEquations:
+    frame, sums, units = survey(table, alpha, scatter)
+    x, y = units.x * units.row, units.y * units.row
+    matrix = sums.gram * x
+    matrix *= x.mT
+    matrix += diagonal_matrix(frame.penalty)
+    return NormalEquations(frame, matrix, sums.cross * x * y)
+
+
+def factorise(equations: NormalEquations) -> Factor:
+    frame, matrix, target = equations
+    ops = backend_of(matrix)
+    root = ops.cholesky(matrix)
+    whitener = ops.invert_upper(root)
+    fitted = whitener.mT @ target
+    coef = whitener @ fitted
+    residual = ops.xp.sqrt(at_least(frame.y_spread**2 - total(fitted * fitted), 0.0))
+    factor = stable_factor(frame, root, whitener, coef, residual, "cholesky")
+
+    # On top of a stable method's errors come those of the matrix and target themselves.
+    noise = GRAM_NOISE * epsilon(coef)
+    squared = noise * (factor.cond**2 + factor.reach * frobenius(frame.norms * whitener))
+    from_matrix = squared / factor.reach * norm(frame.norms * coef)
+    from_target = noise * frobenius(frame.spread * whitener) * frame.y_spread
+    return factor._replace(
+        contraction=factor.contraction + squared, coef_error=from_matrix + from_target
+    )

@@ -1,0 +1,154 @@
+"""Derivatives of a fit, from its optimality condition and the factor that solved it.
+
+Near the given data, the answer is the root of equations built from products with the design. The
+factor, held constant, scales them so that their Jacobian is the identity. The backend then
+differentiates that root, to any order, and never sees a factorisation or a loop.
+
+Write `A` for the centred design, `S = metric⁻² Aᵀ W`, and `₀` for a value held constant. A
+least-norm answer is `S @ dual` for some vector over the rows. So with a step `u`,
+
+    coef = coef₀ + T u + (S - S₀) (dual₀ + R u),    where  S₀ dual₀ = coef₀  and  S₀ R = T,
+
+stays in the row space as that moves: the derivative is the one at constant rank.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._numerics.dense import everywhere, nonzero, total
+from .._rows.table import Table
+from .frame import RANK_CUTOFF
+from .solution import Solution
+
+
+class _Centred(NamedTuple):
+    design: Array
+    y: Array
+    weights: Array
+    alpha: Array
+    variances: Array  #: (batch, p, 1), or ones without `standardize`
+    x_mean: Array
+    y_mean: Array
+    is_centred: bool
+
+    def metric_squared(self) -> Array:
+        return namespace(self.y).where(self.alpha > 0, self.variances, 1.0)
+
+    def to_coef(self, dual: Array) -> Array:
+        """`S @ dual`."""
+        return self.design.mT @ (self.weights * dual) / self.metric_squared()
+
+
+def differentiable(table: Table, alpha: Array, solution: Solution) -> tuple[Array, Array]:
+    """The solution's coefficients and intercept, as functions of `table` and `alpha`."""
+    value = solution.coef, solution.intercept
+    return backend_of(alpha).with_derivatives(value, _local_model, (table, alpha), solution)
+
+
+def _local_model(inputs: tuple[Table, Array], solution: Solution) -> tuple[Array, Array]:
+    table, alpha = inputs
+    ops = backend_of(alpha)
+    xp = ops.xp
+    # A problem without an answer is replaced by zeros, or its NaN would reach shared parameters.
+    answered = everywhere(xp.isfinite(solution.coef))
+    table, alpha, solution = map_arrays(
+        lambda a: xp.where(answered, a, xp.zeros_like(a)), (table, alpha, solution)
+    )
+    data = _centre(table, alpha)
+    held = map_arrays(ops.stop_gradient, data)
+    coef = (_wide if table.is_wide else _tall)(data, held, solution)
+    intercept = data.y_mean - data.x_mean @ coef
+    return xp.where(answered, coef, 0.0), xp.where(answered, intercept, 0.0)
+
+
+def _centre(table: Table, alpha: Array) -> _Centred:
+    design, y, weights = table.block()
+    xp, model = namespace(y), table.model
+    weights = xp.ones_like(y[..., :1]) if weights is None else weights
+    shares = weights / nonzero(total(weights))
+    x_mean, y_mean = shares.mT @ design, shares.mT @ y
+    centred = design - x_mean
+    variances = xp.ones_like(alpha)
+    if model.standardize:
+        measured = shares.mT @ (centred * centred)
+        varies = measured > (RANK_CUTOFF * model.design_eps * x_mean) ** 2
+        variances = xp.where(varies, measured, nonzero(x_mean * x_mean)).mT
+    if model.intercept:
+        return _Centred(centred, y - y_mean, weights, alpha, variances, x_mean, y_mean, True)
+    return _Centred(design, y, weights, alpha, variances, 0 * x_mean, 0 * y_mean, False)
+
+
+def _moved(data: _Centred, held: _Centred, dual: Array) -> Array:
+    """`(S - S₀) @ dual`, with the difference taken first so that nothing large cancels."""
+    design, weights = data.design - held.design, data.weights - held.weights
+    change = design.mT @ (data.weights * dual) + held.design.mT @ (weights * dual)
+    metric, held_metric = data.metric_squared(), held.metric_squared()
+    return (change - (metric - held_metric) * held.to_coef(dual)) / metric
+
+
+def _solve_for(
+    coef_of: Callable[[Array], Array], equations: Callable[[Array, Array], Array], zero: Array
+) -> Array:
+    step = backend_of(zero).implicit_root(lambda u: equations(u, coef_of(u)), zero)
+    return coef_of(step)
+
+
+def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
+    """`T` whitens the normal equations, and the equations are `Tᵀ gradient = 0`."""
+    xp, whitener = namespace(data.y), solution.inverse.whitener
+    deficient = solution.rank < whitener.shape[-2]
+
+    def coef_of(step: Array) -> Array:
+        coef = solution.coef + whitener @ step
+        pulled = xp.where(deficient, held.metric_squared() * coef, 0.0)
+        return coef + _moved(data, held, held.design @ (whitener @ (whitener.mT @ pulled)))
+
+    def equations(step: Array, coef: Array) -> Array:
+        residual = data.y - data.design @ coef
+        gradient = data.design.mT @ (data.weights * residual) - data.alpha * data.variances * coef
+        return -(whitener.mT @ gradient)
+
+    return _solve_for(coef_of, equations, xp.zeros_like(solution.coef))
+
+
+def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
+    """`R` inverts `K + alpha`, and the equations are `y = A coef + alpha dual`.
+
+    The tall form would divide the rounding of the gradient by alpha.
+    """
+    xp, (_, whitener, dropped) = namespace(data.y), solution.inverse
+    present, roots = held.weights > 0, xp.sqrt(held.weights)
+    over_alpha = xp.where(held.alpha > 0, 1 / nonzero(held.alpha), 0.0)
+    # Centring cancels one combination of the rows. It is no dependence, and has no dual.
+    cancelled = roots * float(held.is_centred)
+    dropped = dropped - cancelled * (cancelled.mT @ dropped) / nonzero(total(cancelled**2))
+
+    def through(factor: Array, misfit: Array) -> Array:
+        return xp.where(present, factor @ (factor.mT @ (roots * misfit)) / nonzero(roots), 0.0)
+
+    def outside(misfit: Array, unfitted: Array) -> Array:
+        """The part of `dual` that moves no coefficient until the data move."""
+        return xp.where(present, through(dropped, misfit), unfitted) * over_alpha
+
+    dual = through(whitener, held.y)
+    dual = dual + through(whitener, held.y - held.design @ held.to_coef(dual) - held.alpha * dual)
+    residual = held.y - held.design @ solution.coef
+    dual = dual + outside(residual, residual)
+
+    def parts(step: Array) -> tuple[Array, Array]:
+        inside = through(whitener, step)
+        change = held.to_coef(inside)
+        return change, dual + inside + outside(step, step - held.design @ change)
+
+    def coef_of(step: Array) -> Array:
+        change, moved_dual = parts(step)
+        return solution.coef + change + _moved(data, held, moved_dual)
+
+    def equations(step: Array, coef: Array) -> Array:
+        misfit = data.y - data.design @ coef - data.alpha * parts(step)[1]
+        # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
+        turned = through(whitener, held.design @ _moved(data, held, misfit))
+        return -(misfit + xp.where(held.alpha > 0, 0.0, turned))
+
+    return _solve_for(coef_of, equations, xp.zeros_like(data.y))

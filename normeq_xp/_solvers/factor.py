@@ -1,0 +1,116 @@
+"""A factored problem: a first answer, the means to correct it, and bounds on its error.
+
+Errors are tracked in the energy norm, `|Z @ error|` with the penalty rows included, because every
+correction shrinks that by the same ratio. `leverage` turns energy into the promised measure.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, namespace
+from .._numerics.dense import (
+    at_least,
+    at_most,
+    epsilon,
+    frobenius,
+    largest,
+    nonzero,
+    norm,
+    spectral_norm,
+    total,
+)
+from .._numerics.pair import Pair
+from .._rows.table import Model
+from .frame import RANK_CUTOFF, Frame
+from .solution import Inverse, Solution, code_of
+
+#: The error of a Gram matrix with unit diagonal, in eps. Sums of random numbers stay near 1, and
+#: sums of few distinct values, such as one-hot columns, drift further.
+GRAM_NOISE = 16
+
+#: The backward error, in eps, of a factorisation that does not square the condition number.
+STABLE_NOISE = 4
+
+
+class Factor(NamedTuple):
+    """In the coordinates of `frame`. Vectors over targets are `(batch, 1, k)`."""
+
+    frame: Frame
+    whitener: Array  #: `T`, `(batch, p, n)`, with `Tᵀ (ZᵀZ + Λ) T` near the identity
+    coef: Array
+    coef_error: Array  #: in the energy norm
+    residual: Array  #: an estimate of the residual's norm
+    contraction: Array  #: the most that a correction should leave of the error
+    reach: Array  #: the most that a unit of energy can move `frame.norms * coef`
+    slack: Array  #: the relative error of the least-norm choice, which no correction changes
+    rank: Array
+    cond: Array
+    factorisation: Array
+    inverse: Inverse
+
+    def start(self) -> Pair:
+        """`coef` above the intercept of the target `y - frame.y_mean.high`."""
+        intercept = self.frame.y_mean.low - self.frame.mean.mT @ self.coef
+        return Pair.of(namespace(intercept).concat([self.coef, intercept], axis=-2))
+
+    def leverage(self, coef: Array, model: Model) -> Array:
+        """The relative error, of `coef` or the intercept, that a unit of energy can cause."""
+        frame, xp = self.frame, namespace(coef)
+        terms = frame.y_size + total(xp.abs(frame.mean * coef))
+        on_intercept = norm(frame.mean.mT @ self.whitener, -1) / nonzero(terms)
+        return xp.maximum(self.reach / error_scale(frame, coef, model), on_intercept)
+
+    def keeps_all_directions(self, model: Model) -> Array:
+        """True only if the rank rule would drop nothing. False also if the factor failed."""
+        raw_cond = frobenius(self.frame.raw_norms * self.whitener) * self.cond / self.reach
+        return RANK_CUTOFF * model.design_eps * raw_cond < 1
+
+    def solution(self, params: Pair, error: Array, model: Model) -> Solution:
+        """Back in the caller's units. `error` is relative, for each target."""
+        frame = self.frame
+        coef = params.high[:, :-1, :]
+        intercept = Pair(params.high[:, -1:, :], params.low[:, -1:, :]).plus(frame.y_mean.high)
+        error = error + self.slack * norm(frame.size * coef) / error_scale(frame, coef, model)
+        return Solution(
+            coef=coef * frame.units.x / frame.units.y,
+            intercept=intercept.high / frame.units.y,
+            rank=self.rank,
+            cond=self.cond,
+            error=at_least(largest(error), model.result_eps),
+            factorisation=self.factorisation,
+            inverse=self.inverse,
+        )
+
+    def unrefined(self, model: Model) -> Solution:
+        error = self.coef_error * self.leverage(self.coef, model)
+        return self.solution(self.start(), error, model)
+
+
+def error_scale(frame: Frame, coef: Array, model: Model) -> Array:
+    """What the error of `frame.norms * coef` is measured against."""
+    return nonzero(at_least(norm(frame.norms * coef), model.result_eps * frame.y_size))
+
+
+def stable_factor(
+    frame: Frame, root: Array, whitener: Array, coef: Array, residual: Array, factorisation: str
+) -> Factor:
+    """The factor of full rank from a backward stable factorisation, `rootᵀ root = ZᵀZ + Λ`."""
+    xp, noise = namespace(coef), STABLE_NOISE * epsilon(coef)
+    reach = spectral_norm(frame.norms * whitener)
+    top = spectral_norm(root / nonzero(frame.norms).mT)
+    gain = frobenius(frame.size * whitener)
+    moved = top * norm(frame.raw_norms * coef) + at_most(gain, 1.0) * frame.y_spread
+    to_caller = frame.units.x * frame.units.row
+    return Factor(
+        frame=frame,
+        whitener=whitener,
+        coef=coef,
+        coef_error=noise * (moved + gain * residual),
+        residual=residual,
+        contraction=noise * top * frobenius(frame.raw_norms * whitener),
+        reach=reach,
+        slack=xp.zeros_like(reach),
+        rank=xp.full_like(reach, float(coef.shape[-2])),
+        cond=top * reach,
+        factorisation=code_of(factorisation, reach),
+        inverse=Inverse(root / to_caller.mT, whitener * to_caller, None),
+    )

@@ -1,0 +1,156 @@
+"""The coordinates in which a problem is solved, and the sizes of its columns there.
+
+Weights, targets and columns are scaled by powers of two until their norms are near 1. That rounds
+nothing, and no later step can overflow or depend on the caller's units.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import sqrt
+from typing import NamedTuple, TypeVar
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import (
+    at_least,
+    at_most,
+    epsilon,
+    everywhere,
+    nonzero,
+    power_of_two,
+    smallest_normal,
+)
+from .._numerics.pair import Pair, exact_sum
+from .._rows.extent import safe_units
+from .._rows.scatter import Scatter, scatter
+from .._rows.table import Block, Table, Units
+from .._rows.triangle import Triangle
+
+Sums = TypeVar("Sums", Scatter, Triangle)
+
+#: A direction this many eps of its columns' uncentred norms, or less, is rounding. Columns
+#: computed from others lie within 6 eps of dependence; condition 1e4 in float32 is 840 eps.
+RANK_CUTOFF = 32
+
+
+class Frame(NamedTuple):
+    """Column statistics in `units`: `(batch, p, 1)` for the design, `(batch, 1, k)` for y."""
+
+    units: Units
+    weight: Array  #: the sum of the weights
+    mean: Array  #: zero without an intercept
+    spread: Array  #: the weighted norm about `mean`
+    size: Array  #: the weighted norm about zero
+    y_mean: Pair
+    y_spread: Array
+    y_size: Array
+    penalty: Array  #: Λ
+    metric: Array  #: in the caller's units: `|metric * coef|` is what is penalised or least
+
+    @property
+    def norms(self) -> Array:
+        """The centred norms with the penalty rows: the scale of `error` and `cond`."""
+        return namespace(self.spread).sqrt(self.spread * self.spread + self.penalty)
+
+    @property
+    def raw_norms(self) -> Array:
+        """The uncentred norms with the penalty rows: the scale of rank."""
+        return namespace(self.size).sqrt(self.size * self.size + self.penalty)
+
+    @property
+    def is_valid(self) -> Array:
+        """False for NaN, infinity, a negative weight or alpha, or no weight at all."""
+        isfinite = namespace(self.size).isfinite
+        numbers = everywhere(isfinite(self.size + self.penalty)) & everywhere(isfinite(self.y_size))
+        return numbers & (self.weight > 0)
+
+    def centred(self, block: Block) -> Block:
+        """A block of the caller's rows in these coordinates."""
+        design, y, weights = block.scaled(self.units)
+        return Block(design - self.mean.mT, y - self.y_mean.high, weights)
+
+
+def survey(table: Table, alpha: Array, summarise: Callable[..., Sums]) -> tuple[Frame, Sums, Units]:
+    """Summarise the rows. Returns the frame, the sums, and the units from those to the frame.
+
+    The first pass takes the numbers as they are. If their squares leave the safe range, a second
+    finds their sizes and a third sums them scaled.
+    """
+    ops = backend_of(alpha)
+    summarise = partial(summarise, centred=table.model.intercept)
+
+    def rescaled(table: Table) -> tuple[Units, Sums]:
+        units = safe_units(table)
+        return units, summarise(table, lambda block: block.scaled(units))
+
+    sums = summarise(table)
+    unsafe = ~is_in_range(table, alpha, _scatter_of(sums))
+    units, sums = ops.patch(unsafe, (unscaled(table, alpha), sums), rescaled, table)
+    frame, further = frame_of(table, alpha, _scatter_of(sums), units)
+    return frame, sums, further
+
+
+def unscaled(table: Table, like: Array) -> Units:
+    batch, _, k = table.y.shape
+    shapes = (batch, table.columns, 1), (batch, 1, k), (batch, 1, 1)
+    return Units(*(backend_of(like).full(shape, 1.0, like) for shape in shapes))
+
+
+def is_in_range(table: Table, alpha: Array, sums: Scatter) -> Array:
+    """Whether the sums are so far from overflow and underflow that their products are safe."""
+    xp, p = namespace(alpha), table.columns
+    weight, shift, _ = sums.mean
+    squares = xp.concat([sums.squares + weight * shift * shift, weight], axis=-1)
+    least = sqrt(smallest_normal(alpha))
+    # A column that vanishes beside its penalty, such as a dead unit's, needs no closer look.
+    held = squares[..., :p] if table.model.standardize else squares[..., :p] + alpha
+    not_small = everywhere(held > least) & everywhere(squares[..., p:] > least)
+    return not_small & everywhere(squares < 1 / least)
+
+
+def frame_of(table: Table, alpha: Array, sums: Scatter, units: Units) -> tuple[Frame, Units]:
+    """The frame, from sums taken in `units`; and the units from those sums to the frame."""
+    xp, p = namespace(alpha), table.columns
+    row = 1 / power_of_two(xp.sqrt(sums.mean.weight))
+    weight = sums.mean.weight * row * row
+    mean = exact_sum(sums.mean.shift, sums.mean.offset)
+    spread = xp.sqrt(at_least(sums.squares, 0.0)) * row
+    size = xp.sqrt(spread * spread + weight * mean.high * mean.high)
+    x_spread, x_size = spread[..., :p].mT, size[..., :p].mT
+
+    metric = xp.ones_like(x_size)
+    if table.model.standardize:
+        deviation = _standard_deviations(table, sums, units) / units.x
+        metric = xp.where(alpha > 0, deviation, metric)
+    penalty_norm = xp.sqrt(alpha) * (units.row * row) * (metric * units.x)
+    largest_norm = at_most(xp.maximum(x_size, penalty_norm), epsilon(row) / smallest_normal(row))
+    x, y = (1 / power_of_two(nonzero(a)) for a in (largest_norm, size[..., p:]))
+    combined = Units(units.x * x, units.y * y, units.row * row)
+    penalty_unit = metric * combined.x * combined.row
+    frame = Frame(
+        units=combined,
+        weight=weight,
+        mean=mean.high[..., :p].mT * x,
+        spread=x_spread * x,
+        size=x_size * x,
+        y_mean=Pair(mean.high[..., p:] * y, mean.low[..., p:] * y),
+        y_spread=spread[..., p:] * y,
+        y_size=size[..., p:] * y,
+        penalty=alpha * penalty_unit * penalty_unit,
+        metric=metric,
+    )
+    return frame, Units(x, y, row)
+
+
+def _standard_deviations(table: Table, sums: Scatter, units: Units) -> Array:
+    """In `units`. A constant column gets its own size, since its deviation is only rounding."""
+    if not table.model.intercept:
+        sums = scatter(table, lambda block: block.scaled(units), centred=True, products=False)
+    xp, p = namespace(sums.squares), table.columns
+    deviation = xp.sqrt(at_least(sums.squares[..., :p], 0.0) / sums.mean.weight)
+    level = xp.abs(sums.mean.shift[..., :p])
+    varies = deviation > RANK_CUTOFF * table.model.design_eps * level
+    return xp.where(varies, deviation, nonzero(level)).mT
+
+
+def _scatter_of(sums: Scatter | Triangle) -> Scatter:
+    return sums if isinstance(sums, Scatter) else sums.scatter()

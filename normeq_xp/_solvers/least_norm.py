@@ -1,0 +1,192 @@
+"""A basis for the solutions of least norm in the caller's units, however different those are.
+
+Those solutions are the row space, with each column's entry multiplied by the square of its size.
+Applied to singular vectors, that would bury small columns under the rounding of large ones. So
+the row space is put in echelon form: each column as a combination of a few pivots, the largest
+in the caller's units. Shares that are mere rounding can then be seen, and cleared.
+"""
+
+from collections.abc import Callable
+from math import sqrt
+from typing import NamedTuple, TypeAlias
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import (
+    at_least,
+    at_most,
+    count,
+    diagonal_matrix,
+    epsilon,
+    largest,
+    norm,
+    pick_rows,
+    power_of_two,
+    smallest_normal,
+    total,
+)
+from .._numerics.pair import Pair
+from .._numerics.sliced import FULL_DEPTH, Sliced, rounding
+from .._rows.residual import ExactRows
+from .._rows.table import Table
+from .factor import STABLE_NOISE
+from .frame import RANK_CUTOFF, Frame
+from .refine import SLOWEST_CONTRACTION, tolerance
+
+#: Up to this ratio of sizes, rounding in a share is not amplified enough to be worth clearing.
+HARMLESS_RATIO = 2
+
+
+class Spectrum(NamedTuple):
+    """The SVD of the centred columns divided by `norms`. Dropped directions are zero."""
+
+    left: Array
+    dropped: Array  #: the left vectors that `left` lacks
+    values: Array  #: (batch, 1, n), with 1 for dropped directions
+    right: Array  #: (batch, p, n)
+    kept: Array  #: (batch, 1, n)
+    norms: Array  #: (batch, p, 1), uncentred
+    offset_ratio: Array  #: the largest ratio of uncentred to centred norm
+
+    @property
+    def whitener(self) -> Array:
+        return self.right / self.values
+
+    @property
+    def cond(self) -> Array:
+        return at_least(largest(self.values), 1.0) * largest(1 / self.values)
+
+
+class Dependence(NamedTuple):
+    """Column `i`, divided by its norm, is `sum(shares[i, j] * column[pivots[j]])`."""
+
+    pivots: Array  #: (batch, n, 1), integers
+    shares: Array  #: (batch, p, n)
+
+
+#: `misfitᵀ @ left` for `dependence_misfit` over all the rows, `(batch, p, n)`.
+Leftover: TypeAlias = Callable[[Table, Frame, Spectrum, Dependence], Array]
+
+
+def least_norm_basis(
+    table: Table, frame: Frame, spectrum: Spectrum, leftover: Leftover | None
+) -> tuple[Array, Array]:
+    """The basis, `(batch, p, n)` in the spectrum's scaling, and its relative error.
+
+    Given `leftover`, shares that are too rough are refined against the rows.
+    """
+    ops = backend_of(spectrum.right)
+    xp, eps, (_, p, n) = ops.xp, epsilon(spectrum.right), spectrum.right.shape
+    sizes = spectrum.norms / (frame.units.x * frame.metric)
+    input_noise = table.model.design_eps * spectrum.cond
+    pivots = _choose_pivots(spectrum, sizes, STABLE_NOISE * input_noise)
+
+    padding = diagonal_matrix(xp.astype(~spectrum.kept.mT, sizes.dtype))
+    pivot_rows = xp.where(spectrum.kept.mT, pick_rows(spectrum.right, pivots), padding)
+    to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
+    own = (ops.arange(p, sizes)[:, None] == xp.astype(pivots, sizes.dtype).mT) & spectrum.kept
+    free = ~xp.any(own, axis=-1, keepdims=True) & spectrum.kept
+    shares = xp.where(free, spectrum.right @ to_pivots, xp.astype(own, sizes.dtype))
+    growth = at_least(largest(xp.abs(shares), -2), 1.0)
+
+    ratios = at_most(sizes / pick_rows(sizes, pivots).mT, smallest_normal(sizes) ** -0.25)
+    # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
+    negligible = at_most(RANK_CUTOFF * input_noise * growth, sqrt(table.model.design_eps))
+
+    def basis_of(shares: Array, noise: Array) -> tuple[Array, Array]:
+        cleared = free & (xp.abs(shares) <= negligible) & (ratios > HARMLESS_RATIO)
+        weights = xp.where(cleared, 0.0, ratios * ratios)
+        basis = shares * weights
+        exposure = largest(xp.where(free, weights, 0.0), -2)
+        return basis, largest(noise * exposure / at_least(largest(xp.abs(basis), -2), 1.0))
+
+    noise = STABLE_NOISE * eps * spectrum.cond * growth
+    if leftover is None:
+        return basis_of(shares, noise)
+    contraction = at_most(noise, 1.0)
+    floor = rounding(sizes, FULL_DEPTH, n) * spectrum.cond * growth
+
+    def too_rough(state: tuple[Array, Array, Array]) -> Array:
+        shares, noise, improving = state
+        slack = basis_of(shares, noise)[1] * spectrum.offset_ratio
+        return improving & (slack > tolerance(table.model))
+
+    def corrected(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        shares, noise, _ = state
+        misfit = leftover(table, frame, spectrum, Dependence(pivots, shares))
+        step = xp.where(free, (misfit / spectrum.values) @ to_pivots, 0.0)
+        left = contraction * largest(xp.abs(step), -2) + floor
+        return shares + step, left, largest(left) < SLOWEST_CONTRACTION * largest(noise)
+
+    shares, noise, _ = ops.loop(too_rough, corrected, (shares, noise, frame.is_valid))
+    return basis_of(shares, noise)
+
+
+def dependence_misfit(rows: Table, frame: Frame, spectrum: Spectrum, found: Dependence) -> Array:
+    """Each weighted, centred, scaled column less its combination of pivots, computed precisely."""
+    lift = 1 / power_of_two(spectrum.norms)
+    norms, mean = spectrum.norms * lift, frame.mean * lift
+    design, low, _, weights = ExactRows.of(rows, frame.units._replace(x=frame.units.x * lift))
+    xp = namespace(design)
+
+    def pivots_and_ones(columns: Array) -> Array:
+        return xp.concat([pick_rows(columns.mT, found.pivots).mT, columns[..., -1:]], axis=-1)
+
+    slopes = (found.shares * norms).mT / pick_rows(norms, found.pivots)
+    intercepts = mean.mT - pick_rows(mean, found.pivots).mT @ slopes
+    pivot_low = None if low is None else pivots_and_ones(low)
+    pivots = Sliced.of(pivots_and_ones(design), FULL_DEPTH, pivot_low)
+    fitted = pivots.times(Pair.of(xp.concat([slopes, intercepts], axis=-2)))
+    misfit = (design[..., :-1] - fitted.high) - fitted.low
+    misfit = misfit if low is None else misfit + low[..., :-1]
+    return (misfit if weights is None else misfit * xp.sqrt(weights)) / norms.mT
+
+
+class _Search(NamedTuple):
+    found: Array  #: how many pivots so far
+    pivots: Array
+    axes: Array  #: orthonormal rows that span the pivots
+    outside: Array  #: the squared part of each column outside that span, to within rounding
+    bound: Array  #: the same part as last measured, unsquared; 0 once a column is out of the race
+
+
+def _choose_pivots(spectrum: Spectrum, sizes: Array, noise: Array) -> Array:
+    """Gram-Schmidt that takes the column with the largest new part in the caller's units.
+
+    Running estimates of those parts keep only half their digits, so each candidate is measured,
+    and put back if it falls short of its estimate.
+    """
+    vectors = spectrum.right
+    ops = backend_of(vectors)
+    xp, (batch, p, n) = ops.xp, vectors.shape
+    rank, log_sizes = count(spectrum.kept, vectors), xp.log(sizes)
+    noise = at_most(noise, 0.1 / sqrt(p))  # some column always has a new part of 1 / √p
+    slots, columns = ops.arange(n, vectors)[:, None], ops.arange(p, vectors)[:, None]
+
+    def unfinished(search: _Search) -> Array:
+        return (search.found < rank) & (largest(search.bound) > 0)
+
+    def try_best(search: _Search) -> _Search:
+        found, pivots, axes, outside, bound = search
+        estimates = xp.minimum(xp.sqrt(at_least(outside, 0.0) + n * epsilon(vectors)), bound)
+        best = xp.argmax(log_sizes + xp.log(estimates), axis=1, keepdims=True)
+        part = pick_rows(vectors, best)
+        for _ in range(2):  # once leaves rounding that a small part cannot afford
+            part = part - (part @ axes.mT) @ axes
+        length = norm(part, -1)
+        taken = (found < rank) & (length > noise) & (2 * length >= pick_rows(estimates, best))
+        axis = xp.where(taken, part / length, 0.0)
+        slot = (slots == found) & taken
+        measured = xp.where(taken | ~(length > noise), 0.0, length)
+        return _Search(
+            found=found + xp.astype(taken, found.dtype),
+            pivots=xp.where(slot, best, pivots),
+            axes=xp.where(slot, axis, axes),
+            outside=outside - (vectors @ axis.mT) ** 2,
+            bound=xp.where(columns == xp.astype(best, columns.dtype), measured, bound),
+        )
+
+    outside = total(vectors * vectors, -1)
+    no_axes = ops.full((batch, n, n), 0.0, vectors)
+    no_pivots = xp.argmax(no_axes, axis=-1, keepdims=True)
+    start = _Search(xp.zeros_like(rank), no_pivots, no_axes, outside, xp.sqrt(outside))
+    return ops.loop(unfinished, try_best, start).pivots

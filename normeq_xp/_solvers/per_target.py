@@ -1,0 +1,85 @@
+"""One alpha for each target. Targets that share a value share a factorisation."""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._numerics.dense import at_least, at_most, pick_rows
+from .._rows.table import Table
+from . import methods
+from .derivative import differentiable
+from .solution import Solution
+
+#: Targets solved at once, as a share of the columns: more would cost more than the Gram matrix.
+TARGETS_PER_COLUMN = 0.25
+
+#: So few targets cost little beyond reading the rows.
+FREE_TARGETS = 8
+
+
+class Answer(NamedTuple):
+    """A `Solution` without its factor. Diagnostics are those of the worst target."""
+
+    coef: Array
+    intercept: Array
+    rank: Array
+    cond: Array
+    error: Array
+    factorisation: Array
+
+
+def solve(table: Table, alpha: Array, method: str) -> Answer:
+    """Differentiable. `alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
+    ops = backend_of(alpha)
+    if alpha.shape[-1] == 1:
+        solution: Solution = ops.solve_batch(methods.solve, table, alpha, method)
+        return Answer(*differentiable(table, alpha, solution), *solution[2:-1])
+    answer = ops.solve_batch(_solve_in_groups, table, alpha, method)
+    coef, intercept = ops.with_derivatives(answer[:2], _solve_singly, (table, alpha, method), None)
+    return answer._replace(coef=coef, intercept=intercept)
+
+
+def _solve_in_groups(table: Table, alpha: Array, method: str) -> Answer:
+    ops = backend_of(alpha)
+    xp, (batch, _, k), p = ops.xp, alpha.shape, table.columns
+    width = min(k, max(int(TARGETS_PER_COLUMN * p), FREE_TARGETS))
+    alpha, targets = alpha.mT, ops.arange(k, alpha)[:, None]
+
+    def solve_group(state: tuple[Array, Answer]) -> tuple[Array, Answer]:
+        waiting, answer = state
+        first = xp.argmax(xp.astype(waiting, alpha.dtype), axis=1, keepdims=True)
+        shared = pick_rows(alpha, first)
+        alike = waiting & ((alpha == shared) | (targets == xp.astype(first, alpha.dtype)))
+        place = xp.cumulative_sum(xp.astype(alike, first.dtype), axis=1) - 1
+        chosen = alike & (place < width)
+        members = xp.argsort(xp.astype(~chosen, first.dtype), axis=1, stable=True)[:, :width, :]
+        members = xp.where(pick_rows(chosen, members), members, first)
+        group = methods.solve(table._replace(y=pick_rows(table.y.mT, members).mT), shared, method)
+
+        place = at_most(at_least(place, 0), width - 1)
+        coef, intercept = map_arrays(
+            lambda new, old: xp.where(chosen, pick_rows(new.mT, place), old.mT).mT,
+            group[:2],
+            answer[:2],
+        )
+        rank = xp.minimum(answer.rank, group.rank)
+        worst = map_arrays(xp.maximum, answer[3:], group[3:-1])
+        return waiting & ~chosen, Answer(coef, intercept, rank, *worst)
+
+    zero = ops.full((batch, 1, 1), 0.0, alpha)
+    coef, intercept = (ops.full((batch, rows, k), 0.0, alpha) for rows in (p, 1))
+    start = xp.ones_like(alpha) > 0, Answer(coef, intercept, zero + p, zero, zero, zero)
+    return ops.loop(lambda state: state[0], solve_group, start)[1]
+
+
+def _solve_singly(inputs: tuple[Table, Array, str], _: None) -> tuple[Array, Array]:
+    """Each target on its own: slower, but equal alphas then keep separate derivatives."""
+    table, alpha, method = inputs
+    xp = namespace(alpha)
+
+    def one(target: tuple[Array, Array]) -> tuple[Array, Array]:
+        return solve(table._replace(y=target[0]), target[1], method)[:2]
+
+    by_target = map_arrays(lambda a: xp.moveaxis(a, -1, 0)[..., None], (table.y, alpha))
+    return map_arrays(
+        lambda a: xp.moveaxis(a[..., 0], 0, -1), backend_of(alpha).map(one, by_target)
+    )

@@ -1,0 +1,53 @@
+"""Least squares by Householder QR of the row blocks, with no Gram matrix.
+
+Costs `2 m p²`, at a fraction of the speed of a matrix product. Backward stable: the error is
+`eps (cond + cond² |r| / |fitted|)`. Without pivoting it cannot handle dependent columns.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import diagonal_matrix, norm
+from .._rows.table import Table, Units
+from .._rows.triangle import Triangle, triangle
+from .factor import Factor, stable_factor
+from .frame import Frame, survey
+
+
+class Reduced(NamedTuple):
+    """The small problem `min |root @ coef - target|`, which has the answer of the large one."""
+
+    frame: Frame
+    root: Array  #: includes the penalty
+    target: Array
+    residual: Array  #: an estimate of the norm of what no `coef` can fit
+
+
+def reduce_rows(table: Table, alpha: Array) -> Reduced:
+    return reduce_triangle(*survey(table, alpha, triangle))
+
+
+def reduce_triangle(frame: Frame, sums: Triangle, units: Units) -> Reduced:
+    """`units` lead from those of `sums` to `frame`."""
+    p = units.x.shape[-2]
+    data = sums.factor[:, :p, :p] * (units.x * units.row).mT
+    y = sums.factor[:, :, p:] * (units.y * units.row)
+    penalty_rows = diagonal_matrix(namespace(y).sqrt(frame.penalty))
+    root, target = with_penalty_rows(penalty_rows, data, y[:, :p, :])
+    return Reduced(frame, root, target, norm(y[:, p:, :]))
+
+
+def with_penalty_rows(penalty_rows: Array, data: Array, target: Array) -> tuple[Array, Array]:
+    """The triangular factor of the two stacks of rows, and `target` rotated with them."""
+    xp = namespace(data)
+    # Under a huge penalty the data keep their digits only if the penalty rows come first.
+    q, root = xp.linalg.qr(xp.concat([penalty_rows, data], axis=-2))
+    return root, q[:, penalty_rows.shape[-2] :, :].mT @ target
+
+
+def factorise(reduced: Reduced) -> Factor:
+    frame, root, target, residual = reduced
+    ops = backend_of(root)
+    return stable_factor(
+        frame, root, ops.invert_upper(root), ops.solve(root, target), residual, "qr"
+    )

@@ -1,0 +1,159 @@
+"""Least squares of any rank, by the singular value decomposition.
+
+This is the one place that decides rank: a direction is dropped when rounding of the input could
+account for it, which is judged on the centred columns divided by their uncentred norms. The SVD
+is of a `p × p` factor, `p³`, or of a wide design itself, `m² p`. It does not fail, but without
+refinement its error is that of QR.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import (
+    at_least,
+    count,
+    diagonal_matrix,
+    entry,
+    epsilon,
+    everywhere,
+    largest,
+    nonzero,
+    norm,
+    pick_rows,
+    singular_values,
+    svd,
+)
+from .._numerics.sliced import LONGEST_SUM
+from .._rows.scatter import deviations, scatter
+from .._rows.table import Table
+from .dual import with_penalty_counted
+from .factor import Factor, stable_factor
+from .frame import RANK_CUTOFF, Frame, survey
+from .least_norm import Dependence, Leftover, Spectrum, dependence_misfit, least_norm_basis
+from .qr import Reduced, with_penalty_rows
+from .solution import Inverse
+
+
+class _Answer(NamedTuple):
+    whitener: Array
+    coef: Array
+    slack: Array
+
+
+def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
+    """A tall problem. With `polish`, the rows may be read again to refine the dependences."""
+    frame, root, target, residual = reduced
+    ops = backend_of(root)
+    spectrum = _spectrum(root, frame.raw_norms, frame.norms, table.model.design_eps)
+
+    def least_norm(table: Table, frame: Frame, spectrum: Spectrum, fitted: Array) -> _Answer:
+        leftover = _tall_leftover if polish else None
+        no_penalty = ops.xp.zeros_like(frame.penalty)  # it is in `root` already
+        return _solve_in_row_space(table, frame, spectrum, fitted, no_penalty, leftover)
+
+    fitted = spectrum.left.mT @ target
+    whitener = spectrum.whitener / spectrum.norms
+    answer = _Answer(whitener, whitener @ fitted, ops.xp.zeros_like(frame.weight))
+    deficient = ~everywhere(spectrum.kept)
+    answer = ops.patch(deficient, answer, least_norm, table, frame, spectrum, fitted)
+    unfitted = norm(target - spectrum.left @ fitted)
+    return _factor(frame, root, spectrum, answer, ops.xp.hypot(residual, unfitted))
+
+
+def factorise_wide(table: Table, alpha: Array, *, polish: bool) -> Factor:
+    """A wide problem, whose answer lies in the span of its rows whatever the penalty."""
+    xp, model = namespace(alpha), table.model
+    frame, _, _ = survey(table, alpha, partial(scatter, products=False))
+    block = frame.centred(table.block())
+    design, y, _ = deviations(block, model.intercept)
+    # Where the penalty holds every direction up, only our own rounding is reason to drop one.
+    held = everywhere(xp.sqrt(frame.penalty) > RANK_CUTOFF * model.design_eps * frame.size)
+    eps = xp.where(held, epsilon(y), xp.full_like(alpha, model.design_eps))
+    spectrum = _spectrum(design, frame.size, frame.spread, eps)
+    fitted = spectrum.left.mT @ y
+    leftover = _wide_leftover if polish else None
+    answer = _solve_in_row_space(table, frame, spectrum, fitted, frame.penalty, leftover)
+    factor = _factor(frame, design, spectrum, answer, norm(y - design @ answer.coef))
+    rank, cond = with_penalty_counted(frame, model, design, factor.rank, factor.cond)
+    inverse = _wide_inverse(frame, alpha, design, spectrum)
+    return factor._replace(rank=rank, cond=cond, inverse=inverse)
+
+
+def _spectrum(root: Array, raw_norms: Array, norms: Array, eps: Array | float) -> Spectrum:
+    xp = namespace(root)
+    cutoff = RANK_CUTOFF * eps
+    varies = norms > cutoff * raw_norms
+    raw_norms = nonzero(raw_norms)
+    left, values, right = svd(xp.where(varies.mT, root / raw_norms.mT, 0.0))
+    kept = values > cutoff * at_least(largest(values), 1.0)
+    return Spectrum(
+        left=xp.where(kept, left, 0.0),
+        dropped=xp.where(kept, 0.0, left),
+        values=xp.where(kept, values, 1.0),
+        right=xp.where(kept & varies, right, 0.0),
+        kept=kept,
+        norms=raw_norms,
+        offset_ratio=at_least(largest(xp.where(varies, raw_norms / nonzero(norms), 1.0)), 1.0),
+    )
+
+
+def _solve_in_row_space(
+    table: Table,
+    frame: Frame,
+    spectrum: Spectrum,
+    fitted: Array,
+    penalty: Array,
+    leftover: Leftover | None,
+) -> _Answer:
+    """Solve for the coordinates of `coef` in a basis of the least-norm solutions."""
+    ops = backend_of(fitted)
+    xp = ops.xp
+    basis, slack = least_norm_basis(table, frame, spectrum, leftover)
+    basis = basis / spectrum.norms
+    basis = basis / nonzero(largest(xp.abs(basis), -2))
+    data = spectrum.values.mT * (spectrum.right.mT @ (basis * spectrum.norms))
+    padding = diagonal_matrix(xp.astype(~spectrum.kept.mT, data.dtype))
+    root, target = with_penalty_rows(xp.sqrt(penalty) * basis, data + padding, fitted)
+    return _Answer(basis @ ops.invert_upper(root), basis @ ops.solve(root, target), slack)
+
+
+def _factor(
+    frame: Frame, root: Array, spectrum: Spectrum, answer: _Answer, residual: Array
+) -> Factor:
+    xp = namespace(root)
+    factor = stable_factor(frame, root, answer.whitener, answer.coef, residual, "svd")
+    rank = count(spectrum.kept, root)
+    values = singular_values(
+        (spectrum.right * (spectrum.norms / nonzero(frame.norms))) * spectrum.values
+    )
+    cond = xp.where(rank > 0, largest(values) / entry(values, rank - 1), 1.0)
+    return factor._replace(rank=rank, cond=cond, slack=answer.slack)
+
+
+def _tall_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Dependence) -> Array:
+    xp = namespace(found.shares)
+    whitener = spectrum.whitener / spectrum.norms
+
+    def kernel(rows: Table) -> Array:
+        design, _, weights = frame.centred(rows.block())
+        left = (design @ whitener) * namespace(design).sqrt(weights)
+        return dependence_misfit(rows, frame, spectrum, found).mT @ left
+
+    from_rows = table.fold(kernel, xp.add, LONGEST_SUM)
+    held = frame.penalty * whitener / spectrum.norms
+    return from_rows + held - found.shares @ pick_rows(held, found.pivots)
+
+
+def _wide_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Dependence) -> Array:
+    return dependence_misfit(table, frame, spectrum, found).mT @ spectrum.left
+
+
+def _wide_inverse(frame: Frame, alpha: Array, design: Array, spectrum: Spectrum) -> Inverse:
+    ops = backend_of(design)
+    xp, left = ops.xp, spectrum.left
+    columns = (design.mT @ left) / (frame.units.x * frame.units.row * frame.metric)
+    ridge = diagonal_matrix(xp.where(spectrum.kept.mT, xp.sqrt(alpha), 1.0))
+    root = ops.qr_upper(xp.concat([columns, ridge], axis=-2))
+    whitener = left @ ops.invert_upper(root)
+    return Inverse(root @ left.mT, whitener, spectrum.dropped)

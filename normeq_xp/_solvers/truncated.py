@@ -1,0 +1,34 @@
+"""NumPy's meaning of `rcond`: drop singular values of the unscaled design under a given share.
+
+Costs a QR of the rows and an SVD of the factor. The rank then depends on the units of the columns,
+which is why this is not the default.
+"""
+
+from .._backends import Array, namespace
+from .._numerics.dense import count, epsilon, everywhere, largest, svd
+from .._rows.table import Table
+from .._rows.triangle import triangle
+from .solution import Inverse, Solution, code_of
+
+
+def solve(table: Table, rcond: Array) -> Solution:
+    xp, p = namespace(rcond), table.columns
+    if table.is_wide:
+        design, y, _ = table.block()
+    else:
+        factor = triangle(table, centred=False).factor
+        design, y = factor[:, :p, :p], factor[:, :p, p:]
+    left, values, right = svd(design)
+    kept = values > rcond * largest(values)
+    inverses = xp.where(kept, 1 / values, 0.0)
+    cond = largest(values) * largest(inverses)
+    axes, dropped = (left, xp.where(kept, 0.0, left)) if table.is_wide else (right, None)
+    return Solution(
+        coef=(right * inverses) @ (left.mT @ y),
+        intercept=xp.zeros_like(y[:, :1, :]),
+        rank=count(kept, values),
+        cond=cond,
+        error=epsilon(values) * cond,
+        factorisation=code_of("svd", cond),
+        inverse=Inverse((axes * values).mT, axes * inverses, dropped),
+    ).only_where(everywhere(xp.isfinite(design)) & everywhere(xp.isfinite(y)))
