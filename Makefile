@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# More packages for the environment, such as torch or cupy-cuda12x.
+WITH ?=
+# More arguments for pytest, such as --exhaustive.
+ARGS ?=
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/ready
+	$(BIN)/python examples/boston.py
+
+test: $(VENV)/ready
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/ready
+	$(BIN)/pytest benchmarks --benchmark-only $(ARGS)
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[dev]" $(WITH)
+	touch $@

@@ -1,0 +1,69 @@
+"""One fixture, `library`, runs a test on every array library that is installed.
+
+JAX takes seconds to compile each new shape. So a plain run gives it the tests marked `quick_jax`,
+and `--exhaustive` gives it all of them and adds those marked `slow`.
+"""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import normeq_xp as nq
+
+from . import libraries
+
+if find_spec("jax"):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_num_cpu_devices", 4)  # for the tests of sharding
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="all tests on all libraries")
+
+
+def pytest_generate_tests(metafunc):
+    if "library" not in metafunc.fixturenames:
+        return
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    names = list(libraries.LOADERS)
+    if "float32" not in marks:
+        names = [name for name in names if "float32" not in name]
+    if "eager" in marks:
+        names = [name for name in names if not name.startswith("jax-")]
+
+    def tier(name):
+        quick = not name.startswith("jax") or (name != "jax" and "quick_jax" in marks)
+        return [] if quick else [pytest.mark.slow]
+
+    params = [pytest.param(name, marks=tier(name)) for name in names]
+    metafunc.parametrize("library", params, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--exhaustive"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture
+def library(request):
+    library = libraries.load(request.param)
+    with library.settings():
+        yield library
+
+
+@pytest.fixture(scope="session")
+def boston():
+    return nq.load_boston()
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of NIST's problems and the published tables, which the project does not ship."""
+    if not os.environ.get("NORMEQ_REFERENCE_DATA"):
+        pytest.skip("NORMEQ_REFERENCE_DATA is not set")
+    return Path(os.environ["NORMEQ_REFERENCE_DATA"])

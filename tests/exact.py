@@ -1,0 +1,93 @@
+"""Least squares and ridge in rational arithmetic: the answer to the problem as it is stored."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from .libraries import to_numpy
+
+
+def rational(values):
+    """An object array of the exact values of floats."""
+    return np.frompyfunc(Fraction, 1, 1)(np.asarray(values).astype(object))
+
+
+def solve(matrix, target):
+    """A solution of a consistent system, with free unknowns at 0, and the matrix's rank."""
+    rows, size = np.hstack([matrix, target]), matrix.shape[1]
+    pivots = []
+    for column in range(size):
+        top = len(pivots)
+        candidates = [i for i in range(top, len(rows)) if rows[i, column] != 0]
+        if candidates:
+            rows[[top, candidates[0]]] = rows[[candidates[0], top]]
+            rows[top] = rows[top] / rows[top, column]
+            for i in range(len(rows)):
+                if i != top and rows[i, column] != 0:
+                    rows[i] = rows[i] - rows[i, column] * rows[top]
+            pivots.append(column)
+    solution = rational(np.zeros((size, target.shape[1])))
+    solution[pivots] = rows[: len(pivots), size:]
+    return solution, len(pivots)
+
+
+@dataclass
+class Exact:
+    """Rational arrays. `coef` is `(p, k)`, whatever the shape of y."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    rank: int
+    squares: np.ndarray  # of the centred columns with their penalty rows, (p, 1)
+    y_squares: np.ndarray
+    mean: np.ndarray
+    weight: Fraction
+
+    def error_of(self, fit):
+        """The promised measure: each coefficient weighed by its column's norm, worst target."""
+        coef = to_numpy(fit.coef)
+        eps = Fraction(float(np.finfo(coef.dtype).eps))
+        miss = rational(coef).reshape(self.coef.shape) - self.coef
+        wrong, size = ((self.squares * a * a).sum(axis=0) for a in (miss, self.coef))
+        return _worst_root(wrong, np.maximum(size, eps * eps * self.y_squares))
+
+    def intercept_error_of(self, fit):
+        """Relative to the terms that the intercept is made of."""
+        miss = rational(to_numpy(fit.intercept)).reshape(-1) - self.intercept
+        terms = (abs(self.mean) @ abs(self.coef)) ** 2 + self.y_squares / self.weight
+        return _worst_root(miss * miss, terms)
+
+
+def _worst_root(numerators, denominators):
+    ratios = [a / (b or 1) for a, b in zip(numerators, denominators, strict=True)]
+    return float(min(max(ratios), 10**300)) ** 0.5
+
+
+def expand(X, degree):
+    orders = range(1, degree + 1)
+    terms = [t for n in orders for t in combinations_with_replacement(range(X.shape[1]), n)]
+    return np.stack([X[:, list(term)].prod(axis=1) for term in terms], axis=1)
+
+
+def ridge(X, y, alpha=0.0, *, weights=None, intercept=True, degree=1, standardize=False):
+    """The exact answer, of least norm if there are several. Inputs may be rational already."""
+    m = len(X)
+    X, y = expand(rational(X).reshape(m, -1), degree), rational(y).reshape(m, -1)
+    w = rational(np.ones(m) if weights is None else weights)[:, None]
+    x_mean, y_mean = ((w * a).sum(axis=0) / w.sum() for a in (X, y))
+    penalty = rational(np.ones(X.shape[1])) * rational(alpha)
+    if standardize:
+        variances = (w * (X - x_mean) ** 2).sum(axis=0) / w.sum()
+        penalty = penalty * np.where(variances == 0, Fraction(1), variances)
+    x_mean, y_mean = x_mean * intercept, y_mean * intercept
+    centred = X - x_mean
+    matrix = centred.T @ (w * centred) + np.diag(penalty)
+    target = centred.T @ (w * (y - y_mean))
+    coef, rank = solve(matrix, target)
+    if rank < len(matrix):  # the solution of least norm is the one in the matrix's range
+        coef = matrix @ solve(matrix @ matrix, target)[0]
+    y_squares = (w * y * y).sum(axis=0)
+    squares = np.diag(matrix)[:, None]
+    return Exact(coef, y_mean - x_mean @ coef, rank, squares, y_squares, x_mean, w.sum())
