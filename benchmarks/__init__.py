@@ -1,0 +1,1 @@
+"""Speed against peers: `pytest benchmarks --benchmark-only`. `harness` says how to add one."""
