@@ -13,6 +13,9 @@ from .tree import Array, Tree, arrays_in, map_arrays, slice_rows
 #: 2 MB: a block is read several times, and should stay in cache.
 BLOCK_ELEMENTS = 2**18
 
+#: NumPy pays for each row of a broadcast, so this many short rows are treated as one long one.
+ROWS_JOINED = 32
+
 #: From this width on, BLAS threads one block well, and a summary per thread wastes memory.
 WIDEST_POOLED = 1536
 
@@ -47,6 +50,10 @@ class NumPyBackend(Backend):
     def block_elements(self, array: Array) -> int:
         return BLOCK_ELEMENTS
 
+    def block_rows(self, rows: Any, width: int, longest: int | None) -> int:
+        length = super().block_rows(rows, width, longest)
+        return length - length % ROWS_JOINED or length
+
     def fold_rows(
         self,
         kernel: Callable[[Tree], Result],
@@ -66,6 +73,20 @@ class NumPyBackend(Backend):
             merge,
             range(0, count, length),
         )
+
+    def cross(self, a: Array, b: Array) -> Array:
+        # `matmul` keeps the GIL when its result is small, however long the sums. `dot` never
+        # does, but it copies operands that are not contiguous.
+        if len(a) == 1 and a.flags.forc and b.flags.forc:
+            return np.dot(a[0].T, b[0])[None]
+        return a.mT @ b
+
+    def less_row(self, a: Array, row: Array) -> Array:
+        batch, rows, columns = a.shape
+        if batch > 1 or rows % ROWS_JOINED or not a.flags.c_contiguous:
+            return a - row
+        joined = a.reshape(-1, ROWS_JOINED * columns) - row[0].repeat(ROWS_JOINED, axis=0).ravel()
+        return joined.reshape(a.shape)
 
     def column_squares(self, a: Array) -> Array:
         return np.einsum("bij,bij->bj", a, a)[:, None, :]  # makes no array of squares

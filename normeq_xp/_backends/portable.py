@@ -161,8 +161,16 @@ class Backend:
 
     # Dense algebra that reports failure by NaN, problem by problem
 
+    def cross(self, a: Array, b: Array) -> Array:
+        """`aᵀ b`, for blocks of many rows."""
+        return a.mT @ b
+
     def gram(self, a: Array) -> Array:
-        return a.mT @ a
+        return self.cross(a, a)
+
+    def less_row(self, a: Array, row: Array) -> Array:
+        """A new array, with `row` taken from each row of `a`."""
+        return a - row
 
     def column_squares(self, a: Array) -> Array:
         """The sum of squares of each column, as a row."""

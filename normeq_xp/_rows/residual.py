@@ -62,12 +62,12 @@ def residual_products(
     def plain(rows: Table) -> Products:
         # Only the vectors are scaled, so the design is read twice and never written.
         design, y, weights = rows.block()
-        xp = backend_of(y).xp
+        ops = backend_of(y)
         coef, intercept = params.high[:, :-1, :], params.high[:, -1:, :]
         residual = (y * units.y - y_shift) - intercept - design @ (coef * units.x)
         weight_unit = units.row * units.row
         weighted = residual * (weight_unit if weights is None else weights * weight_unit)
-        columns = xp.concat([(weighted.mT @ design).mT * units.x, total(weighted)], axis=-2)
+        columns = ops.xp.concat([ops.cross(design, weighted) * units.x, total(weighted)], axis=-2)
         return Products(Pair.of(columns), total(weighted * residual))
 
     def sliced(rows: Table) -> Products:

@@ -56,7 +56,7 @@ class Scatter(NamedTuple):
             return Scatter(mean, squares, None, None)
         column = excess[..., :p].mT
         gram -= column * column.mT
-        return Scatter(mean, squares, gram, design.mT @ y - column * excess[..., p:])
+        return Scatter(mean, squares, gram, ops.cross(design, y) - column * excess[..., p:])
 
     def merged(self, other: "Scatter") -> "Scatter":
         mean, gap = self.mean.merged(other.mean)
@@ -97,11 +97,11 @@ def deviations(block: Block, centred: bool) -> tuple[Array, Array, Mean]:
     parts, shifts, offsets = [], [], []
     for columns in block.design, block.y:
         if centred:
-            shift = weights.mT @ columns / nonzero(weight)
-            columns = columns - shift
+            shift = ops.cross(weights, columns) / nonzero(weight)
+            columns = ops.less_row(columns, shift)
             if block.weights is not None:
                 columns *= roots
-            offset = roots.mT @ columns / nonzero(weight)
+            offset = ops.cross(roots, columns) / nonzero(weight)
         else:
             shift = offset = ops.full((batch, 1, columns.shape[-1]), 0.0, columns)
             columns = columns if block.weights is None else columns * roots
