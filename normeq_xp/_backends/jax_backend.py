@@ -31,6 +31,19 @@ class JaxBackend(Backend):
     def widest_float(self, like: Array) -> Any:
         return jax.dtypes.canonicalize_dtype(jnp.float64)
 
+    def to_host(self, array: Array) -> Array:
+        return jax.device_get(array)
+
+    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        if not any(map(self.is_traced, arrays)):
+            return super().on_host(function, *arrays)
+        like = jax.ShapeDtypeStruct(arrays[-1].shape, arrays[-1].dtype)
+
+        def callback(*values: Array) -> Array:
+            return function(*map(self.to_host, values)).astype(like.dtype)
+
+        return jax.pure_callback(callback, like, *arrays, vmap_method="broadcast_all")
+
     def is_traced(self, array: Array) -> bool:
         return isinstance(array, jax.core.Tracer)
 

@@ -30,6 +30,9 @@ class NumPyBackend(Backend):
     def widest_float(self, like: Array) -> Any:
         return np.dtype(np.float64)
 
+    def to_host(self, array: Array) -> Array:
+        return np.asarray(array)
+
     def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
         first = arrays_in(args)[0]
         batch, rows, columns = first.shape

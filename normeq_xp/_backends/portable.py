@@ -62,6 +62,17 @@ class Backend:
         """0 to `size - 1` in the float type of `like`."""
         return self.xp.arange(size, dtype=like.dtype, device=self.device(like))
 
+    # Visiting the host
+
+    def to_host(self, array: Array) -> Array:
+        """The values of `array` in NumPy, for printing and plotting. They may be shared."""
+        return np.from_dlpack(self.stop_gradient(array), device="cpu")
+
+    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """A NumPy `function` of small arrays. Its result has the shape and type of the last."""
+        values = np.asarray(function(*map(self.to_host, arrays)))
+        return self.asarray(values, arrays[-1], arrays[-1].dtype)
+
     # Control flow
 
     def is_traced(self, array: Array) -> bool:

@@ -45,7 +45,7 @@ def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
     """A tall problem. With `polish`, the rows may be read again to refine the dependences."""
     frame, root, target, residual = reduced
     ops = backend_of(root)
-    spectrum = _spectrum(root, frame.raw_norms, frame.norms, table.model.design_eps)
+    spectrum = spectrum_of(root, frame.raw_norms, frame.norms, table.model.design_eps)
 
     def least_norm(table: Table, frame: Frame, spectrum: Spectrum, fitted: Array) -> _Answer:
         leftover = _tall_leftover if polish else None
@@ -70,7 +70,7 @@ def factorise_wide(table: Table, alpha: Array, *, polish: bool) -> Factor:
     # Where the penalty holds every direction up, only our own rounding is reason to drop one.
     held = everywhere(xp.sqrt(frame.penalty) > RANK_CUTOFF * model.design_eps * frame.size)
     eps = xp.where(held, epsilon(y), xp.full_like(alpha, model.design_eps))
-    spectrum = _spectrum(design, frame.size, frame.spread, eps)
+    spectrum = spectrum_of(design, frame.size, frame.spread, eps)
     fitted = spectrum.left.mT @ y
     leftover = _wide_leftover if polish else None
     answer = _solve_in_row_space(table, frame, spectrum, fitted, frame.penalty, leftover)
@@ -80,7 +80,8 @@ def factorise_wide(table: Table, alpha: Array, *, polish: bool) -> Factor:
     return factor._replace(rank=rank, cond=cond, inverse=inverse)
 
 
-def _spectrum(root: Array, raw_norms: Array, norms: Array, eps: Array | float) -> Spectrum:
+def spectrum_of(root: Array, raw_norms: Array, norms: Array, eps: Array | float) -> Spectrum:
+    """The directions of `root` that rounding its columns by `eps` could not account for."""
     xp = namespace(root)
     cutoff = RANK_CUTOFF * eps
     varies = norms > cutoff * raw_norms
