@@ -55,7 +55,7 @@ class Exact:
 
     def intercept_error_of(self, fit):
         """Relative to the terms that the intercept is made of."""
-        miss = rational(to_numpy(fit.intercept)).reshape(-1) - self.intercept
+        miss = rational(to_numpy(fit.intercept).reshape(-1)) - self.intercept
         terms = (abs(self.mean) @ abs(self.coef)) ** 2 + self.y_squares / self.weight
         return _worst_root(miss * miss, terms)
 

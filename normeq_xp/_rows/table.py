@@ -66,7 +66,8 @@ class Table(NamedTuple):
 
     @property
     def is_wide(self) -> bool:
-        return bool(self.columns > self.X.shape[-2])
+        """Whether the columns outnumber the rows, of which the intercept uses up one."""
+        return bool(self.columns > self.X.shape[-2] - self.model.intercept)
 
     def block(self) -> Block:
         """All these rows at once."""

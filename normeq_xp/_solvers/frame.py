@@ -41,7 +41,7 @@ class Frame(NamedTuple):
     spread: Array  #: the weighted norm about `mean`
     size: Array  #: the weighted norm about zero
     y_mean: Pair
-    y_spread: Array
+    y_spread: Array  #: no less than the rounding of `y_mean`
     y_size: Array
     penalty: Array  #: Λ
     metric: Array  #: in the caller's units: `|metric * coef|` is what is penalised or least
@@ -133,7 +133,7 @@ def frame_of(table: Table, alpha: Array, sums: Scatter, units: Units) -> tuple[F
         spread=x_spread * x,
         size=x_size * x,
         y_mean=Pair(mean.high[..., p:] * y, mean.low[..., p:] * y),
-        y_spread=spread[..., p:] * y,
+        y_spread=at_least(spread[..., p:], epsilon(y) * size[..., p:]) * y,
         y_size=size[..., p:] * y,
         penalty=alpha * penalty_unit * penalty_unit,
         metric=metric,

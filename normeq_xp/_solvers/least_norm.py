@@ -104,6 +104,8 @@ def least_norm_basis(
         return basis_of(shares, noise)
     contraction = at_most(noise, 1.0)
     floor = rounding(sizes, FULL_DEPTH, n) * spectrum.cond * growth
+    if not table.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
+        floor = floor + noise * noise
 
     def too_rough(state: tuple[Array, Array, Array]) -> Array:
         shares, noise, improving = state

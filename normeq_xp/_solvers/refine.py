@@ -108,6 +108,8 @@ def _refine(table: Table, factor: Factor, first: Estimate, depth: int) -> Soluti
     frame, whitener, model = factor.frame, factor.whitener, table.model
     xp = namespace(whitener)
     penalty = xp.concat([frame.penalty, xp.zeros_like(frame.weight)], axis=-2)
+    # Rounding leaks an error of the intercept into the slopes, unless the penalty pins them.
+    coupling = at_most(frobenius(frame.size * whitener), 1.0)
 
     def correct(params: Pair) -> Correction:
         products, squares = residual_products(table, frame.units, frame.y_mean.high, params, depth)
@@ -122,7 +124,8 @@ def _refine(table: Table, factor: Factor, first: Estimate, depth: int) -> Soluti
         params = params.plus(xp.concat([slopes, level], axis=-2))
         coef = params.high[:, :-1, :]
         noise = _noise(factor, coef, xp.sqrt(squares), depth)
-        return Correction(params, norm(whitened), factor.leverage(coef, model), noise)
+        step = xp.hypot(norm(whitened), coupling * of_ones)
+        return Correction(params, step, factor.leverage(coef, model), noise)
 
     final = iterate(first, correct, factor.contraction, model)
     return factor.solution(final.params, final.error, model)

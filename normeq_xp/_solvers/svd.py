@@ -147,7 +147,11 @@ def _tall_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Depend
 
 
 def _wide_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Dependence) -> Array:
-    return dependence_misfit(table, frame, spectrum, found).mT @ spectrum.left
+    left = spectrum.left
+    if table.model.intercept:  # the misfit holds a constant, which `left` must not see
+        roots = namespace(left).sqrt(table.block().scaled(frame.units).weights)
+        left = left - roots * (roots.mT @ left) / frame.weight
+    return dependence_misfit(table, frame, spectrum, found).mT @ left
 
 
 def _wide_inverse(frame: Frame, alpha: Array, design: Array, spectrum: Spectrum) -> Inverse:
