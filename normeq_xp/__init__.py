@@ -3,6 +3,7 @@
 from ._data import load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError
 from ._lstsq import lstsq
+from ._moments import Moments
 from ._preprocessing import Scaler, polynomial_features
 from ._regression import ols, ridge
 from ._results import Fit, IterativeFit
@@ -15,6 +16,7 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "IterativeFit",
+    "Moments",
     "Scaler",
     "SingularError",
     "load_boston",

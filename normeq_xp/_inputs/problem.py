@@ -90,6 +90,7 @@ def check_problem(
     degree: int = 1,
     standardize: bool = False,
     names: tuple[str, str] = ("X", "y"),
+    allow_empty: bool = False,
 ) -> Problem:
     """Check all that can be checked without reading the rows. `diagnose` does the rest."""
     degree = whole_number("degree", degree, 1)
@@ -103,6 +104,8 @@ def check_problem(
 
     layout = _layout(X, y, *names)
     batch, rows = layout.batch, layout.rows
+    if rows == 0 and not allow_empty:
+        raise ValueError(f"{names[0]} has no rows: its shape is {tuple(X.shape)}.")
     if weights is not None:
         check_weights(weights, (*batch, rows), values=False)
     if not (broadcasts(alpha.shape, batch) or broadcasts(alpha.shape, batch + layout.targets)):
@@ -137,7 +140,7 @@ def _layout(X: Array, y: Array, x_name: str, y_name: str) -> Layout:
             f"match: {y_name} needs the shape {leading}, with one more axis for several targets."
         )
     targets = y_shape[len(leading) :]
-    sizes = {"rows": rows, "columns": features, "problems in its batch": prod(batch)}
+    sizes = {"columns": features, "problems in its batch": prod(batch)}
     for what, size in sizes.items():
         if size == 0:
             raise ValueError(f"{x_name} has no {what}: its shape is {x_shape}.")

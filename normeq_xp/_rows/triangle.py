@@ -15,6 +15,13 @@ class Triangle(NamedTuple):
     mean: Mean
     factor: Array  #: (batch, p + k, p + k)
 
+    @staticmethod
+    def of(block: Block, *, centred: bool) -> "Triangle":
+        design, y, mean = deviations(block, centred)
+        xp = backend_of(y).xp
+        excess = mean.offset if block.weights is None else xp.sqrt(block.weights) * mean.offset
+        return Triangle(mean, square_factor(xp.concat([design, y], axis=-1) - excess))
+
     def merged(self, other: "Triangle") -> "Triangle":
         mean, gap = self.mean.merged(other.mean)
         return Triangle(mean, square_factor(self.factor, other.factor, gap))
@@ -27,11 +34,7 @@ def triangle(
     table: Table, transform: Callable[[Block], Block] = lambda block: block, *, centred: bool
 ) -> Triangle:
     def kernel(rows: Table) -> Triangle:
-        block = transform(rows.block())
-        design, y, mean = deviations(block, centred)
-        xp = backend_of(y).xp
-        excess = mean.offset if block.weights is None else xp.sqrt(block.weights) * mean.offset
-        return Triangle(mean, square_factor(xp.concat([design, y], axis=-1) - excess))
+        return Triangle.of(transform(rows.block()), centred=centred)
 
     return table.fold(kernel, Triangle.merged)
 

@@ -107,8 +107,13 @@ def is_in_range(table: Table, alpha: Array, sums: Scatter) -> Array:
     return not_small & everywhere(squares < 1 / least)
 
 
-def frame_of(table: Table, alpha: Array, sums: Scatter, units: Units) -> tuple[Frame, Units]:
-    """The frame, from sums taken in `units`; and the units from those sums to the frame."""
+def frame_of(
+    table: Table, alpha: Array, sums: Scatter, units: Units, centred: Scatter | None = None
+) -> tuple[Frame, Units]:
+    """The frame, from sums taken in `units`; and the units from those sums to the frame.
+
+    `standardize` needs `centred` sums. Without them or an intercept, it reads the rows.
+    """
     xp, p = namespace(alpha), table.columns
     row = 1 / power_of_two(xp.sqrt(sums.mean.weight))
     weight = sums.mean.weight * row * row
@@ -119,7 +124,7 @@ def frame_of(table: Table, alpha: Array, sums: Scatter, units: Units) -> tuple[F
 
     metric = xp.ones_like(x_size)
     if table.model.standardize:
-        deviation = _standard_deviations(table, sums, units) / units.x
+        deviation = _standard_deviations(table, sums, units, centred) / units.x
         metric = xp.where(alpha > 0, deviation, metric)
     penalty_norm = xp.sqrt(alpha) * (units.row * row) * (metric * units.x)
     largest_norm = at_most(xp.maximum(x_size, penalty_norm), epsilon(row) / smallest_normal(row))
@@ -141,10 +146,14 @@ def frame_of(table: Table, alpha: Array, sums: Scatter, units: Units) -> tuple[F
     return frame, Units(x, y, row)
 
 
-def _standard_deviations(table: Table, sums: Scatter, units: Units) -> Array:
+def _standard_deviations(
+    table: Table, sums: Scatter, units: Units, centred: Scatter | None
+) -> Array:
     """In `units`. A constant column gets its own size, since its deviation is only rounding."""
     if not table.model.intercept:
-        sums = scatter(table, lambda block: block.scaled(units), centred=True, products=False)
+        sums = centred or scatter(
+            table, lambda block: block.scaled(units), centred=True, products=False
+        )
     xp, p = namespace(sums.squares), table.columns
     deviation = xp.sqrt(at_least(sums.squares[..., :p], 0.0) / sums.mean.weight)
     level = xp.abs(sums.mean.shift[..., :p])

@@ -90,7 +90,7 @@ def least_norm_basis(
 
     ratios = at_most(sizes / pick_rows(sizes, pivots).mT, smallest_normal(sizes) ** -0.25)
     # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
-    negligible = at_most(RANK_CUTOFF * input_noise * growth, sqrt(table.model.design_eps))
+    negligible = at_most(RANK_CUTOFF * input_noise * growth, table.model.design_eps**0.5)
 
     def basis_of(shares: Array, noise: Array) -> tuple[Array, Array]:
         cleared = free & (xp.abs(shares) <= negligible) & (ratios > HARMLESS_RATIO)

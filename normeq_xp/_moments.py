@@ -1,0 +1,320 @@
+"""`Moments`: all that a linear fit needs of any number of rows, in a size that does not grow."""
+
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any, NoReturn
+
+from ._backends import Array, backend_of, namespace
+from ._errors import AccuracyWarning, warn
+from ._inputs.arrays import as_arrays, float_type
+from ._inputs.diagnose import raise_for_bad_values
+from ._inputs.frames import Names, column_names
+from ._inputs.options import MAX_ELEMENTS, checked_columns, whole_number
+from ._inputs.problem import Problem, check_problem
+from ._numerics.dense import nonzero, total
+from ._regression import fit_fields
+from ._results import STATIC, Fit, LinearFit, Result
+from ._rows.polynomial import column_count
+from ._rows.scatter import Mean
+from ._rows.stream import Stream
+from ._rows.triangle import Triangle
+from ._solvers import one_pass
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the rows of a summary look like."""
+
+    features: int
+    degree: int
+    targets: tuple[int, ...]  #: `(k,)`, or `()` if y has no axis for targets
+    names: Names | None
+    narrow: bool  #: whether results are float32 although the summary is wider
+
+    @property
+    def terms(self) -> int:
+        return column_count(self.features, self.degree)
+
+    @property
+    def width(self) -> int:
+        return self.terms + prod(self.targets)
+
+    def __str__(self) -> str:
+        targets = f"{self.targets[0]} target columns" if self.targets else "a 1-D target"
+        return f"{self.features} features at degree {self.degree} and {targets}"
+
+    def check_alike(self, other: "Columns", what: str) -> None:
+        if str(self) != str(other):
+            raise ValueError(f"This summary has {self}, but {what} has {other}.")
+        if self.names and other.names and self.names != other.names:
+            raise ValueError(
+                f"This summary has the columns {self.names}, but {what} has {other.names}. "
+                "Select the same columns, in the same order."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Moments(Result):
+    """A summary of rows, made in one pass, that merges by `+` or `sum` and can be fitted.
+
+    It holds the means and the triangular factor of the centred `[X, y]`, `n = p + k` columns in
+    all, in the widest float that the device has. Its fits are backward stable, like
+    `method="qr"`, with an error that grows at most linearly with `merges`. It has no derivatives.
+
+    Attributes:
+        weight: `(...)`, the sum of the weights, or the number of rows.
+        merges: `(...)`, the most merges that any row has been through.
+        factor: `(..., n, n)`, upper triangular; `factor.mT @ factor` is the centred scatter.
+
+    >>> chunks = [([0, 1], [1, 3]), ([2], [5]), ([3, 4], [7, 9])]
+    >>> moments = sum(nq.Moments.of(X, y) for X, y in chunks)
+    >>> moments
+    Moments(weight=5, merges=2)
+    >>> moments.ols().coef.round(12)
+    array([2.])
+    """
+
+    weight: Array
+    merges: Array
+    factor: Array = field(repr=False)
+    _shift: Array = field(repr=False)
+    _offset: Array = field(repr=False)
+    _design_eps: Array = field(repr=False)
+    _columns: Columns = field(repr=False, metadata=STATIC)
+
+    @staticmethod
+    def of(X: Any, y: Any, *, weights: Any = None, degree: int = 1) -> "Moments":
+        """Summarise `(..., m, p)` and `(..., m)` or `(..., m, k)`, as given to `ols`.
+
+        A chunk may have one row or none, weights that are all zero, or dependent columns.
+
+        >>> nq.Moments.of([[0, 1], [2, 3]], [1, 2], weights=[1, 2])
+        Moments(weight=3, merges=0)
+        """
+        problem = check_problem(X, y, weights=weights, degree=degree, allow_empty=True)
+        layout, names = problem.layout, column_names(X)
+        narrow = layout.dtype != problem.model.dtype
+        columns = Columns(layout.features, problem.model.degree, layout.targets, names, narrow)
+        _check_size(columns, layout.batch)
+        if layout.rows == 0:
+            return _zeros(columns, layout.batch, problem.alpha)
+        *arrays, finite = backend_of(problem.X).call(_summarise, problem)
+        if not (layout.batch or backend_of(finite).is_traced(finite) or finite):
+            raise_for_bad_values(problem.table(), names)
+            raise ValueError("The sums of X, its powers or y overflow. Rescale the data.")
+        return Moments(*arrays, columns)  # type: ignore[call-arg]
+
+    @staticmethod
+    def empty(
+        features: int, targets: int | None = None, *, degree: int = 1, like: Any = None
+    ) -> "Moments":
+        """The summary of no rows: the start of a loop, or the first carry of `jax.lax.scan`.
+
+        Args:
+            features: the number of columns of X.
+            targets: the number of columns of y, or None if y is 1-D.
+            like: an array of the chunks' library, device and float type. Without it, fits have
+                the widest float.
+
+        >>> nq.Moments.empty(1) + nq.Moments.of([0, 1], [1, 3])
+        Moments(weight=2, merges=0)
+        """
+        features, degree = whole_number("features", features, 1), whole_number("degree", degree, 1)
+        shape = () if targets is None else (whole_number("targets", targets, 1),)
+        (like,) = as_arrays(like=0.0 if like is None else like)
+        checked_columns(features, degree)
+        narrow = float_type(like) != backend_of(like).widest_float(like)
+        columns = Columns(features, degree, shape, None, narrow)
+        _check_size(columns, ())
+        return _zeros(columns, (), like)
+
+    def __add__(self, other: "Moments | int") -> "Moments":
+        if isinstance(other, int) and other == 0:  # where `sum` starts
+            return self
+        if not isinstance(other, Moments):
+            return NotImplemented
+        own, others = self._columns, other._columns
+        own.check_alike(others, "the other")
+        if self.weight.shape != other.weight.shape:
+            raise ValueError(
+                f"Batches of shape {tuple(self.weight.shape)} and {tuple(other.weight.shape)} "
+                "cannot be merged."
+            )
+        columns = replace(own, names=own.names or others.names, narrow=own.narrow and others.narrow)
+        left, right = self._arrays_beside(other.weight), other._arrays_beside(self.weight)
+        return Moments(*backend_of(left[0]).call(_merge, left, right), columns)  # type: ignore[call-arg]
+
+    __radd__ = __add__
+
+    def ols(self, *, intercept: bool = True) -> Fit:
+        """The fit that `ols` makes of all the rows, without its refinement.
+
+        >>> float(nq.Moments.of([0, 1, 2], [1, 3, 5]).ols().intercept.round(12))
+        1.0
+        """
+        return self.ridge(0.0, intercept=intercept)
+
+    def ridge(self, alpha: Any, *, intercept: bool = True, standardize: bool = False) -> Fit:
+        """The fit that `ridge` makes of all the rows, without its refinement. Costs `p³`.
+
+        >>> nq.Moments.of([0, 1, 2, 3], [1, 3, 5, 7]).ridge(5.0).coef.round(12)
+        array([1.])
+        """
+        columns, ops = self._columns, backend_of(self.factor)
+        # A problem with no rows has the checks of alpha, and the shapes of the results.
+        no_rows = self.factor[..., :0, :]
+        no_rows = ops.xp.astype(no_rows, ops.xp.float32) if columns.narrow else no_rows
+        problem = check_problem(
+            no_rows[..., : columns.terms],
+            no_rows[..., columns.terms :] if columns.targets else no_rows[..., -1],
+            alpha=alpha,
+            intercept=intercept,
+            standardize=standardize,
+            allow_empty=True,
+        )
+        fit = Fit(
+            **backend_of(problem.X).call(_fit, self._arrays_beside(problem.X), problem),
+            feature_names=columns.names,
+            n_features=columns.features,
+            degree=columns.degree,
+        )
+        self._report_failure(fit)
+        return fit
+
+    def mse(self, fit: LinearFit) -> Array:
+        """The mean squared error of `fit` on these rows, averaged over targets: `(...)`.
+
+        >>> fit = nq.ols([0, 1], [0, 2])
+        >>> float(nq.Moments.of([2, 3], [5, 5]).mse(fit).round(12))
+        1.0
+        """
+        return self._measure(fit)[0]
+
+    def score(self, fit: LinearFit) -> Array:
+        """R² of `fit` on these rows, averaged over targets: `(...)`.
+
+        >>> fit = nq.ols([0, 1], [0, 2])
+        >>> float(nq.Moments.of([2, 4], [3, 7]).score(fit).round(12))
+        0.75
+        """
+        return self._measure(fit)[1]
+
+    def _measure(self, fit: LinearFit) -> tuple[Array, Array]:
+        targets = tuple(fit.intercept.shape[fit.ok.ndim :])
+        fitted = Columns(fit.n_features, fit.degree, targets, fit.feature_names, False)
+        self._columns.check_alike(fitted, "the fit")
+        self._check_has_rows()
+        coef, intercept, _ = as_arrays(fit=fit.coef, intercept=fit.intercept, moments=self.weight)
+        arrays = self._arrays_beside(coef)
+        return backend_of(coef).call(_measure, arrays, coef, intercept, self._columns)
+
+    def _arrays_beside(self, like: Array) -> tuple[Array, ...]:
+        """Our arrays, moved to the library of `like` if they are NumPy's."""
+        arrays = self.weight, self.merges, self.factor, self._shift, self._offset, self._design_eps
+        return tuple(as_arrays(moments=a, other=like)[0] for a in arrays)
+
+    def _check_has_rows(self) -> None:
+        weight = self.weight
+        if not (weight.ndim or backend_of(weight).is_traced(weight)) and weight == 0:
+            raise ValueError("This summary has no rows, or only rows of weight 0.")
+
+    def _report_failure(self, fit: Fit) -> None:
+        ops = backend_of(fit.ok)
+        if ops.is_traced(fit.ok) or ops.xp.all(fit.ok):
+            return
+        self._check_has_rows()
+        if fit.ok.ndim:
+            warn("Some problems in this batch failed, and have ok false.", AccuracyWarning)
+        elif ops.xp.isnan(fit.error):
+            raise ValueError(
+                "There is no answer: a chunk held NaN, inf or a negative weight, "
+                "or the coefficients overflow."
+            )
+        else:
+            warn(
+                f"The coefficients may have a relative error of {float(fit.error):.1g}, from a "
+                f"condition number of {float(fit.cond):.1g} and {int(self.merges)} merges. Add a "
+                "penalty, use longer chunks, or give all the rows to ols or ridge, which refine.",
+                AccuracyWarning,
+            )
+
+
+def _check_size(columns: Columns, batch: tuple[int, ...]) -> None:
+    if (size := prod(batch) * columns.width**2) > MAX_ELEMENTS:
+        raise ValueError(
+            f"A summary of {columns.width:,} columns needs {size:,} numbers, and the limit is "
+            f"{MAX_ELEMENTS:,}. Use fewer columns, or give all the rows to ols or ridge."
+        )
+
+
+def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
+    ops, n = backend_of(like), columns.width
+    like = ops.asarray(0.0, like, ops.widest_float(like))
+    shapes = (), (), (n, n), (n,), (n,), ()
+    return Moments(*(ops.full(batch + shape, 0.0, like) for shape in shapes), columns)  # type: ignore[call-arg]
+
+
+def _to_stream(arrays: tuple[Array, ...]) -> Stream:
+    """From the fields of `Moments` to the solvers' shapes."""
+    xp, n = namespace(arrays[0]), arrays[2].shape[-1]
+    shapes = (1, 1), (1, 1), (n, n), (1, n), (1, n), (1, 1)
+    weight, merges, factor, shift, offset, design_eps = (
+        xp.reshape(a, (-1, *shape)) for a, shape in zip(arrays, shapes, strict=True)
+    )
+    return Stream(Triangle(Mean(weight, shift, offset), factor), merges, design_eps)
+
+
+def _from_stream(stream: Stream, batch: tuple[int, ...]) -> tuple[Array, ...]:
+    ((weight, shift, offset), factor), merges, design_eps = stream
+    xp, n = namespace(factor), factor.shape[-1]
+    arrays = weight, merges, factor, shift, offset, design_eps
+    shapes = (), (), (n, n), (n,), (n,), ()
+    return tuple(xp.reshape(a, batch + shape) for a, shape in zip(arrays, shapes, strict=True))
+
+
+def _summarise(problem: Problem) -> tuple[Array, ...]:
+    table, ops = problem.table(), backend_of(problem.alpha)
+    stream = ops.with_derivatives(ops.solve_batch(Stream.of, table), _no_derivative, table, None)
+    finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor))
+    return *_from_stream(stream, problem.layout.batch), finite
+
+
+def _merge(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
+    return _from_stream(_to_stream(left).merged(_to_stream(right)), tuple(left[0].shape))
+
+
+def _fit(arrays: tuple[Array, ...], problem: Problem) -> dict[str, Array]:
+    alpha, ops = problem.penalties(), backend_of(problem.alpha)
+    answer = ops.solve_batch(
+        one_pass.solve, _to_stream(arrays), problem.layout.features, alpha, problem.model
+    )
+    return fit_fields(ops.with_derivatives(answer, _no_derivative, alpha, None), problem.layout)
+
+
+def _no_derivative(inputs: Any, constants: None) -> NoReturn:
+    raise TypeError(
+        "Moments has no derivatives. Differentiate ols or ridge, or stop the gradient of its input."
+    )
+
+
+def _measure(
+    arrays: tuple[Array, ...], coef: Array, intercept: Array, columns: Columns
+) -> tuple[Array, Array]:
+    weight, _, factor, shift, offset, _ = arrays
+    xp, p = namespace(factor), columns.terms
+    if not columns.targets:
+        coef, intercept = coef[..., None], intercept[..., None]
+    coef, intercept = xp.astype(coef, factor.dtype), xp.astype(intercept, factor.dtype)
+
+    def residuals(rows: Array) -> Array:
+        return rows[..., p:] - rows[..., :p] @ coef
+
+    factor = factor / xp.sqrt(weight)[..., None, None]
+    bias = (
+        residuals(shift[..., None, :]) - intercept[..., None, :] + residuals(offset[..., None, :])
+    )
+    error, variance = total(residuals(factor) ** 2) + bias * bias, total(factor[..., p:] ** 2)
+    r2 = 1 - xp.where(variance == 0, xp.sign(error), error / nonzero(variance))
+    dtype = xp.float32 if columns.narrow else factor.dtype
+    mse, r2 = (xp.mean(xp.astype(a, dtype), axis=(-2, -1)) for a in (error, r2))
+    return mse, r2

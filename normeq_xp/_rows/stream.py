@@ -1,0 +1,44 @@
+"""A triangular factor that remembers how much rounding it has seen, since nothing can refine it."""
+
+from typing import NamedTuple
+
+from .._backends import Array, namespace
+from .._numerics.dense import largest, nonzero, power_of_two
+from .scatter import Mean
+from .table import Table
+from .triangle import Triangle
+
+
+class Stream(NamedTuple):
+    sums: Triangle  #: centred, in the caller's units
+    merges: Array  #: (batch, 1, 1), the most that any row has been through
+    design_eps: Array  #: (batch, 1, 1), how finely the coarsest chunk of X was rounded
+
+    @staticmethod
+    def of(table: Table) -> "Stream":
+        return table.fold(_summarise, Stream.merged)
+
+    def merged(self, other: "Stream") -> "Stream":
+        xp = namespace(self.merges)
+        both = xp.sign(self.sums.mean.weight) * xp.sign(other.sums.mean.weight)
+        return Stream(
+            self.sums.merged(other.sums),
+            xp.maximum(self.merges, other.merges) + both,
+            xp.maximum(self.design_eps, other.design_eps),
+        )
+
+
+def _summarise(rows: Table) -> Stream:
+    block = rows.block()
+    xp = namespace(block.y)
+    if block.weights is None:
+        sums = Triangle.of(block, centred=True)
+    else:
+        # Scaled to near 1, the weights cannot make their products with the rows underflow.
+        root = power_of_two(nonzero(xp.sqrt(largest(block.weights))))
+        mean, factor = Triangle.of(
+            block._replace(weights=block.weights / root / root), centred=True
+        )
+        sums = Triangle(Mean(mean.weight * root * root, mean.shift, mean.offset), factor * root)
+    weight = sums.mean.weight
+    return Stream(sums, xp.zeros_like(weight), xp.sign(weight) * rows.model.design_eps)
