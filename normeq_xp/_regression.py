@@ -109,7 +109,9 @@ def fit_fields(answer: Answer, layout: Layout) -> dict[str, Array]:
     xp = backend_of(answer.coef).xp
     coef, intercept = layout.rounded(answer.coef), layout.rounded(answer.intercept)
     representable = everywhere(xp.isfinite(coef)) & everywhere(xp.isfinite(intercept))
-    error = layout.rounded(xp.where(representable, answer.error, xp.nan))
+    # An estimate is relative to the answer found, so it bounds nothing once it reaches 1.
+    error = xp.where(answer.error < 1, answer.error, xp.inf)
+    error = layout.rounded(xp.where(representable, error, xp.nan))
     return {
         "coef": layout.coefficients(coef),
         "intercept": layout.per_target(intercept),

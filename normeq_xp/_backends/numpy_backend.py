@@ -24,6 +24,8 @@ SMALLEST_TRIANGULAR = 32
 
 
 class NumPyBackend(Backend):
+    gains_from_float32 = True
+
     def device(self, array: Array) -> None:
         return None
 

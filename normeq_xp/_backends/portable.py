@@ -26,6 +26,9 @@ ENOUGH_ROWS = 2048
 class Backend:
     """An array namespace, with what the standard leaves out: control flow, rows, derivatives."""
 
+    #: Whether to try a float32 Gram matrix first. Only for eager libraries without derivatives.
+    gains_from_float32 = False
+
     def __init__(self, xp: Any) -> None:
         self.xp = xp
 

@@ -6,7 +6,7 @@
 """
 
 from .._backends import Array, backend_of
-from .._rows.table import Table
+from .._rows.table import Model, Table
 from . import cholesky, dual, refine, rotation, svd
 from .factor import Factor
 from .solution import Solution
@@ -19,13 +19,18 @@ def solve_tall(table: Table, alpha: Array) -> Solution:
     ops = backend_of(alpha)
     equations = cholesky.normal_equations(table, alpha)
     factor = cholesky.factorise(equations)
-    trusted = (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions(table.model)
+    trusted = is_trusted(factor, table.model)
     solution = refine.refine_plainly(table, factor, trusted)
 
     valid = equations.frame.is_valid
     unsolved = valid & ~(trusted & (solution.error <= refine.tolerance(table.model)))
     solution = ops.patch(unsolved, solution, _upper_rungs, table, equations, factor, trusted)
     return solution.only_where(valid)
+
+
+def is_trusted(factor: Factor, model: Model) -> Array:
+    """Whether refinement can start from this Cholesky factor."""
+    return (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions(model)
 
 
 def _upper_rungs(

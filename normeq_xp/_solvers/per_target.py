@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import at_least, at_most, pick_rows
 from .._rows.table import Table
-from . import methods
+from . import methods, sketch
 from .derivative import differentiable
 from .solution import Solution
 
@@ -31,6 +31,8 @@ def solve(table: Table, alpha: Array, method: str) -> Answer:
     """Differentiable. `alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
     ops = backend_of(alpha)
     if alpha.shape[-1] == 1:
+        if method == "auto" and sketch.is_worth_trying(table):
+            return Answer(*ops.solve_batch(sketch.solve, table, alpha)[:-1])
         solution: Solution = ops.solve_batch(methods.solve, table, alpha, method)
         return Answer(*differentiable(table, alpha, solution), *solution[2:-1])
     answer = ops.solve_batch(_solve_in_groups, table, alpha, method)
