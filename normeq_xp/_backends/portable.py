@@ -173,6 +173,15 @@ class Backend:
         parts = [kernel(slice_rows(rows, i, i + length)) for i in starts]
         return map_arrays(lambda *a: self.xp.concat(a, axis=1), *parts)
 
+    def present_rows(self, rows: Any, most: int) -> Any:
+        """`rows`, where cheap without those of weight zero. At most `most` have a weight."""
+        xp = self.xp
+        (places,) = xp.nonzero(xp.any(rows.weights[..., 0] != 0, axis=0))
+        first, last = (int(places[0]), int(places[-1])) if places.shape[0] else (0, 0)
+        if last - first <= places.shape[0]:
+            return slice_rows(rows, first, last + 1)
+        return map_arrays(lambda a: xp.take(a, places, axis=1), rows)
+
     # Dense algebra that reports failure by NaN, problem by problem
 
     def cross(self, a: Array, b: Array) -> Array:

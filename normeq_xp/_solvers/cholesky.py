@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of
 from .._numerics.dense import at_least, diagonal_matrix, epsilon, frobenius, norm, total
-from .._rows.scatter import scatter
-from .._rows.table import Table
+from .._rows.scatter import Scatter, scatter
+from .._rows.table import Table, Units
 from .factor import GRAM_NOISE, Factor, stable_factor
 from .frame import Frame, survey
 
@@ -22,7 +22,11 @@ class NormalEquations(NamedTuple):
 
 
 def normal_equations(table: Table, alpha: Array) -> NormalEquations:
-    frame, sums, units = survey(table, alpha, scatter)
+    return equations_of(*survey(table, alpha, scatter))
+
+
+def equations_of(frame: Frame, sums: Scatter, units: Units) -> NormalEquations:
+    """`units` lead from those of `sums` to `frame`."""
     x, y = units.x * units.row, units.y * units.row
     matrix = sums.gram * x
     matrix *= x.mT

@@ -38,6 +38,7 @@ class Frame(NamedTuple):
     units: Units
     weight: Array  #: the sum of the weights
     mean: Array  #: zero without an intercept
+    mean_low: Array  #: what rounding took from `mean`
     spread: Array  #: the weighted norm about `mean`
     size: Array  #: the weighted norm about zero
     y_mean: Pair
@@ -63,17 +64,24 @@ class Frame(NamedTuple):
         numbers = everywhere(isfinite(self.size + self.penalty)) & everywhere(isfinite(self.y_size))
         return numbers & (self.weight > 0)
 
+    def penalised(self, alpha: Array, metric: Array) -> "Frame":
+        """The same coordinates, with the penalty `alpha * |metric * coef|²`."""
+        unit = metric * self.units.x * self.units.row
+        return self._replace(penalty=alpha * unit * unit, metric=metric)
+
     def centred(self, block: Block) -> Block:
         """A block of the caller's rows in these coordinates."""
         design, y, weights = block.scaled(self.units)
         return Block(design - self.mean.mT, y - self.y_mean.high, weights)
 
 
-def survey(table: Table, alpha: Array, summarise: Callable[..., Sums]) -> tuple[Frame, Sums, Units]:
+def survey(
+    table: Table, alpha: Array, summarise: Callable[..., Sums], sums: Sums | None = None
+) -> tuple[Frame, Sums, Units]:
     """Summarise the rows. Returns the frame, the sums, and the units from those to the frame.
 
     The first pass takes the numbers as they are. If their squares leave the safe range, a second
-    finds their sizes and a third sums them scaled.
+    finds their sizes and a third sums them scaled. Given `sums`, the first is already made.
     """
     ops = backend_of(alpha)
     summarise = partial(summarise, centred=table.model.intercept)
@@ -82,7 +90,7 @@ def survey(table: Table, alpha: Array, summarise: Callable[..., Sums]) -> tuple[
         units = safe_units(table)
         return units, summarise(table, lambda block: block.scaled(units))
 
-    sums = summarise(table)
+    sums = sums or summarise(table)
     unsafe = ~is_in_range(table, alpha, _scatter_of(sums))
     units, sums = ops.patch(unsafe, (unscaled(table, alpha), sums), rescaled, table)
     frame, further = frame_of(table, alpha, _scatter_of(sums), units)
@@ -135,6 +143,7 @@ def frame_of(
         units=combined,
         weight=weight,
         mean=mean.high[..., :p].mT * x,
+        mean_low=mean.low[..., :p].mT * x,
         spread=x_spread * x,
         size=x_size * x,
         y_mean=Pair(mean.high[..., p:] * y, mean.low[..., p:] * y),

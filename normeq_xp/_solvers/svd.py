@@ -61,10 +61,12 @@ def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
     return _factor(frame, root, spectrum, answer, ops.xp.hypot(residual, unfitted))
 
 
-def factorise_wide(table: Table, alpha: Array, *, polish: bool) -> Factor:
+def factorise_wide(
+    table: Table, alpha: Array, *, polish: bool, frame: Frame | None = None
+) -> Factor:
     """A wide problem, whose answer lies in the span of its rows whatever the penalty."""
     xp, model = namespace(alpha), table.model
-    frame, _, _ = survey(table, alpha, partial(scatter, products=False))
+    frame = frame or survey(table, alpha, partial(scatter, products=False))[0]
     block = frame.centred(table.block())
     design, y, _ = deviations(block, model.intercept)
     # Where the penalty holds every direction up, only our own rounding is reason to drop one.
