@@ -8,6 +8,8 @@ from ._preprocessing import Scaler, polynomial_features
 from ._regression import ols, ridge
 from ._results import Fit, IterativeFit
 from ._stats.metrics import mae, mse, r2, rmse
+from ._stats.result import Summary
+from ._stats.summary import summary
 
 __version__ = "0.1.0"
 
@@ -19,6 +21,7 @@ __all__ = [
     "Moments",
     "Scaler",
     "SingularError",
+    "Summary",
     "load_boston",
     "lstsq",
     "mae",
@@ -28,4 +31,5 @@ __all__ = [
     "r2",
     "ridge",
     "rmse",
+    "summary",
 ]

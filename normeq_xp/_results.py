@@ -83,7 +83,7 @@ class LinearFit(Result):
 
     def __repr__(self) -> str:
         heading = super().__repr__()
-        if not (_is_known(self.coef) and self.coef.ndim == 1):
+        if not (is_known(self.coef) and self.coef.ndim == 1):
             return f"{heading[:-1]}, coef={brief(self.coef)}, intercept={brief(self.intercept)})"
         terms = self.terms
         rows = [("intercept", self.intercept)]
@@ -120,7 +120,7 @@ class Fit(LinearFit):
         return FACTORISATIONS[int(namespace(self.factorisation).max(self.factorisation))]
 
     def __repr__(self) -> str:
-        method = f"method={self.method!r}, " if _is_known(self.factorisation) else ""
+        method = f"method={self.method!r}, " if is_known(self.factorisation) else ""
         return super().__repr__().replace("(", f"({method}", 1)
 
 
@@ -139,7 +139,7 @@ class IterativeFit(LinearFit):
 
 def brief(value: Any) -> str:
     """A number as itself, and an array by its shape, which copies nothing from a device."""
-    if not _is_known(value):
+    if not is_known(value):
         return repr(value)
     if value.ndim or prod(value.shape) != 1:
         return f"<{'×'.join(map(str, value.shape))} array>"
@@ -147,7 +147,7 @@ def brief(value: Any) -> str:
     return str(bool(value)) if is_bool else f"{_number(value):.4g}"
 
 
-def _is_known(value: Any) -> bool:
+def is_known(value: Any) -> bool:
     """Whether `value` is an array with numbers in it. JAX puts other things in pytrees."""
     return (
         hasattr(value, "__float__")

@@ -1,1 +1,1 @@
-"""Measures of a fit."""
+"""Measures of a fit: errors of predictions, standard errors and diagnostics."""
