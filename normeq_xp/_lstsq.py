@@ -71,17 +71,24 @@ def _solve(
         )
         solution = ops.solve_batch(_truncate, table, zero + rcond, solution, ~complete)
     coef, intercept = differentiable(table, zero, solution)
-
-    def squared_residuals(rows: Table) -> Array:
-        design, y, _ = rows.block()
-        return (y - design @ coef) ** 2
-
-    residuals = total(ops.map_rows(squared_residuals, table, table.columns))
+    residuals = ops.solve_batch(_fold_squared_residuals, table, coef)
+    residuals = ops.with_derivatives(residuals, _squared_residuals, (table, coef), None)
     values = xp.where(xp.isnan(solution.error), xp.nan, singular_values(solution.inverse.root))
     residuals, values = (
         xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
     )
     return fit_fields(Answer(coef, intercept, *solution[2:-1]), layout), residuals, values
+
+
+def _squared_residuals(inputs: tuple[Table, Array], _: None = None) -> Array:
+    rows, coef = inputs
+    design, y, weights = rows.block()
+    squares = (y - design @ coef) ** 2
+    return total(squares if weights is None else squares * weights)
+
+
+def _fold_squared_residuals(table: Table, coef: Array) -> Array:
+    return table.fold(lambda rows: _squared_residuals((rows, coef)), namespace(coef).add)
 
 
 def _truncate(table: Table, rcond: Array, solution: Solution, needed: Array) -> Solution:

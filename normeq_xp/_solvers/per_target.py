@@ -15,6 +15,10 @@ TARGETS_PER_COLUMN = 0.25
 #: So few targets cost little beyond reading the rows.
 FREE_TARGETS = 8
 
+#: A group's targets are copied if they have at most this many elements: 16 MB. Otherwise every
+#: target is solved with each alpha, which costs arithmetic but no memory.
+LARGEST_COPY = 2**21
+
 
 class Answer(NamedTuple):
     """A `Solution` without its factor. Diagnostics are those of the worst target."""
@@ -44,6 +48,8 @@ def _solve_in_groups(table: Table, alpha: Array, method: str) -> Answer:
     ops = backend_of(alpha)
     xp, (batch, _, k), p = ops.xp, alpha.shape, table.columns
     width = min(k, max(int(TARGETS_PER_COLUMN * p), FREE_TARGETS))
+    copied = width < k and table.y.shape[1] * width <= LARGEST_COPY
+    width = width if copied else k
     alpha, targets = alpha.mT, ops.arange(k, alpha)[:, None]
 
     def solve_group(state: tuple[Array, Answer]) -> tuple[Array, Answer]:
@@ -55,9 +61,13 @@ def _solve_in_groups(table: Table, alpha: Array, method: str) -> Answer:
         chosen = alike & (place < width)
         members = xp.argsort(xp.astype(~chosen, first.dtype), axis=1, stable=True)[:, :width, :]
         members = xp.where(pick_rows(chosen, members), members, first)
-        group = methods.solve(table._replace(y=pick_rows(table.y.mT, members).mT), shared, method)
+        if copied:
+            y = backend_of(table.y).map_rows(lambda y: pick_rows(y.mT, members).mT, table.y, k)
+            place = at_most(at_least(place, 0), width - 1)
+        else:
+            y, place = table.y, xp.astype(targets[None, ...], first.dtype) + 0 * first
+        group = methods.solve(table._replace(y=y), shared, method)
 
-        place = at_most(at_least(place, 0), width - 1)
         coef, intercept = map_arrays(
             lambda new, old: xp.where(chosen, pick_rows(new.mT, place), old.mT).mT,
             group[:2],
