@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from ._backends import Array, backend_of, host
+from ._backends import Array, backend_of, host, namespace
 from ._inputs import frames
 from ._inputs.arrays import as_arrays, float_type
 from ._rows.polynomial import expand
@@ -50,19 +50,23 @@ def _evaluate(
     if not has_targets:
         coef, intercept = coef[..., None], intercept[..., None]
     # A failed fit's NaN goes into its predictions, but not into the gradient in X.
-    answered = ~xp.any(xp.isnan(coef), axis=-2, keepdims=True)
-    coef = xp.astype(xp.where(answered, coef, 0.0), dtype)
+    own = namespace(coef)  # NumPy, if X is lazy
+    answered = ~own.any(own.isnan(coef), axis=-2, keepdims=True)
+    coef = own.astype(own.where(answered, coef, 0.0), dtype)
 
     def stacked(a: Array) -> Array:
-        return xp.reshape(xp.broadcast_to(a, (*batch, *a.shape[-2:])), (prod(batch), *a.shape[-2:]))
+        a = xp.broadcast_to(a, (*batch, *a.shape[-2:])) if batch else a
+        return backend_of(a).stacked(a, (prod(batch), *a.shape[-2:]))
 
     if degree == 1:
         linear = xp.astype(X, dtype, copy=False) @ coef
     else:
         slopes = stacked(coef)
         linear = ops.map_rows(
-            lambda rows: expand(xp.astype(rows, dtype), degree) @ slopes, stacked(X), coef.shape[-2]
+            lambda rows: expand(own.astype(rows, dtype), degree) @ slopes,
+            stacked(X),
+            coef.shape[-2],
         )
-        linear = xp.reshape(linear, (*batch, *linear.shape[-2:]))
+        linear = xp.reshape(linear, (*batch, *linear.shape[-2:])) if batch else linear[0, ...]
     predicted = xp.where(answered, linear + xp.astype(intercept, dtype)[..., None, :], xp.nan)
     return predicted if has_targets else predicted[..., 0]

@@ -40,7 +40,7 @@ class NumPyBackend(Backend):
         batch, rows, columns = first.shape
         length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
         nothing_to_pool = batch == 1 and columns > min(rows, WIDEST_POOLED)
-        if first.size <= BLOCK_ELEMENTS or nothing_to_pool:
+        if first.size <= BLOCK_ELEMENTS or nothing_to_pool or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
 
         def solve_part(start: int) -> list[Result]:

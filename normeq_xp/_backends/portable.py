@@ -76,6 +76,20 @@ class Backend:
         values = np.asarray(function(*map(self.to_host, arrays)))
         return self.asarray(values, arrays[-1], arrays[-1].dtype)
 
+    # Rows that are not in memory
+
+    def paired(self, arrays: Tree) -> Tree:
+        """Arrays with a row for each observation, made ready to be read side by side."""
+        return arrays
+
+    def computed(self, arrays: Tree) -> Tree:
+        """The arrays in memory, if the library is lazy."""
+        return arrays
+
+    def stacked(self, a: Array, shape: tuple[int, ...]) -> Array:
+        """The caller's array as `(batch, rows, columns)`."""
+        return self.xp.reshape(a, shape)
+
     # Control flow
 
     def is_traced(self, array: Array) -> bool:

@@ -1,10 +1,11 @@
 """Arguments of any kind as arrays of one library, on one device."""
 
+from math import inf
 from typing import Any
 
 from array_api_compat import is_array_api_obj
 
-from .._backends import Array, backend_of, host
+from .._backends import Array, Backend, backend_of, host
 from . import frames
 
 
@@ -23,6 +24,17 @@ def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:
         like = _common_home(foreign)
         given = {name: a if name in foreign else _move(a, like) for name, a in given.items()}
     return [given.get(name) for name in arguments]
+
+
+def common_backend(*arrays: Array | None) -> Backend:
+    """The backend of results of `as_arrays`, where NumPy arrays may stand beside lazy ones."""
+    backends = (backend_of(a) for a in arrays if a is not None)
+    return next((ops for ops in backends if ops is not host), host)
+
+
+def shape_of(array: Array) -> tuple[Any, ...]:
+    """The shape, with infinity, which unlike NaN equals itself, for a size not yet known."""
+    return tuple(inf if isinstance(size, float) else size for size in array.shape)
 
 
 def float_type(*arrays: Array) -> Any:
@@ -46,6 +58,8 @@ def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
         raise TypeError(f"{name} is sparse, and only dense arrays are supported. Densify it first.")
     elif hasattr(type(value), "collect"):
         raise TypeError(f"{name} is a lazy frame. Call its collect() first.")
+    elif hasattr(type(value), "to_dask_array"):
+        raise TypeError(f"{name} is a Dask frame. Call its to_dask_array(), which reads nothing.")
     elif is_array_api_obj(value) and backend_of(value) is not host:
         array = value
     elif np.ma.is_masked(value):

@@ -18,7 +18,7 @@ def raise_for_bad_values(
 
     def kernel(rows: Table) -> tuple[Array, ...]:
         xp = namespace(rows.X)
-        X, y = (xp.astype(a, table.model.dtype) for a in (rows.X, rows.y))
+        X, y = (xp.astype(a, rows.model.dtype) for a in (rows.X, rows.y))
         weights = (
             xp.ones_like(y[..., :1]) if rows.weights is None else xp.astype(rows.weights, y.dtype)
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._backends import Array, backend_of
 from .._rows.polynomial import column_count
+from .arrays import shape_of
 
 #: Higher powers overflow or vanish for almost any data, and take long to enumerate.
 MAX_DEGREE = 100
@@ -63,7 +64,7 @@ def check_not_negative(name: str, values: Array) -> None:
 
 def check_weights(weights: Array, shape: tuple[int, ...], *, values: bool) -> None:
     """One weight for each row of `shape`. With `values`, read them too."""
-    if weights.shape[-1:] != shape[-1:] or not broadcasts(weights.shape, shape):
+    if shape_of(weights)[-1:] != shape[-1:] or not broadcasts(shape_of(weights), shape):
         raise ValueError(
             f"weights has shape {tuple(weights.shape)}, but needs one for each row: {shape}."
         )

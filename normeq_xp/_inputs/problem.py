@@ -8,7 +8,7 @@ from .._backends import Array, backend_of, namespace
 from .._numerics.dense import float_limits
 from .._rows.table import Model, Table
 from . import frames
-from .arrays import as_arrays, float_type
+from .arrays import as_arrays, common_backend, float_type, shape_of
 from .options import (
     broadcasts,
     check_expansion_fits,
@@ -27,7 +27,7 @@ class Layout:
     """How the caller's arrays map to the solvers' `(batch, rows, columns)`, and back."""
 
     batch: tuple[int, ...]
-    rows: int
+    rows: int  #: infinite if it is not known until the rows are read
     features: int
     targets: tuple[int, ...]  #: `(k,)`, or `()` if y has no axis for targets
     dtype: Any  #: of the results
@@ -62,19 +62,20 @@ class Problem(NamedTuple):
     layout: Layout
 
     def table(self) -> Table:
-        xp, batch, rows = namespace(self.X), self.layout.batch, self.layout.rows
+        ops, batch, rows = backend_of(self.X), self.layout.batch, self.layout.rows
 
         def stacked(a: Array, columns: int) -> Array:
-            return xp.reshape(a, (prod(batch), rows, columns))
+            return ops.stacked(a, (prod(batch), rows, columns))
 
         X, y = stacked(self.X, self.layout.features), stacked(self.y, prod(self.layout.targets))
         if self.weights is None:
             return Table(X, y, None, self.model)
-        return Table(X, y, stacked(xp.broadcast_to(self.weights, (*batch, rows)), 1), self.model)
+        weights = ops.xp.broadcast_to(self.weights, (*batch, rows)) if batch else self.weights
+        return Table(X, y, stacked(weights, 1), self.model)
 
     def penalties(self) -> Array:
         """alpha in the working type: `(batch, 1, 1)`, or `(batch, 1, k)` if it is per target."""
-        xp, batch = namespace(self.X), self.layout.batch
+        xp, batch = namespace(self.alpha), self.layout.batch
         shape = batch if broadcasts(self.alpha.shape, batch) else batch + self.layout.targets
         alpha = xp.broadcast_to(xp.astype(self.alpha, self.model.dtype), shape)
         return xp.reshape(alpha, (prod(batch), 1, prod(shape[len(batch) :])))
@@ -99,8 +100,11 @@ def check_problem(
             raise TypeError(f"{name} is None, not numbers.")
     frames.check_aligned(**{names[0]: X, names[1]: y, "weights": weights})
     (alpha,) = as_arrays(alpha=alpha)
+    alpha = backend_of(alpha).computed(alpha)
     check_not_negative("alpha", alpha)
     X, y, weights, alpha = as_arrays(**{names[0]: X, names[1]: y}, weights=weights, alpha=alpha)
+    ops = common_backend(X, y, weights)
+    X, y, weights = ops.paired((X, y, weights))
 
     layout = _layout(X, y, *names)
     batch, rows = layout.batch, layout.rows
@@ -115,8 +119,9 @@ def check_problem(
         )
     columns = checked_columns(layout.features, degree)
     check_expansion_fits(degree, columns, COPIES_HELD * prod(batch) * min(rows, columns))
+    if rows <= columns:  # the wide solvers need all rows at once, and those are smaller than p × p
+        X, y, weights = ops.computed((X, y, weights))
 
-    ops = backend_of(X)
     model = Model(
         intercept=bool(intercept),
         degree=degree,
@@ -129,7 +134,7 @@ def check_problem(
 
 
 def _layout(X: Array, y: Array, x_name: str, y_name: str) -> Layout:
-    x_shape, y_shape = tuple(X.shape), tuple(y.shape)
+    x_shape, y_shape = shape_of(X), shape_of(y)
     if not x_shape:
         raise ValueError(f"{x_name} is a single number, but needs the shape (rows, columns).")
     *batch, rows, features = x_shape if len(x_shape) > 1 else (*x_shape, 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._backends import Array, backend_of, namespace
-from .._inputs.arrays import as_arrays, float_type
+from .._inputs.arrays import as_arrays, common_backend, float_type, shape_of
 from .._inputs.frames import check_aligned
 from .._inputs.options import check_weights
 from .._numerics.dense import nonzero, total
@@ -77,16 +77,18 @@ def _explained(y: Array, errors: Array, shares: Array) -> Array:
 def _measure(formula: Callable[..., Array], y_true: Any, y_pred: Any, weights: Any) -> Array:
     check_aligned(y_true=y_true, y_pred=y_pred, weights=weights)
     y_true, y_pred, weights = as_arrays(y_true=y_true, y_pred=y_pred, weights=weights)
+    ops = common_backend(y_true, y_pred, weights)
+    y_true, y_pred, weights = ops.paired((y_true, y_pred, weights))
     shapes = [tuple(y.shape) for y in (y_true, y_pred)]
     y_true, y_pred = (y[:, None] if y.ndim == 1 else y for y in (y_true, y_pred))
-    if y_true.shape != y_pred.shape or y_true.ndim == 0 or 0 in y_true.shape:
+    if shape_of(y_true) != shape_of(y_pred) or y_true.ndim == 0 or 0 in y_true.shape:
         raise ValueError(
             f"y_true has shape {shapes[0]} and y_pred has shape {shapes[1]}, "
             "but they need the same shape, with at least one row."
         )
     if weights is not None:
-        check_weights(weights, tuple(y_true.shape[:-1]), values=y_true.ndim == 2)
-    return backend_of(y_true).call(_average, formula, y_true, y_pred, weights)
+        check_weights(weights, shape_of(y_true)[:-1], values=y_true.ndim == 2)
+    return ops.computed(ops.call(_average, formula, y_true, y_pred, weights))
 
 
 def _average(formula: Callable[..., Array], y: Array, predicted: Array, weights: Array) -> Array:

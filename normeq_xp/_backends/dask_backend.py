@@ -1,0 +1,177 @@
+"""Dask: each pass over the rows is one task graph, and all that is small is NumPy.
+
+A task runs the NumPy kernel over one chunk of rows, and a tree of tasks merges the summaries.
+Tasks have no side effects, so a scheduler may run them again after it loses a worker.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial, reduce
+from math import isnan
+from typing import Any
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+from array_api_compat.dask import array as xp
+
+from .numpy_backend import BACKEND as HOST
+from .portable import Backend, Result
+from .threads import blas_threads_borrowed
+from .tree import Array, Tree, arrays_in, map_arrays
+
+#: A task merges this many summaries, and so holds that many `p × p` matrices.
+FAN_IN = 8
+
+
+class _Misaligned(Exception):
+    """Chunks of unknown size that were paired turned out to differ in size."""
+
+
+class DaskBackend(Backend):
+    def device(self, array: Array) -> None:
+        return None
+
+    def widest_float(self, like: Array) -> Any:
+        return HOST.widest_float(like)
+
+    def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
+        return np.asarray(values, dtype=dtype)  # Dask computes with NumPy arrays as they are
+
+    def to_host(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def computed(self, arrays: Tree) -> Tree:
+        values = iter(dask.compute(*arrays_in(arrays)))
+        return map_arrays(lambda _: next(values), arrays)
+
+    def paired(self, arrays: Tree) -> Tree:
+        arrays = map_arrays(_checked, arrays)
+        counts = {(a.numblocks[0], isnan(a.shape[0])) for a in arrays_in(arrays)}
+        # Learning the sizes reads the data, so chunks that are equally many are taken on trust.
+        return arrays if len(counts) == 1 else map_arrays(_measured, arrays)
+
+    def stacked(self, a: Array, shape: tuple[int, ...]) -> Array:
+        # Unlike `reshape`, this needs no chunk sizes, and fuses with the tasks on either side.
+        axes, added = ("ij", {"b": 1}) if a.ndim == 2 else ("i", {"b": 1, "j": 1})
+        meta = np.empty((0, 0, 0), a.dtype)
+        return da.blockwise(_as_problem, "bij", a, axes, new_axes=added, meta=meta)
+
+    def fold_rows(
+        self,
+        kernel: Callable[[Tree], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: Tree,
+        width: int,
+        longest: int | None = None,
+    ) -> Result:
+        def summarise(chunk: Tree) -> Result | None:
+            if arrays_in(chunk)[0].shape[1] == 0:
+                return None
+            with blas_threads_borrowed():  # the scheduler's own threads fill the cores
+                return Backend.fold_rows(HOST, kernel, merge, chunk, width, longest)
+
+        def fold(rows: Tree) -> Result | None:
+            summaries = _for_each_chunk(summarise, rows)[0, :, 0]
+            merge_all = partial(_merge_boxes, merge)
+            options = {"dtype": object, "concatenate": False, "meta": np.empty(0, object)}
+            total = da.reduction(
+                summaries, _unchanged, merge_all, keepdims=True, split_every=FAN_IN, **options
+            )
+            return total.compute().item()  # type: ignore[no-any-return]
+
+        try:
+            total = fold(rows)
+        except _Misaligned:
+            total = fold(map_arrays(_measured, rows))
+        if total is None:  # every chunk was empty, which a row of weight zero stands for
+            blank: Any = _blank_row(rows)
+            return HOST.call(kernel, blank._replace(weights=np.zeros((1, 1, 1))))
+        return total
+
+    def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
+        boxes = _for_each_chunk(partial(HOST.map_rows, kernel, width=width), rows)
+        example = HOST.call(kernel, _blank_row(rows))
+        places = iter(range(len(arrays_in(example))))
+
+        def unboxed(like: Array) -> Array:
+            chunks = (1,), arrays_in(rows)[0].chunks[1], like.shape[2:]
+            return boxes.map_blocks(_unbox, next(places), chunks=chunks, meta=like[:0, :0, :0])
+
+        return map_arrays(unboxed, example)
+
+
+BACKEND = DaskBackend(xp)
+
+
+def _checked(array: Array) -> Array:
+    array = da.asarray(array)
+    chunk = array._meta
+    if type(chunk) not in (np.ndarray, np.memmap) or chunk.dtype.kind not in "biuf":
+        raise TypeError(
+            f"A Dask array needs plain NumPy chunks of real numbers, but one has "
+            f"{type(chunk).__name__} chunks of {chunk.dtype}. Convert it by astype or map_blocks."
+        )
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"A Dask array has shape {array.shape}, but must be (rows,) or (rows, columns). "
+            "For a batch of problems, fit each chunk inside map_blocks."
+        )
+    return _measured(array) if isnan(sum(array.shape[1:])) else array
+
+
+def _measured(array: Array) -> Array:
+    """With known chunk sizes. Dask finds them in place, hence the copy."""
+    return copy(array).compute_chunk_sizes() if isnan(array.size) else array
+
+
+def _as_problem(chunk: Array) -> Array:
+    return chunk[None] if chunk.ndim == 2 else chunk[None, :, None]
+
+
+def _blank_row(rows: Tree) -> Tree:
+    return map_arrays(lambda a: np.zeros((1, 1, a.shape[2]), a.dtype), rows)
+
+
+def _for_each_chunk(function: Callable[[Tree], Any], rows: Tree) -> Array:
+    """A `(1, chunks, 1)` array of objects: `function` of each chunk of whole rows."""
+    first, *others = arrays = arrays_in(rows)
+    if not isnan(first.shape[1]):
+        if any(a.shape[1] != first.shape[1] for a in others):
+            counts = " and ".join(f"{a.shape[1]:,}" for a in arrays)
+            raise ValueError(f"The Dask arrays have {counts} rows, but their rows must match.")
+        arrays = [first, *(a.rechunk({1: first.chunks[1]}) for a in others)]
+    arrays = [a if a.numblocks[2] == 1 else a.rechunk({2: -1}) for a in arrays]
+    pattern = _blank_row(rows)  # the tasks must not carry the whole graph
+
+    def task(*chunks: Array) -> Array:
+        if len({chunk.shape[1] for chunk in chunks}) > 1:
+            raise _Misaligned("Chunks of unknown size differ. Call compute_chunk_sizes() first.")
+        given = iter(chunks)
+        return _box(HOST.call(function, map_arrays(lambda _: next(given), pattern)), (1, 1, 1))
+
+    # Left to itself, Dask would name the tasks by hashing every matrix that the kernel holds.
+    name = f"normeq_xp-{uuid4().hex}"
+    return da.map_blocks(task, *arrays, name=name, chunks=(1, 1, 1), meta=_box(None, (0, 0, 0)))
+
+
+def _box(value: Any, shape: tuple[int, ...]) -> Array:
+    box = np.empty(shape, object)
+    box.fill(value)
+    return box
+
+
+def _unbox(box: Array, place: int) -> Array:
+    return arrays_in(box.item())[place]
+
+
+def _unchanged(box: Array, **_: Any) -> Array:
+    return box
+
+
+def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: Any, **_: Any) -> Array:
+    boxes = boxes if isinstance(boxes, list) else [boxes]
+    summaries = [summary for box in boxes if (summary := box.item()) is not None]
+    with HOST.scope(None):
+        return _box(reduce(merge, summaries) if summaries else None, (1,))

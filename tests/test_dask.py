@@ -1,0 +1,249 @@
+"""Dask arrays: the answers of NumPy arrays, from few reads and little traffic."""
+
+import os
+import signal
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import normeq_xp as nq
+
+from . import exact
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+
+UNEVEN = (7, 0, 1, 12, 0, 0, 3, 2, 5, 10)
+
+
+def table(cond=10.0, rows=40, columns=4):
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(n, columns)))[0] for n in (rows, columns))
+    X = left * np.geomspace(1, 1 / cond, columns) @ right
+    return X, X @ rng.normal(size=columns) + rng.normal(size=rows)
+
+
+def lazy(values, sizes=UNEVEN, *, known=True, reads=None):
+    """`values` in chunks of `sizes` rows. Each time that a chunk is made, `reads` counts it."""
+
+    def read(start, stop):
+        if reads is not None:
+            reads.append((start, stop))
+        return values[start:stop]
+
+    def chunk(number, start, stop):
+        shape = (stop - start if known else np.nan, *values.shape[1:])
+        return da.from_delayed(dask.delayed(read, pure=False)(start, stop), shape, values.dtype)
+
+    edges = pairwise(np.cumsum([0, *sizes]).tolist())
+    return da.concatenate([chunk(i, *edge) for i, edge in enumerate(edges)])
+
+
+def assert_exact(fit, truth):
+    assert type(fit.coef) is np.ndarray
+    assert (fit.ok, fit.rank) == (True, truth.rank)
+    assert max(truth.error_of(fit), truth.intercept_error_of(fit)) <= 1e-12
+
+
+CHUNKINGS = {
+    "even": lambda X, y: (da.from_array(X, (10, -1)), da.from_array(y, 10)),
+    "one chunk": lambda X, y: (da.from_array(X), da.from_array(y)),
+    "uneven and empty": lambda X, y: (da.from_array(X, (UNEVEN, -1)), da.from_array(y, (UNEVEN,))),
+    "columns": lambda X, y: (da.from_array(X, (15, 3)), da.from_array(y, 11)),
+    "unknown": lambda X, y: (lazy(X, known=False), lazy(y, known=False)),
+    "unknown, columns": lambda X, y: (lazy(X, known=False).rechunk({1: 2}), lazy(y, known=False)),
+    "unknown, fewer": lambda X, y: (lazy(X, known=False), lazy(y, (25, 15), known=False)),
+    "unknown, shifted": lambda X, y: (
+        lazy(X, (9, 31), known=False),
+        lazy(y, (25, 15), known=False),
+    ),
+    "unknown X, NumPy y": lambda X, y: (lazy(X, known=False), y),
+    "NumPy X": lambda X, y: (X, lazy(y)),
+}
+
+
+@pytest.mark.parametrize("chunking", CHUNKINGS)
+@pytest.mark.parametrize("cond", [1e1, 1e11])
+def test_full_accuracy_with_any_chunks(chunking, cond):
+    X, y = table(cond)
+    assert_exact(nq.ols(*CHUNKINGS[chunking](X, y)), exact.ridge(X, y))
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"alpha": 0.0},
+        {"alpha": 2.0, "standardize": True, "intercept": False},
+        {"alpha": 1.0, "degree": 2},
+    ],
+    ids=str,
+)
+def test_weights_integers_and_dependent_columns(known, options):
+    rng = np.random.default_rng(1)
+    X, y, weights = rng.integers(-9, 9, (40, 3)), rng.integers(-9, 9, 40), rng.integers(0, 3, 40)
+    X[:, 2] = X[:, 0] + X[:, 1]
+    A, b, w = (lazy(a, known=known) for a in (X, y, weights))
+    fit = nq.ridge(A, b, weights=w, **options)
+    assert_exact(fit, exact.ridge(X, y, weights=weights, **options))
+    predicted = fit.predict(A)
+    assert isinstance(predicted, da.Array)
+    assert_allclose(predicted.compute(), fit.predict(X), atol=1e-13)
+    assert_allclose(float(fit.score(A, b, weights=w)), fit.score(X, y, weights=weights))
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_wide(known):
+    X, y = table(rows=9, columns=5)[0].T, np.arange(5.0)
+    fit = nq.ols(lazy(X, (2, 3), known=known), lazy(y, (2, 3), known=known))
+    assert_exact(fit, exact.ridge(X, y))
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_each_target_has_its_alpha(known):
+    X, Y = table()[0], np.random.default_rng(2).normal(size=(40, 10))
+    alphas = np.arange(10.0) % 2
+    fit = nq.ridge(lazy(X, known=known), lazy(Y, known=known), da.from_array(alphas))
+    for alpha in 0, 1:
+        expected = exact.ridge(X, Y[:, alpha::2], alpha).coef.astype(float)
+        assert_allclose(fit.coef[:, alpha::2], expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("method", ["cholesky", "lu", "qr", "svd"])
+def test_named_methods_read_once(method):
+    (X, y), reads = table(), []
+    assert_exact(nq.ols(lazy(X, reads=reads), lazy(y), method=method), exact.ridge(X, y))
+    assert len(reads) <= len(UNEVEN)
+
+
+def test_lstsq_and_moments():
+    X, y = table()
+    A, b = lazy(X, known=False), lazy(y, known=False)
+    for ours, theirs in zip(nq.lstsq(A, b), np.linalg.lstsq(X, y), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-11)
+    assert_exact(nq.Moments.of(A, b).ridge(1.0), exact.ridge(X, y, 1.0))
+
+
+def test_float32_stays_float32():
+    X, y = (a.astype(np.float32) for a in table())
+    fit = nq.ols(lazy(X), lazy(y))
+    assert fit.coef.dtype == np.float32
+    assert exact.ridge(X, y).error_of(fit) < 1e-6
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_well_conditioned_fit_reads_twice_at_most(known):
+    reads = []
+    both = lazy(np.column_stack(table(rows=3000)), (1000, 500, 1500), known=known, reads=reads)
+    nq.ols(both[:, :-1], both[:, -1])
+    assert len(Counter(reads)) == 3
+    assert max(Counter(reads).values()) <= 2
+
+
+def test_parquet(tmp_path):
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    X, y = table()
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(y=y)
+    for number, (start, stop) in enumerate(pairwise(np.cumsum([0, *UNEVEN]))):
+        frame[start:stop].to_parquet(tmp_path / f"{number}.parquet", index=False)
+    data = dd.read_parquet(tmp_path)
+    A, b = data[list("abcd")].to_dask_array(), data["y"].to_dask_array()
+    assert_exact(nq.ols(A, b), exact.ridge(X, y))
+    assert np.isnan(A.shape[0])  # the caller's array is as it was
+    with pytest.raises(TypeError, match="to_dask_array"):
+        nq.ols(data, b)
+
+
+def with_nan(X):
+    X = X.copy()
+    X[20, 2] = np.nan
+    return X
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda X, y: nq.ols(lazy(with_nan(X)), y), ValueError, "X has NaN or inf in column 2"),
+        (lambda X, y: nq.ols(lazy(X), y[1:]), ValueError, "rows must match"),
+        (
+            lambda X, y: nq.ols(lazy(X, (9, 31), known=False), lazy(y, (9, 30), known=False)),
+            ValueError,
+            "rows must match",
+        ),
+        (
+            lambda X, y: nq.ols(lazy(X, (0, 0), known=False), lazy(y, (0, 0), known=False)),
+            ValueError,
+            "no rows",
+        ),
+        (lambda X, y: nq.ols(lazy(X)[None], lazy(y)[None]), ValueError, "map_blocks"),
+        (lambda X, y: nq.ols(lazy(X.astype(str)), y), TypeError, "real numbers"),
+    ],
+)
+def test_bad_input_names_its_cause(call, error, message):
+    with pytest.raises(error, match=message):
+        call(*table())
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        "worker_dashboard_address": None,
+        "local_directory": tmp_path_factory.mktemp("cluster"),
+    }
+    with (
+        distributed.LocalCluster(**options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def generated(chunks, before_chunk=lambda number: None):
+    """X and y, in chunks of 1.7 MB that are made on the workers."""
+
+    def chunk(block_id):
+        before_chunk(block_id[0])
+        rows = np.random.default_rng(block_id[0]).normal(size=(10_000, 21))
+        rows[:, -1] += rows[:, :-1] @ np.arange(20)
+        return rows
+
+    both = da.map_blocks(chunk, chunks=((10_000,) * chunks, (21,)), meta=np.empty((0, 0)))
+    return both[:, :-1], both[:, -1]
+
+
+def test_only_summaries_leave_a_worker(client):
+    def received(dask_worker):
+        return [size for log in dask_worker.transfer_incoming_log for size in log["keys"].values()]
+
+    X, y = generated(24)
+    with dask.config.set(scheduler=client):
+        fit = nq.ols(X, y)
+    assert_allclose(fit.coef, nq.ols(*dask.compute(X, y)).coef, rtol=1e-12, atol=1e-12)
+    sizes = [size for log in client.run(received).values() for size in log]
+    assert sizes
+    assert max(sizes) < 4 * 21 * 21 * 8  # a chunk of y alone is 80,000 bytes
+
+
+def test_killed_worker_leaves_the_answer_unchanged(client, tmp_path):
+    grave = tmp_path / "killed"
+
+    def die_once(number):
+        if number == 13 and not grave.exists():
+            grave.write_text(str(os.getpid()))
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    workers = set(client.run(os.getpid).values())
+    with dask.config.set(scheduler=client):
+        undisturbed = nq.ols(*generated(24))
+        fit = nq.ols(*generated(24, die_once))
+    assert int(grave.read_text()) in workers
+    assert np.array_equal(fit.coef, undisturbed.coef)
+    assert fit.intercept == undisturbed.intercept
