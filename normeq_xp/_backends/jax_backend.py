@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .jax_sharding import Shards, call_on_auto_axes
 from .portable import Backend, Result
 from .tree import Array, Tree, arrays_in, map_arrays
 
@@ -96,6 +97,10 @@ class JaxBackend(Backend):
         width: int,
         longest: int | None = None,
     ) -> Result:
+        if shards := Shards.of(rows):
+            return shards.fold(
+                lambda s: self.fold_rows(kernel, merge, s, width, longest), merge, rows
+            )
         first = arrays_in(rows)[0]
         batch, count, _ = first.shape
         blocks = ceil(count / self.block_rows(rows, width, longest))
@@ -119,6 +124,8 @@ class JaxBackend(Backend):
         return lax.fori_loop(0, blocks, lambda i, total: merge(total, summarise(i)), nothing)  # type: ignore[no-any-return]
 
     def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
+        if shards := Shards.of(rows):
+            return shards.map(lambda shard: self.map_rows(kernel, shard, width), rows)
         length = self.block_rows(rows, width, None)
         if arrays_in(rows)[0].shape[1] <= length:
             return kernel(rows)
@@ -178,7 +185,7 @@ def _join(layout: Any, arrays: list[Array]) -> Any:
 @partial(jax.jit, static_argnums=(0, 1))
 def _compiled(function: Callable[..., Any], layout: Any, arrays: list[Array]) -> Any:
     with BACKEND.scope(None):
-        return function(*_join(layout, arrays))
+        return call_on_auto_axes(lambda given: function(*_join(layout, given)), arrays)
 
 
 @cache
