@@ -5,14 +5,14 @@ Solvers notice bad values in their sums at no cost, so the rows are searched onl
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._rows.table import Table
-from .frames import Names
-
-#: A message names no more columns than this.
-MOST_NAMED = 5
+from .frames import Names, listed
 
 
 def raise_for_bad_values(
-    table: Table, feature_names: Names | None = None, names: tuple[str, str] = ("X", "y")
+    table: Table,
+    feature_names: Names | None = None,
+    names: tuple[str, str] = ("X", "y"),
+    target_names: Names | None = None,
 ) -> None:
     """Raise for NaN, infinity, negative weights or no weight. Return if there is none."""
 
@@ -33,7 +33,7 @@ def raise_for_bad_values(
     if xp.any(in_x):
         raise ValueError(f"{names[0]} has NaN or inf in {_columns(in_x, feature_names)}. {advice}")
     if xp.any(in_y):
-        where = f" in {_columns(in_y, None)}" if in_y.shape[0] > 1 else ""
+        where = f" in {_columns(in_y, target_names)}" if target_names or in_y.shape[0] > 1 else ""
         raise ValueError(f"{names[1]} has NaN or inf{where}. {advice}")
     if xp.any(in_weights):
         raise ValueError(f"weights has NaN or inf. {advice}")
@@ -44,8 +44,6 @@ def raise_for_bad_values(
 
 
 def _columns(marked: Array, names: Names | None) -> str:
-    (places,) = namespace(marked).nonzero(marked)
-    shown = [int(places[i]) for i in range(min(places.shape[0], MOST_NAMED))]
-    listed = ", ".join(repr(names[i]) if names else str(i) for i in shown)
-    more = places.shape[0] - len(shown)
-    return f"column{'s' * (len(shown) > 1)} {listed}" + (f" and {more} more" if more else "")
+    places = backend_of(marked).to_host(marked).nonzero()[0].tolist()
+    labels = [names[i] for i in places] if names else places
+    return f"column{'s' * (len(labels) > 1)} {listed(labels)}"

@@ -4,43 +4,70 @@ from collections.abc import Sequence
 from typing import Any
 
 import narwhals as nw
-from narwhals.dependencies import is_into_dataframe, is_into_series
+from narwhals import dependencies as kinds
 
 from .._backends import Array, host
 
 Names = tuple[str, ...]
 
+#: A message names no more columns than this.
+MOST_NAMED = 5
+
+#: A message quotes no more characters of a value than this.
+LONGEST_QUOTE = 40
+
 
 def is_labelled(value: Any) -> bool:
-    return is_into_dataframe(value) or is_into_series(value)
+    return _is_frame(value) or kinds.is_into_series(value)
 
 
 def column_names(value: Any) -> Names | None:
-    if is_into_dataframe(value):
-        return tuple(str(name) for name in nw.from_native(value, eager_only=True).columns)
-    name = getattr(value, "name", None) if is_into_series(value) else None
-    return None if name in (None, "") else (str(name),)
+    if _is_frame(value):
+        return tuple(str(name) for name in _frame(value).columns)
+    name = getattr(value, "name", None) if kinds.is_into_series(value) else None
+    return None if name is None or name == "" else (str(name),)
 
 
 def to_array(value: Any, argument: str) -> Array:
-    """Missing values become NaN."""
-    data = nw.from_native(value, eager_only=True, allow_series=True)
-    if isinstance(data, nw.Series):
-        return _numbers(data, argument)
-    columns = [
-        _numbers(data.get_column(name), f"{argument} column {name!r}") for name in data.columns
-    ]
-    return host.xp.stack(columns).T if columns else host.xp.empty((len(data), 0))
+    """Missing values become NaN. A pandas frame of one NumPy type is not copied."""
+    np = host.xp
+    if not _is_frame(value):
+        return _numbers(nw.from_native(value, series_only=True), argument)
+    frame = _frame(value)
+    if frame.implementation.is_pandas() and len(types := set(frame.to_native().dtypes)) == 1:
+        (dtype,) = types
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            return frame.to_native().to_numpy()
+
+    columns, refused = [], {}
+    for name in frame.columns:
+        try:
+            columns.append(_numbers(frame.get_column(name), f"{argument} column {str(name)!r}"))
+        except TypeError as error:
+            refused[str(name)] = error
+    if refused:
+        first, *others = refused
+        also = f" The same goes for {listed(others)}." if others else ""
+        raise TypeError(f"{refused[first]}{also}")
+    if not columns:
+        return np.empty((len(frame), 0))
+    # NumPy would join small integers to float32, but integers always get the widest float.
+    types = {column.dtype if column.dtype.kind in "fc" else np.float64 for column in columns}
+    return np.stack(columns, dtype=np.result_type(*types)).T
 
 
 def select(value: Any, names: Sequence[str]) -> Any:
     """The columns called `names`, in that order. Unlabelled input is left as it is."""
-    if is_into_dataframe(value):
-        frame = nw.from_native(value, eager_only=True)
-        return frame[:, _places(frame.columns, names)].to_native()
-    index = _index(value)
-    if index is not None and len(names) > 1 and any(isinstance(label, str) for label in index):
-        return value.iloc[_places(index, names)]  # one row of a pandas frame
+    if _is_frame(value):
+        frame = _frame(value)
+        places = _places(frame.columns, names)
+        return value if places == list(range(len(frame.columns))) else frame[:, places].to_native()
+    if not kinds.is_into_series(value):
+        return value
+    if _is_row(value, names):
+        return value.iloc[_places(value.index, names)]
+    if len(names) == 1 and isinstance(label := getattr(value, "name", None), str) and label:
+        _places([label], names)
     return value
 
 
@@ -49,7 +76,7 @@ def check_aligned(**values: Any) -> None:
     indexes = [(name, index) for name, v in values.items() if (index := _index(v)) is not None]
     for name, index in indexes[1:]:
         first, reference = indexes[0]
-        if len(index) == len(reference) and not index.equals(reference):
+        if len(index) == len(reference) and not _have_same_labels(index, reference):
             raise ValueError(
                 f"{name} and {first} have different indexes, so their rows may not match. "
                 f"Use {name}.loc[{first}.index] to pair them by label, "
@@ -57,39 +84,93 @@ def check_aligned(**values: Any) -> None:
             )
 
 
-def _index(value: Any) -> Any:
-    if not nw.dependencies.is_pandas_like_dataframe(value):
-        return value.index if nw.dependencies.is_pandas_like_series(value) else None
-    return value.index
-
-
-def _places(labels: Sequence[Any], names: Sequence[str]) -> list[int]:
-    places = {str(label): i for i, label in enumerate(labels)}
-    if missing := [name for name in names if name not in places]:
-        raise ValueError(f"X lacks columns that were fitted: {', '.join(map(repr, missing))}.")
-    return [places[name] for name in names]
-
-
-def _numbers(column: "nw.Series[Any]", label: str) -> Array:
-    if column.dtype == nw.Object:
-        return objects_to_floats(column.to_numpy(), label)
-    if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
-        raise TypeError(not_numbers(label, f"{column.dtype.base_type().__name__} values"))
-    return column.cast(nw.Float32 if column.dtype == nw.Float32 else nw.Float64).to_numpy()
-
-
 def objects_to_floats(objects: Array, label: str) -> Array:
     """Python numbers of any kind. Text is refused even where it would parse."""
+    missing = getattr(kinds.get_pandas(), "NA", None)
 
     def to_float(item: Any) -> float:
-        if item is None:
+        if item is None or item is missing:
             return float("nan")
-        if isinstance(item, str | bytes) or not hasattr(item, "__float__"):
-            raise TypeError(not_numbers(label, f"{type(item).__name__} values such as {item!r}"))
+        if isinstance(item, str | bytes):
+            raise TypeError(not_numbers(label, f"text such as {_worst_text(objects)!r}"))
+        if not hasattr(item, "__float__") or hasattr(item, "__len__"):
+            raise TypeError(not_numbers(label, f"{type(item).__name__} values"))
         return float(item)
 
     return host.xp.vectorize(to_float, otypes=[float])(objects)
 
 
 def not_numbers(label: str, what: str) -> str:
-    return f"{label} holds {what}, not numbers. Encode text and dates as numbers, or drop them."
+    return f"{label} holds {what}, not numbers. Encode it as numbers, or leave it out."
+
+
+def listed(labels: Sequence[Any]) -> str:
+    more = len(labels) - MOST_NAMED
+    return ", ".join(map(repr, labels[:MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
+
+
+def _is_frame(value: Any) -> bool:
+    return kinds.is_into_dataframe(value) or _is_record_batch(value)
+
+
+def _is_record_batch(value: Any) -> bool:
+    arrow = kinds.get_pyarrow()
+    return arrow is not None and isinstance(value, arrow.RecordBatch)
+
+
+def _frame(value: Any) -> "nw.DataFrame[Any]":
+    if _is_record_batch(value):  # what a Parquet reader yields, and narwhals does not take
+        value = kinds.get_pyarrow().Table.from_batches([value])
+    frame: nw.DataFrame[Any] = nw.from_native(value, eager_only=True)
+    return frame
+
+
+def _index(value: Any) -> Any:
+    value = nw.to_native(value, pass_through=True)
+    has_index = kinds.is_pandas_like_dataframe(value) or kinds.is_pandas_like_series(value)
+    return value.index if has_index else None
+
+
+def _have_same_labels(index: Any, other: Any) -> bool:
+    # `equals` is false for equal labels of which one set has a nullable type.
+    return bool(index.equals(other) or index.astype(object).equals(other.astype(object)))
+
+
+def _is_row(series: Any, names: Sequence[str]) -> bool:
+    """Whether a series is one row of a pandas frame, and so has column names for an index."""
+    index = _index(series)
+    if index is None:
+        return False
+    if len(names) == 1:  # or it is the one column, and its index may hold anything
+        return any(isinstance(label, str) and label == names[0] for label in index)
+    return any(isinstance(label, str) for label in index) or set(names) <= set(map(str, index))
+
+
+def _places(labels: Sequence[Any], names: Sequence[str]) -> list[int]:
+    places = {str(label): i for i, label in enumerate(labels)}
+    if missing := [name for name in names if name not in places]:
+        raise ValueError(
+            f"X lacks columns that were fitted: {listed(missing)}. It has {listed(list(places))}."
+        )
+    return [places[name] for name in names]
+
+
+def _numbers(column: "nw.Series[Any]", label: str) -> Array:
+    dtype = column.dtype
+    if dtype.is_temporal() or dtype.is_nested() or dtype in (nw.Categorical, nw.Enum):
+        raise TypeError(not_numbers(label, f"{dtype.base_type().__name__.lower()} values"))
+    if dtype in (nw.Boolean, nw.Decimal, nw.Int128, nw.UInt128):
+        column = column.cast(nw.Float64)  # NumPy would get these as objects, or not at all
+    values = host.xp.asarray(column.to_numpy())
+    return values if values.dtype.kind in "biufc" else objects_to_floats(values, label)
+
+
+def _worst_text(objects: Array) -> Any:
+    """The likely reason that a reader kept a column as text: a `?`, say, or a padded number."""
+    texts = [item for item in objects.ravel().tolist() if isinstance(item, str | bytes)]
+    for text in texts:
+        try:
+            float(text)
+        except ValueError:
+            return text[:LONGEST_QUOTE]
+    return max(texts, key=lambda text: text != text.strip())[:LONGEST_QUOTE]

@@ -1,6 +1,6 @@
 """A regression problem with its shapes checked, and the way back to the caller's shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ class Layout:
     features: int
     targets: tuple[int, ...]  #: `(k,)`, or `()` if y has no axis for targets
     dtype: Any  #: of the results
+    #: For messages only, so new names compile nothing.
+    target_names: frames.Names | None = field(default=None, compare=False)
 
     def per_problem(self, a: Array) -> Array:
         """From `(batch, 1, 1)`, in its own type."""
@@ -99,6 +101,7 @@ def check_problem(
         if value is None:
             raise TypeError(f"{name} is None, not numbers.")
     frames.check_aligned(**{names[0]: X, names[1]: y, "weights": weights})
+    target_names = frames.column_names(y)
     (alpha,) = as_arrays(alpha=alpha)
     alpha = backend_of(alpha).computed(alpha)
     check_not_negative("alpha", alpha)
@@ -106,7 +109,7 @@ def check_problem(
     ops = common_backend(X, y, weights)
     X, y, weights = ops.paired((X, y, weights))
 
-    layout = _layout(X, y, *names)
+    layout = replace(_layout(X, y, *names), target_names=target_names)
     batch, rows = layout.batch, layout.rows
     if rows == 0 and not allow_empty:
         raise ValueError(f"{names[0]} has no rows: its shape is {tuple(X.shape)}.")
