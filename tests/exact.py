@@ -44,6 +44,14 @@ class Exact:
     y_squares: np.ndarray
     mean: np.ndarray
     weight: Fraction
+    design: np.ndarray  # floats: weighted, centred, with penalty rows, columns of unit norm
+    offset_ratio: float  # the largest ratio of a column's uncentred to centred norm
+    residual_ratio: float  # |residual| / |fitted|
+
+    @property
+    def cond(self):
+        values = np.linalg.svd(self.design, compute_uv=False)
+        return values[0] / values[self.rank - 1] if self.rank else 1.0
 
     def error_of(self, fit):
         """The promised measure: each coefficient weighed by its column's norm, worst target."""
@@ -60,9 +68,12 @@ class Exact:
         return _worst_root(miss * miss, terms)
 
 
+def _or_one(values):
+    return np.where(values == 0, Fraction(1), values)
+
+
 def _worst_root(numerators, denominators):
-    ratios = [a / (b or 1) for a, b in zip(numerators, denominators, strict=True)]
-    return float(min(max(ratios), 10**300)) ** 0.5
+    return float(min(max(numerators / _or_one(denominators)), 10**300)) ** 0.5
 
 
 def expand(X, degree):
@@ -80,7 +91,7 @@ def ridge(X, y, alpha=0.0, *, weights=None, intercept=True, degree=1, standardiz
     penalty = rational(np.ones(X.shape[1])) * rational(alpha)
     if standardize:
         variances = (w * (X - x_mean) ** 2).sum(axis=0) / w.sum()
-        penalty = penalty * np.where(variances == 0, Fraction(1), variances)
+        penalty = penalty * _or_one(variances)
     x_mean, y_mean = x_mean * intercept, y_mean * intercept
     centred = X - x_mean
     matrix = centred.T @ (w * centred) + np.diag(penalty)
@@ -88,6 +99,21 @@ def ridge(X, y, alpha=0.0, *, weights=None, intercept=True, degree=1, standardiz
     coef, rank = solve(matrix, target)
     if rank < len(matrix):  # the solution of least norm is the one in the matrix's range
         coef = matrix @ solve(matrix @ matrix, target)[0]
-    y_squares = (w * y * y).sum(axis=0)
-    squares = np.diag(matrix)[:, None]
-    return Exact(coef, y_mean - x_mean @ coef, rank, squares, y_squares, x_mean, w.sum())
+    squares = np.diag(matrix)
+    rows = np.vstack([centred * abs(centred) * w, np.diag(penalty)]) / _or_one(squares)
+    design = np.sign(rows.astype(float)) * np.sqrt(abs(rows.astype(float)))
+    raw_squares = (w * X * X).sum(axis=0) + penalty
+    fitted = (coef * target).sum(axis=0)
+    unfitted = (w * (y - y_mean) ** 2).sum(axis=0) - fitted
+    return Exact(
+        coef=coef,
+        intercept=y_mean - x_mean @ coef,
+        rank=rank,
+        squares=squares[:, None],
+        y_squares=(w * y * y).sum(axis=0),
+        mean=x_mean,
+        weight=w.sum(),
+        design=design,
+        offset_ratio=max(_worst_root(raw_squares * (squares != 0), squares), 1.0),
+        residual_ratio=_worst_root(unfitted, fitted),
+    )
