@@ -133,7 +133,7 @@ def test_default_on_odd_shapes_and_options(library, case):
 
 @pytest.mark.parametrize(("cond", "weighted"), [(1, False), (1e5, True), (1e11, False)])
 def test_blocks_merge_without_loss(library, cond, weighted):
-    """Repeating every row changes nothing, so a small exact answer serves a table of many blocks."""
+    """Repeating every row changes nothing, so a small exact answer serves a long table."""
     rng = np.random.default_rng(2)
     X, y = problems.conditioned(rng, 41, 4, cond, 1)
     X, weights = X + X.std(), rng.uniform(0, 2, 41) if weighted else None
@@ -148,7 +148,7 @@ def test_blocks_merge_without_loss(library, cond, weighted):
 @pytest.mark.parametrize("offset", [0, 30, 1e9])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_float32_gram_matrix_loses_nothing(cond, offset, dtype):
-    """Large enough to try it. Rows come in pairs with opposite residuals, so the answer is known."""
+    """Rows come in pairs with opposite residuals, so the answer is known."""
     rng = np.random.default_rng(3)
     half = problems.conditioned(rng, 13_000, 64, cond)[0]
     half = np.round(half / half.std() * 100) + min(offset, 30) * 100

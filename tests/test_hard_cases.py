@@ -20,7 +20,8 @@ def assert_exact(library, X, y, alpha=0.0, *, rtol=1e-12, **options):
     truth = exact.ridge(X, y, alpha, **options)
     fit = library.run(nq.ridge, X, y, alpha=alpha, **options)
     assert_allclose(to_numpy(fit.coef), truth.coef[:, 0].astype(float), rtol=rtol)
-    assert truth.intercept_error_of(fit) <= rtol
+    promised = 1e-12 if X.dtype == np.float64 else rtol
+    assert max(truth.error_of(fit), truth.intercept_error_of(fit)) <= promised
     assert (int(fit.rank), bool(fit.ok)) == (truth.rank, True)
     return fit
 
@@ -80,7 +81,7 @@ def test_full_one_hot_blocks(library, rng, intercept):
 @pytest.mark.parametrize("third", [(1, 1), (0, 0), (144, 0)], ids=["sum", "zero", "two units"])
 def test_exact_dependence(library, rng, third):
     X = rng.integers(-9, 10, size=(12, 2)).astype(float)
-    assert_exact(library, np.c_[X, X @ third], rng.normal(size=12))
+    assert_exact(library, np.c_[X, X @ third], rng.normal(size=12), rtol=1e-10)
 
 
 def test_dependence_up_to_rounding(library, rng):

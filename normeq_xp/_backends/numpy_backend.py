@@ -14,7 +14,7 @@ from .tree import Array, Tree, arrays_in, map_arrays, slice_rows
 BLOCK_ELEMENTS = 2**18
 
 #: NumPy pays for each row of a broadcast, so this many short rows are treated as one long one.
-ROWS_JOINED = 32
+ROWS_JOINED = 128
 
 #: From this width on, BLAS threads one block well, and a summary per thread wastes memory.
 WIDEST_POOLED = 1536

@@ -6,12 +6,15 @@ rounded, and refinement would converge to the answer of another problem.
 
 from typing import NamedTuple
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, namespace
 from .._numerics.dense import nonzero, power_of_two, total
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import LONGEST_SUM, Sliced
-from .scatter import LONGEST_PLAIN_SUM
 from .table import Table, Units
+
+#: In a sorted table, the rounding errors of a long sum drift instead of cancelling: by 350 eps
+#: over 16,384 rows. Summing runs of this length first keeps them near one eps.
+RUN = 128
 
 
 class Products(NamedTuple):
@@ -62,12 +65,13 @@ def residual_products(
     def plain(rows: Table) -> Products:
         # Only the vectors are scaled, so the design is read twice and never written.
         design, y, weights = rows.block()
-        ops = backend_of(y)
         coef, intercept = params.high[:, :-1, :], params.high[:, -1:, :]
         residual = (y * units.y - y_shift) - intercept - design @ (coef * units.x)
         weight_unit = units.row * units.row
         weighted = residual * (weight_unit if weights is None else weights * weight_unit)
-        columns = ops.xp.concat([ops.cross(design, weighted) * units.x, total(weighted)], axis=-2)
+        columns = namespace(y).concat(
+            [_cross_in_runs(design, weighted) * units.x, total(weighted)], axis=-2
+        )
         return Products(Pair.of(columns), total(weighted * residual))
 
     def sliced(rows: Table) -> Products:
@@ -81,5 +85,17 @@ def residual_products(
         return Products(a.columns.plus(b.columns), a.squares + b.squares)
 
     if depth == 0:
-        return table.fold(plain, merge, LONGEST_PLAIN_SUM)
+        return table.fold(plain, merge)
     return table.fold(sliced, merge, LONGEST_SUM)
+
+
+def _cross_in_runs(design: Array, vectors: Array) -> Array:
+    xp, (batch, rows, _) = namespace(design), design.shape
+    if rows <= RUN:
+        return design.mT @ vectors
+    whole = rows - rows % RUN
+    left, right = (
+        xp.reshape(a[:, :whole, :], (batch, -1, RUN, a.shape[-1])) for a in (design, vectors)
+    )
+    products = xp.sum(right.mT @ left, axis=1).mT
+    return products if whole == rows else products + design[:, whole:, :].mT @ vectors[:, whole:, :]

@@ -7,8 +7,9 @@
 
 from .._backends import Array, backend_of
 from .._rows.table import Model, Table
-from . import cholesky, dual, refine, rotation, svd
+from . import cholesky, dual, dual_refine, refine, rotation, svd
 from .factor import Factor
+from .iteration import tolerance
 from .solution import Solution
 
 #: A Cholesky factor that gains fewer digits than this per pass costs more than a stable one.
@@ -23,7 +24,7 @@ def solve_tall(table: Table, alpha: Array) -> Solution:
     solution = refine.refine_plainly(table, factor, trusted)
 
     valid = equations.frame.is_valid
-    unsolved = valid & ~(trusted & (solution.error <= refine.tolerance(table.model)))
+    unsolved = valid & ~(trusted & (solution.error <= tolerance(table)))
     solution = ops.patch(unsolved, solution, _upper_rungs, table, equations, factor, trusted)
     return solution.only_where(valid)
 
@@ -45,13 +46,13 @@ def _stable_factor(table: Table, equations: cholesky.NormalEquations) -> Factor:
 
 
 def solve_wide(table: Table, alpha: Array) -> Solution:
-    ops, tolerance = backend_of(alpha), refine.tolerance(table.model)
+    ops = backend_of(alpha)
     factor = dual.factorise(table, alpha, "cholesky")
     trusted = (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions
-    solution = dual.refine_plainly(table, factor, trusted)
-    rough = trusted & ~(solution.error <= tolerance)
-    solution = ops.patch(rough, solution, dual.refine_precisely, table, factor)
-    unsolved = ~(trusted & (solution.error <= tolerance))
+    solution = dual_refine.refine_plainly(table, factor, trusted)
+    rough = trusted & ~(solution.error <= tolerance(table))
+    solution = ops.patch(rough, solution, dual_refine.refine_precisely, table, factor)
+    unsolved = ~(trusted & (solution.error <= tolerance(table)))
     return ops.patch(unsolved, solution, _wide_by_svd, table, alpha)
 
 

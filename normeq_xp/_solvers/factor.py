@@ -55,8 +55,7 @@ class Factor(NamedTuple):
     def leverage(self, coef: Array, model: Model) -> Array:
         """The relative error, of `coef` or the intercept, that a unit of energy can cause."""
         frame, xp = self.frame, namespace(coef)
-        terms = frame.y_size + total(xp.abs(frame.mean * coef))
-        on_intercept = norm(frame.mean.mT @ self.whitener, -1) / nonzero(terms)
+        on_intercept = norm(frame.mean.mT @ self.whitener, -1) / intercept_scale(frame, coef)
         return xp.maximum(self.reach / error_scale(frame, coef, model), on_intercept)
 
     def keeps_all_directions(self, model: Model) -> Array:
@@ -88,6 +87,11 @@ class Factor(NamedTuple):
 def error_scale(frame: Frame, coef: Array, model: Model) -> Array:
     """What the error of `frame.norms * coef` is measured against."""
     return nonzero(at_least(norm(frame.norms * coef), model.result_eps * frame.y_size))
+
+
+def intercept_scale(frame: Frame, coef: Array) -> Array:
+    """The size of the terms that the intercept is made of."""
+    return nonzero(frame.y_size + total(namespace(coef).abs(frame.mean * coef)))
 
 
 def stable_factor(

@@ -30,7 +30,7 @@ from .._rows.residual import ExactRows
 from .._rows.table import Table
 from .factor import STABLE_NOISE
 from .frame import RANK_CUTOFF, Frame
-from .refine import SLOWEST_CONTRACTION, tolerance
+from .iteration import SLOWEST_CONTRACTION, tolerance
 
 #: Up to this ratio of sizes, rounding in a share is not amplified enough to be worth clearing.
 HARMLESS_RATIO = 2
@@ -97,26 +97,27 @@ def least_norm_basis(
         weights = xp.where(cleared, 0.0, ratios * ratios)
         basis = shares * weights
         exposure = largest(xp.where(free, weights, 0.0), -2)
-        return basis, largest(noise * exposure / at_least(largest(xp.abs(basis), -2), 1.0))
+        tilt = largest(noise * exposure / at_least(largest(xp.abs(basis), -2), 1.0))
+        return basis, tilt * largest(growth)  # nearly parallel pivots magnify a tilt
 
-    noise = STABLE_NOISE * eps * spectrum.cond * growth
+    contraction = STABLE_NOISE * eps * spectrum.cond * largest(growth)
+    noise = contraction * growth
     if leftover is None:
         return basis_of(shares, noise)
-    contraction = at_most(noise, 1.0)
     floor = rounding(sizes, FULL_DEPTH, n) * spectrum.cond * growth
     if not table.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
-        floor = floor + noise * noise
+        floor = floor + contraction * noise
 
     def too_rough(state: tuple[Array, Array, Array]) -> Array:
         shares, noise, improving = state
         slack = basis_of(shares, noise)[1] * spectrum.offset_ratio
-        return improving & (slack > tolerance(table.model))
+        return improving & (slack > tolerance(table))
 
     def corrected(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         shares, noise, _ = state
         misfit = leftover(table, frame, spectrum, Dependence(pivots, shares))
         step = xp.where(free, (misfit / spectrum.values) @ to_pivots, 0.0)
-        left = contraction * largest(xp.abs(step), -2) + floor
+        left = at_most(contraction, 1.0) * largest(xp.abs(step), -2) + floor
         return shares + step, left, largest(left) < SLOWEST_CONTRACTION * largest(noise)
 
     shares, noise, _ = ops.loop(too_rough, corrected, (shares, noise, frame.is_valid))

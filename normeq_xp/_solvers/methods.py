@@ -25,7 +25,7 @@ def solve(table: Table, alpha: Array, method: str) -> Solution:
     if table.is_wide:
         rows = dual.factorise(table, alpha, method)
         regular = rows.keeps_all_directions & (rows.contraction < SINGULAR_CONTRACTION)
-        return dual.unrefined(rows, model).only_where(regular)
+        return rows.unrefined(model).only_where(regular)
     if method == "qr":
         factor = qr.factorise(qr.reduce_rows(table, alpha))
     else:

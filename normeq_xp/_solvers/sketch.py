@@ -12,6 +12,7 @@ from .._numerics.dense import everywhere
 from .._rows.table import Table
 from . import auto, cholesky, refine
 from .factor import Factor
+from .iteration import tolerance
 from .solution import Solution
 
 #: With fewer columns, the extra passes cost more than the faster Gram matrix saves.
@@ -58,7 +59,7 @@ def solve(table: Table, alpha: Array) -> Solution:
     trusted = auto.is_trusted(factor, table.model) & frame.is_valid
     trusted = trusted & everywhere(frame.y_spread > LEAST_VARIATION * frame.y_size)
     solution = refine.refine_plainly(table, factor, trusted)
-    if trusted & (solution.error <= refine.tolerance(table.model)):
+    if trusted & (solution.error <= tolerance(table)):
         return solution
     return auto.solve_tall(table, alpha)
 

@@ -27,12 +27,12 @@ from .._numerics.dense import (
 from .._numerics.sliced import LONGEST_SUM
 from .._rows.scatter import deviations, scatter
 from .._rows.table import Table
-from .dual import with_penalty_counted
 from .factor import Factor, stable_factor
 from .frame import RANK_CUTOFF, Frame, survey
 from .least_norm import Dependence, Leftover, Spectrum, dependence_misfit, least_norm_basis
 from .qr import Reduced, with_penalty_rows
 from .solution import Inverse
+from .wide_cond import with_penalty_counted
 
 
 class _Answer(NamedTuple):
@@ -77,7 +77,9 @@ def factorise_wide(
     leftover = _wide_leftover if polish else None
     answer = _solve_in_row_space(table, frame, spectrum, fitted, frame.penalty, leftover)
     factor = _factor(frame, design, spectrum, answer, norm(y - design @ answer.coef))
-    rank, cond = with_penalty_counted(frame, model, design, factor.rank, factor.cond)
+    rank, cond = with_penalty_counted(
+        design, frame.norms, xp.sqrt(frame.penalty), factor.rank, factor.cond, model.design_eps
+    )
     inverse = _wide_inverse(frame, alpha, design, spectrum)
     return factor._replace(rank=rank, cond=cond, inverse=inverse)
 
@@ -127,9 +129,8 @@ def _factor(
     xp = namespace(root)
     factor = stable_factor(frame, root, answer.whitener, answer.coef, residual, "svd")
     rank = count(spectrum.kept, root)
-    values = singular_values(
-        (spectrum.right * (spectrum.norms / nonzero(frame.norms))) * spectrum.values
-    )
+    rescaled = spectrum.right * (spectrum.norms / nonzero(frame.norms))
+    values = singular_values(rescaled * spectrum.values)
     cond = xp.where(rank > 0, largest(values) / entry(values, rank - 1), 1.0)
     return factor._replace(rank=rank, cond=cond, slack=answer.slack)
 
