@@ -96,6 +96,9 @@ class NumPyBackend(Backend):
     def column_squares(self, a: Array) -> Array:
         return np.einsum("bij,bij->bj", a, a)[:, None, :]  # makes no array of squares
 
+    def column_products(self, a: Array, b: Array) -> Array:
+        return np.vecdot(a.mT, b.mT)[:, None, :]  # a quarter of the overhead of `sum`
+
     def invert_upper(self, r: Array) -> Array:
         if r.shape[-1] < SMALLEST_TRIANGULAR:
             return super().invert_upper(r)

@@ -213,6 +213,10 @@ class Backend:
         """The sum of squares of each column, as a row."""
         return self.xp.sum(a * a, axis=-2, keepdims=True)
 
+    def column_products(self, a: Array, b: Array) -> Array:
+        """The inner product of each column of `a` with that of `b`, as a row."""
+        return self.xp.sum(a * b, axis=-2, keepdims=True)
+
     def cholesky(self, a: Array) -> Array:
         """The upper factor, or NaN where `a` is not positive definite."""
         return self._or_nan(lambda part: self.xp.linalg.cholesky(part).mT, a)
