@@ -2,6 +2,7 @@
 
 from ._data import load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError
+from ._iterative import conjugate_gradient, gradient_descent
 from ._lstsq import lstsq
 from ._moments import Moments
 from ._preprocessing import Scaler, polynomial_features
@@ -22,6 +23,8 @@ __all__ = [
     "Scaler",
     "SingularError",
     "Summary",
+    "conjugate_gradient",
+    "gradient_descent",
     "load_boston",
     "lstsq",
     "mae",

@@ -1,0 +1,69 @@
+"""What a small gradient cannot tell: how flat the problem is, and which columns are dependent.
+
+Conjugate gradients are run on `Z x = 0` from an arbitrary start, with the columns at unit norm.
+What is left of `x` is a combination of columns that vanishes, and the flattest direction on the way
+estimates the smallest eigenvalue of `ZᵀZ` that is not zero. This costs about as much as one solve
+by conjugate gradients. The estimate is from above, and usually within a factor of 10.
+"""
+
+from math import sqrt
+from typing import NamedTuple
+
+from .._backends import Array, backend_of
+from .._numerics.dense import GOLDEN_ANGLE, epsilon, nonzero, norm
+from .._rows.table import Model
+from .descent import Point, Quadratic
+from .frame import RANK_CUTOFF, Frame
+
+#: The updated residual drifts from the true one by about this many eps of the start.
+RESIDUAL_DRIFT = 4
+
+#: A number this many times what rounding, or the residual, could explain is real.
+CLEAR_MARGIN = 10
+
+
+class Findings(NamedTuple):
+    flattest: Array  #: (batch, 1, 1), that eigenvalue, at most 1; 0 if the probe gave up
+    dependent: Array  #: (batch, p, 1), whether a column is a combination of others
+
+
+class _State(NamedTuple):
+    point: Point
+    flattest: Array
+    settled: Array  #: `x`, or `Z x` beside it, has vanished
+    steps: Array
+
+
+def probe(design: Array, frame: Frame, model: Model, max_iter: Array, enough: Array) -> Findings:
+    """Gives up after `max_iter` steps, or on meeting a direction as flat as `enough`."""
+    ops = backend_of(design)
+    xp, eps, (batch, m, p) = ops.xp, epsilon(design), design.shape
+    cutoff = RANK_CUTOFF * model.design_eps
+    unit = xp.where(frame.spread > cutoff * frame.size, 1 / nonzero(frame.spread), 0.0)
+    problem = Quadratic(design, ops.full((batch, m, 1), 0.0, unit), 0 * unit, unit * unit)
+
+    def is_settled(point: Point) -> Array:
+        rounding = cutoff * norm(frame.size * point.coef) + RESIDUAL_DRIFT * eps * sqrt(p)
+        return (norm(frame.spread * point.coef) <= sqrt(eps)) | (norm(point.residual) <= rounding)
+
+    def unfinished(state: _State) -> Array:
+        return ~state.settled & (state.flattest > enough) & (state.steps < max_iter)
+
+    def step(state: _State) -> _State:
+        moving, direction = unfinished(state), state.point.direction
+        point, length = problem.step(state.point, moving, conjugate=True)
+        image = xp.sqrt(state.point.power / length)
+        # So near the rank rule, a slope cannot be told from a dependence.
+        clear = image > CLEAR_MARGIN * cutoff * norm(frame.size * direction)
+        met = xp.where(clear, (image / norm(frame.spread * direction)) ** 2, 0.0)
+        flattest = xp.where(moving, xp.minimum(state.flattest, met), state.flattest)
+        return _State(point, flattest, is_settled(point), state.steps + 1)
+
+    start = problem.at(unit * xp.cos(GOLDEN_ANGLE * ops.arange(p, unit))[:, None])
+    first = _State(start, xp.ones_like(enough), is_settled(start), xp.zeros_like(max_iter))
+    point, flattest, settled, _ = ops.loop(unfinished, step, first)
+
+    explained = norm(point.residual) / xp.sqrt(flattest) + eps
+    left = xp.abs(frame.spread * point.coef)
+    dependent = settled & (norm(left) > sqrt(eps)) & (left > CLEAR_MARGIN * explained)
+    return Findings(xp.where(settled, flattest, 0.0), dependent)
