@@ -8,6 +8,9 @@ from ._moments import Moments
 from ._preprocessing import Scaler, polynomial_features
 from ._regression import ols, ridge
 from ._results import Fit, IterativeFit
+from ._selection.lasso import lasso, lasso_cv
+from ._selection.ridge import ridge_cv
+from ._selection.selection import Selection
 from ._stats.metrics import mae, mse, r2, rmse
 from ._stats.result import Summary
 from ._stats.summary import summary
@@ -21,10 +24,13 @@ __all__ = [
     "IterativeFit",
     "Moments",
     "Scaler",
+    "Selection",
     "SingularError",
     "Summary",
     "conjugate_gradient",
     "gradient_descent",
+    "lasso",
+    "lasso_cv",
     "load_boston",
     "lstsq",
     "mae",
@@ -33,6 +39,7 @@ __all__ = [
     "polynomial_features",
     "r2",
     "ridge",
+    "ridge_cv",
     "rmse",
     "summary",
 ]

@@ -8,6 +8,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import normeq_xp as nq
@@ -67,3 +68,11 @@ def reference_data():
     if not os.environ.get("NORMEQ_REFERENCE_DATA"):
         pytest.skip("NORMEQ_REFERENCE_DATA is not set")
     return Path(os.environ["NORMEQ_REFERENCE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def gasoline(reference_data):
+    """Near-infrared spectra, 60 × 401, and their octane numbers."""
+    path = reference_data / "real" / "gasoline-nir.csv"
+    table = np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 403))
+    return table[:, 1:], table[:, 0]

@@ -70,6 +70,21 @@ class Scatter(NamedTuple):
         gram += other.gram
         return Scatter(mean, squares, gram, self.cross + other.cross + column * gap[..., p:])
 
+    def without(self, part: "Scatter") -> "Scatter":
+        """The sums of the other rows, with the rounding errors of the whole."""
+        whole, p = self.mean, self.gram.shape[-1]
+        weight = whole.weight - part.mean.weight
+        gap = (whole.shift - part.mean.shift) + (whole.offset - part.mean.offset)
+        moved = gap * part.mean.weight / nonzero(weight)
+        pull = whole.weight * gap
+        column = moved[..., :p].mT
+        return Scatter(
+            Mean(weight, whole.shift, whole.offset + moved),
+            self.squares - part.squares - moved * pull,
+            self.gram - part.gram - column * pull[..., :p],
+            self.cross - part.cross - column * pull[..., p:],
+        )
+
 
 def scatter(
     table: Table,

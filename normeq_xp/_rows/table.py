@@ -69,6 +69,12 @@ class Table(NamedTuple):
         """Whether the columns outnumber the rows, of which the intercept uses up one."""
         return bool(self.columns > self.X.shape[-2] - self.model.intercept)
 
+    def reweighted(self, factors: Array) -> "Table":
+        """With each row's weight multiplied by its entry of `factors`, which may be booleans."""
+        factors = self._widened(factors)
+        weights = factors if self.weights is None else factors * self._widened(self.weights)
+        return self._replace(weights=weights)
+
     def block(self) -> Block:
         """All these rows at once."""
         weights = None if self.weights is None else self._widened(self.weights)

@@ -26,7 +26,7 @@ from .._numerics.dense import (
 )
 from .._numerics.sliced import LONGEST_SUM
 from .._rows.scatter import deviations, scatter
-from .._rows.table import Table
+from .._rows.table import Model, Table
 from .factor import Factor, stable_factor
 from .frame import RANK_CUTOFF, Frame, survey
 from .least_norm import Dependence, Leftover, Spectrum, dependence_misfit, least_norm_basis
@@ -61,18 +61,13 @@ def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
     return _factor(frame, root, spectrum, answer, ops.xp.hypot(residual, unfitted))
 
 
-def factorise_wide(
-    table: Table, alpha: Array, *, polish: bool, frame: Frame | None = None
-) -> Factor:
+def factorise_wide(table: Table, alpha: Array, *, polish: bool) -> Factor:
     """A wide problem, whose answer lies in the span of its rows whatever the penalty."""
-    xp, model = namespace(alpha), table.model
-    frame = frame or survey(table, alpha, partial(scatter, products=False))[0]
+    model = table.model
+    frame, _, _ = survey(table, alpha, partial(scatter, products=False))
     block = frame.centred(table.block())
     design, y, _ = deviations(block, model.intercept)
-    # Where the penalty holds every direction up, only our own rounding is reason to drop one.
-    held = everywhere(xp.sqrt(frame.penalty) > RANK_CUTOFF * model.design_eps * frame.size)
-    eps = xp.where(held, epsilon(y), xp.full_like(alpha, model.design_eps))
-    spectrum = spectrum_of(design, frame.size, frame.spread, eps)
+    spectrum = spectrum_of(design, frame.size, frame.spread, data_rounding(frame, model))
     fitted = spectrum.left.mT @ y
     leftover = _wide_leftover if polish else None
     answer = _solve_in_row_space(table, frame, spectrum, fitted, frame.penalty, leftover)
@@ -82,6 +77,33 @@ def factorise_wide(
     )
     inverse = _wide_inverse(frame, alpha, design, spectrum)
     return factor._replace(rank=rank, cond=cond, inverse=inverse)
+
+
+def row_space_whitener(table: Table, frame: Frame, root: Array) -> tuple[Array, Array]:
+    """A whitener within the span of the rows, and their rank. `root` is of the data alone.
+
+    Outside that span an answer is rounding over the penalty, which new rows would see.
+    """
+    ops = backend_of(root)
+    spectrum = spectrum_of(root, frame.size, frame.spread, data_rounding(frame, table.model))
+
+    def in_row_space(table: Table, frame: Frame, spectrum: Spectrum) -> Array:
+        any_target = spectrum.values.mT
+        return _solve_in_row_space(table, frame, spectrum, any_target, frame.penalty, None).whitener
+
+    rank = count(spectrum.kept, root)
+    if table.is_wide:
+        return in_row_space(table, frame, spectrum), rank
+    penalty_rows = diagonal_matrix(ops.xp.sqrt(frame.penalty))
+    whitener = ops.invert_upper(ops.qr_upper(ops.xp.concat([penalty_rows, root], axis=-2)))
+    return ops.patch(rank < table.columns, whitener, in_row_space, table, frame, spectrum), rank
+
+
+def data_rounding(frame: Frame, model: Model) -> Array:
+    """The input's eps, or just our own where the penalty holds every direction up."""
+    xp = namespace(frame.size)
+    held = everywhere(xp.sqrt(frame.penalty) > RANK_CUTOFF * model.design_eps * frame.size)
+    return xp.where(held, epsilon(frame.size), xp.full_like(frame.weight, model.design_eps))
 
 
 def spectrum_of(root: Array, raw_norms: Array, norms: Array, eps: Array | float) -> Spectrum:

@@ -1,0 +1,151 @@
+"""From the caller's `cv` to weights: a fold's training and test rows are the table, reweighted."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._inputs import frames
+from .._inputs.options import MAX_ELEMENTS, whole_number
+from .._inputs.problem import Problem
+from .._rows.table import Table
+
+np = host.xp
+
+
+class Folds(NamedTuple):
+    """Splits of the rows, shared by a batch. One of `labels` and `uses` is None."""
+
+    labels: Array  #: (batch, m, 1): the fold that tests each row, or -1. The others train on it.
+    uses: Array  #: (batch, m, 2 F): how often each fold trains on each row, and tests it
+    total: int  #: F
+    longest: int  #: the most test rows of any fold
+
+    def for_batch(self, size: int) -> "Folds":
+        return map_arrays(lambda a: namespace(a).broadcast_to(a, (size, *a.shape[1:])), self)
+
+    def split(self, table: Table, number: Array) -> tuple[Table, Table]:
+        """The training rows and the test rows of a fold."""
+        ops = backend_of(table.X)
+        if self.labels is None:
+            train, test = (ops.xp.take(self.uses, 2 * number[None] + i, axis=2) for i in (0, 1))
+        else:
+            train, test = self.labels != number, self.labels == number
+        return table.reweighted(train), ops.present_rows(table.reweighted(test), self.longest)
+
+
+def check_folds(cv: Any, seed: Any, problem: Problem, X: Any, y: Any) -> Folds:
+    """`X` and `y` are the caller's own, for a splitter to read."""
+    rows = problem.layout.rows
+    if isinstance(cv, Integral):
+        folds = _from_labels(_equal_folds(cv, seed, rows))
+    elif seed is not None:
+        raise ValueError("seed shuffles the rows only when cv is a number of folds.")
+    elif isinstance(cv, str | bytes) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise TypeError(
+            f"cv must be a number of folds, a label for each row, or a splitter, not {cv!r}."
+        )
+    elif hasattr(cv, "get_n_splits") or not isinstance(cv, Iterable):
+        folds = _from_splits(cv.split(*_readable(problem)), rows)
+    elif hasattr(cv, "shape") or not _holds_pairs(cv := list(cv)):
+        frames.check_aligned(X=X, y=y, cv=cv)
+        folds = _from_labels(_numbered(cv, rows))
+    else:
+        folds = _from_splits(cv, rows)
+    return map_arrays(lambda a: backend_of(problem.X).asarray(a[None], problem.X), folds)
+
+
+def _equal_folds(count: Any, seed: Any, rows: int) -> Array:
+    """The labels of scikit-learn's `KFold`, with `seed` as its `random_state`."""
+    count = whole_number("cv", count, 2)
+    if count > rows:
+        raise ValueError(f"cv asks for {count} folds, but there are only {rows} rows.")
+    numbers = np.arange(count, dtype=np.int32)
+    labels = np.repeat(numbers, rows // count + (numbers < rows % count))
+    if seed is not None:
+        order = np.random.RandomState(whole_number("seed", seed, 0)).permutation(rows)
+        labels[order] = labels.copy()
+    return labels
+
+
+def _readable(problem: Problem) -> tuple[Array, Array | None]:
+    """What a splitter gets: the number of rows, and y where it is one problem's, on the host."""
+    on_host = backend_of(problem.y) is host and not problem.layout.batch
+    return np.broadcast_to(0.0, (problem.layout.rows, 1)), problem.y if on_host else None
+
+
+def _holds_pairs(items: list[Any]) -> bool:
+    return not items or isinstance(items[0], tuple | list)
+
+
+def _on_host(values: Any) -> Array:
+    if frames.is_labelled(values) or not hasattr(values, "__dlpack__"):
+        return np.asarray(values)
+    if backend_of(values).is_traced(values):
+        raise TypeError(
+            "cv is traced, but the folds set the shape of the result. "
+            "Close over them in place of passing them to the compiled function."
+        )
+    return (
+        np.asarray(values) if backend_of(values) is host else np.from_dlpack(values, device="cpu")
+    )
+
+
+def _numbered(labels: Any, rows: int) -> Array:
+    """Labels of any kind as 0, 1, ..., in sorted order."""
+    labels = _on_host(labels)
+    if labels.shape != (rows,):
+        raise ValueError(f"cv has shape {labels.shape}, but needs a label for each row: ({rows},).")
+    try:
+        missing = np.any(labels != labels)
+        names, numbers = np.unique(labels, return_inverse=True)
+    except TypeError:
+        missing = True
+    if missing:
+        raise ValueError("cv has missing labels, or labels of mixed kinds. Give each row a fold.")
+    if len(names) < 2:
+        raise ValueError("cv gives every row the same label, but needs at least two folds.")
+    return numbers.astype(np.int32)
+
+
+def _from_labels(labels: Array) -> Folds:
+    sizes = np.bincount(labels + 1)[1:]
+    return Folds(labels[:, None], None, len(sizes), int(sizes.max()))
+
+
+def _from_splits(splits: Iterable[Any], rows: int) -> Folds:
+    """As labels, for as long as each split trains on all that it does not test, and tests anew."""
+    labels = np.full(rows, -1, np.int32)
+    labelled, others = 0, list[Array]()
+    for split in splits:
+        train, test = _uses(split, rows)
+        if not others and np.all(train + test == 1) and np.all(labels[test > 0] < 0):
+            labels[test > 0] = labelled
+            labelled += 1
+            continue
+        others += [train, test]
+        if (2 * labelled + len(others)) * rows > MAX_ELEMENTS:
+            raise ValueError("cv has too many overlapping splits to hold. Use fewer.")
+    if not others:
+        if not labelled:
+            raise ValueError("cv has no splits.")
+        return _from_labels(labels)
+    earlier = [uses for i in range(labelled) for uses in (labels != i, labels == i)]
+    uses = np.stack(earlier + others, axis=1)
+    return Folds(None, uses, uses.shape[1] // 2, int(np.count_nonzero(uses[:, 1::2], axis=0).max()))
+
+
+def _uses(split: Any, rows: int) -> list[Array]:
+    """How often each row is among a split's training rows, and among its test rows."""
+    sides = [_on_host(side) for side in split]
+    sides = [np.flatnonzero(a) if a.dtype == bool and a.shape == (rows,) else a for a in sides]
+    if len(sides) != 2 or not all(
+        a.ndim == 1 and a.size and a.dtype.kind in "iu" and 0 <= a.min() <= a.max() < rows
+        for a in sides
+    ):
+        raise ValueError(
+            "Each split of cv must be a pair, the training rows and the test rows, "
+            f"each one or more integers from 0 to {rows - 1}."
+        )
+    counts = [np.bincount(a.astype(np.intp), minlength=rows) for a in sides]
+    return [a.astype(np.int8 if a.max() < 64 else np.int32) for a in counts]

@@ -1,0 +1,259 @@
+"""`lasso` and `lasso_cv`: from the caller's arguments to their results."""
+
+from math import inf
+from numbers import Real
+from typing import Any
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._errors import ConvergenceWarning, warn
+from .._inputs.diagnose import raise_for_bad_values
+from .._inputs.frames import Names, column_names
+from .._inputs.options import whole_number
+from .._inputs.problem import Layout, Problem, check_problem
+from .._numerics.dense import everywhere, largest, nonzero
+from .._results import IterativeFit
+from .._rows.polynomial import column_count
+from .._rows.scatter import Scatter
+from .._rows.table import Table
+from .._solvers.active_set import Outcome
+from . import lasso_path
+from .folds import Folds, check_folds
+from .lasso_path import Normalised, Settings
+from .scores import FoldErrors, all_sums, cross_validate, held_out_errors
+from .selection import (
+    Selection,
+    as_grid,
+    best_alpha,
+    best_place,
+    check_grid,
+    log_grid,
+    mean_errors,
+    raise_if_unscored,
+    selection_fields,
+)
+
+#: The default `tol`, for results of each width in bits.
+TOLERANCE = {32: 1e-4, 64: 1e-9}
+
+#: The default `max_iter` is this many steps for each column that can be active, and as many more.
+STEPS_PER_COLUMN = 50
+
+#: The default grid is scikit-learn's: this many alphas, from the one that zeroes every coefficient,
+DEFAULT_ALPHAS = 100
+
+#: down to this share of it.
+DEFAULT_SPAN = 1e-3
+
+
+def lasso(
+    X: Any,
+    y: Any,
+    alpha: Any,
+    *,
+    l1_ratio: float = 1.0,
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    standardize: bool = False,
+    max_iter: int | None = None,
+    tol: float | None = None,
+) -> IterativeFit:
+    """The lasso or elastic net, solved to the end: zeros are exact, and so are the rest.
+
+    Minimises scikit-learn's objective for each target, with `r` the residuals:
+
+        sum(weights * r**2) / (2 * sum(weights))
+        + alpha * l1_ratio * sum(abs(coef)) + alpha * (1 - l1_ratio) / 2 * sum(coef**2)
+
+    The shapes, and the arguments not listed, are those of `ridge`.
+
+    Args:
+        l1_ratio: from 0, which is ridge, to 1, which is the lasso.
+        max_iter: the most steps to take. The default grows with the size of the problem.
+        tol: the largest `optimality` that is `ok`; by default 1e-9, or 1e-4 in float32. That is
+            the worst breach of an optimality condition, relative to the norms of its centred
+            column and target. A loose `tol` does not stop the search early, and 0 never warns.
+
+    Warns:
+        ConvergenceWarning: if the search does not end, or misses `tol`. `ok` is then false.
+
+    >>> nq.lasso([[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5], alpha=1.0).coef
+    array([2., 0.])
+    """
+    model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
+    problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
+    settings = _checked_settings(problem, l1_ratio, max_iter, tol)
+    return _fit(problem, settings, backend_of(problem.X).call(_solve, problem, settings), X)
+
+
+def lasso_cv(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    cv: Any = 5,
+    seed: int | None = None,
+    l1_ratio: float = 1.0,
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    standardize: bool = False,
+    max_iter: int | None = None,
+    tol: float | None = None,
+) -> Selection:
+    """Choose the alpha of `lasso` by cross-validation, one for all targets.
+
+    `cv` and `seed` are those of `ridge_cv`, but for None, and the rest those of `lasso`. `fit.ok`
+    and `fit.optimality` answer for every alpha in every fold.
+
+    Args:
+        alphas: `(n_alphas,)`. None is 100 values, from the least that zeroes every coefficient
+            down to a thousandth of that.
+
+    >>> boston = nq.load_boston()
+    >>> selection = nq.lasso_cv(boston.X, boston.y, [1, 0.1, 0.01], standardize=True)
+    >>> float(selection.alpha), (selection.path != 0).sum(axis=1)
+    (0.1, array([ 4, 11, 12]))
+    """
+    model = {"intercept": intercept, "degree": degree, "standardize": standardize}
+    problem, alphas = check_grid(X, y, alphas, DEFAULT_ALPHAS, weights=weights, **model)
+    settings = _checked_settings(problem, l1_ratio, max_iter, tol)
+    if alphas is None and settings.l1_ratio == 0:
+        raise ValueError("With l1_ratio=0 no alpha zeroes the fit. Give alphas, or use ridge_cv.")
+    folds = check_folds(cv, seed, problem, X, y)
+    fields, fit = backend_of(problem.X).call(_select, problem, alphas, folds, settings)
+    raise_if_unscored(problem, fields["alpha"], column_names(X))
+    return Selection(**fields, fit=_fit(problem, settings, fit, X))
+
+
+def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -> Settings:
+    layout = problem.layout
+    if max_iter is None:
+        columns = column_count(layout.features, problem.model.degree)
+        max_iter = STEPS_PER_COLUMN * (min(columns, layout.rows) + STEPS_PER_COLUMN)
+    tol = TOLERANCE[namespace(problem.X).finfo(layout.dtype).bits] if tol is None else tol
+    return Settings(
+        _number("l1_ratio", l1_ratio, 1),
+        whole_number("max_iter", max_iter, 1),
+        _number("tol", tol, inf),
+    )
+
+
+def _number(name: str, value: Any, most: float) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a Python number, not {value!r}.")
+    if not 0 <= float(value) <= most:
+        raise ValueError(f"{name} must be from 0 to {most}, not {value}.")
+    return float(value)
+
+
+def _solve(problem: Problem, settings: Settings) -> dict[str, Array]:
+    table, alpha = problem.table(), problem.penalties()
+    outcome, intercept = backend_of(alpha).solve_batch(_solve_one, table, alpha, settings)
+    return _fit_fields(problem.layout, settings, outcome, intercept)
+
+
+def _solve_one(table: Table, alpha: Array, settings: Settings) -> tuple[Outcome, Array]:
+    normalised = Normalised.of(table, all_sums(table))
+    outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
+    return outcome, normalised.intercept(outcome.coef)
+
+
+def _select(
+    problem: Problem, alphas: Array | None, folds: Folds, settings: Settings
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    table, layout = problem.table(), problem.layout
+    alphas, errors, path, outcome, intercept = backend_of(table.X).solve_batch(
+        _score, table, as_grid(alphas, problem), folds.for_batch(table.X.shape[0]), settings, layout
+    )
+    return (
+        selection_fields(layout, alphas, mean_errors(errors), errors, path, False),
+        _fit_fields(layout, settings, outcome, intercept),
+    )
+
+
+def _score(
+    table: Table, alphas: Array | None, folds: Folds, settings: Settings, layout: Layout
+) -> tuple[Array, FoldErrors, Array, Outcome, Array]:
+    sums = all_sums(table)
+    xp, whole = namespace(sums.squares), Normalised.of(table, sums)
+    if alphas is None:
+        first = nonzero(whole.first_alpha()) / settings.l1_ratio
+        alphas = log_grid(first, DEFAULT_SPAN * first, DEFAULT_ALPHAS, layout.dtype)
+
+    def errors_of(train: Table, sums: Scatter, test: Table) -> tuple[Array, Outcome]:
+        normalised = Normalised.of(train, sums)
+        path = lasso_path.solve(normalised, alphas, settings)
+        return held_out_errors(test, normalised.frame, path.coef), path._replace(coef=None)
+
+    errors, in_folds = cross_validate(table, sums, folds, errors_of)
+    path, mse = lasso_path.solve(whole, alphas, settings), mean_errors(errors)
+    place = best_place(mse, False)[..., None]
+    coef = xp.take_along_axis(
+        path.coef, xp.broadcast_to(place, path.coef[:, :1, ...].shape), axis=1
+    )
+    coef = xp.where(xp.isnan(best_alpha(alphas, mse, False)), xp.nan, coef[:, 0, ...])
+
+    def of_all(in_path: Array, in_folds: Array) -> Array:
+        return xp.concat([in_path[:, None, ...], in_folds], axis=1)
+
+    steps, optimality, finished = map_arrays(of_all, path[1:], in_folds[1:])
+    each = (1, 2)  # fold and alpha
+    worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
+    return alphas, errors, path.coef, Outcome(coef, *worst), whole.intercept(coef)
+
+
+def _fit_fields(
+    layout: Layout, settings: Settings, outcome: Outcome, intercept: Array
+) -> dict[str, Array]:
+    xp = namespace(intercept)
+    coef, intercept = layout.rounded(outcome.coef), layout.rounded(intercept)
+    representable = everywhere(xp.isfinite(coef)) & everywhere(xp.isfinite(intercept))
+    optimality = xp.where(representable, largest(outcome.optimality), xp.nan)
+    return {
+        "coef": layout.coefficients(coef),
+        "intercept": layout.per_target(intercept),
+        "ok": layout.per_problem(everywhere(outcome.finished) & (optimality <= settings.tol)),
+        "n_iter": layout.per_problem(xp.astype(largest(outcome.steps), xp.int32)),
+        "optimality": layout.per_problem(layout.rounded(optimality)),
+    }
+
+
+def _fit(problem: Problem, settings: Settings, fields: dict[str, Array], X: Any) -> IterativeFit:
+    names = column_names(X)
+    fit = IterativeFit(
+        **fields,
+        feature_names=names,
+        n_features=problem.layout.features,
+        degree=problem.model.degree,
+    )
+    ops = backend_of(fit.ok)
+    if not ops.is_traced(fit.ok) and not ops.xp.all(fit.ok):
+        _report_failure(problem, settings, fit, names)
+    return fit
+
+
+def _report_failure(
+    problem: Problem, settings: Settings, fit: IterativeFit, names: Names | None
+) -> None:
+    """Raise if a lone problem's data are at fault. Otherwise warn, unless `tol` is 0."""
+    xp = namespace(fit.ok)
+    unanswered = xp.any(xp.isnan(fit.optimality))
+    if unanswered and not problem.layout.batch:
+        raise_for_bad_values(problem.table(), names)
+        raise ValueError("The coefficients, or powers of X, overflow. Rescale the data.")
+    if settings.tol == 0 and not unanswered:
+        return
+    if problem.layout.batch:
+        message = (
+            f"{int(xp.sum(xp.astype(~fit.ok, xp.int32)))} of the problems in this batch failed: "
+            "each has ok false, and NaN coefficients if it has no answer. Fit one alone to learn "
+            "the cause."
+        )
+    else:
+        remedy = "max_iter or alpha" if fit.n_iter >= settings.max_iter else "tol or alpha"
+        message = (
+            f"The lasso did not converge: after {int(fit.n_iter):,} steps, optimality is "
+            f"{float(fit.optimality):.1e}. Raise {remedy}, or drop nearly dependent columns."
+        )
+    warn(message, ConvergenceWarning)

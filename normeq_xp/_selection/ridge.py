@@ -1,0 +1,139 @@
+"""`ridge_cv`: from the caller's arguments to a `Selection`."""
+
+from typing import Any
+
+from .._backends import Array, backend_of, namespace
+from .._inputs.frames import column_names
+from .._inputs.problem import Problem
+from .._numerics.dense import epsilon, finite, largest, nonzero
+from .._regression import fit_problem
+from .._rows.scatter import Scatter
+from .._rows.table import Table
+from .._solvers.factor import GRAM_NOISE
+from .._solvers.frame import RANK_CUTOFF
+from . import leave_one_out
+from .folds import Folds, check_folds
+from .ridge_path import Anchor, Training, along_grid, errors_on
+from .scores import FoldErrors, all_sums, centred_rows, cross_validate
+from .selection import (
+    Selection,
+    as_grid,
+    best_alpha,
+    check_grid,
+    log_grid,
+    mean_errors,
+    raise_if_unscored,
+    selection_fields,
+)
+
+#: The size of the default grid: about five values a decade for a well-conditioned table.
+DEFAULT_ALPHAS = 50
+
+#: The default grid starts at this share of the least eigenvalue, where ridge is least squares.
+LEAST_SHRINKAGE = 1e-5
+
+#: It ends at this multiple of the largest, where the fit is the mean.
+MOST_SHRINKAGE = 1e3
+
+
+def ridge_cv(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    cv: Any = None,
+    seed: int | None = None,
+    per_target: bool = False,
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    standardize: bool = False,
+) -> Selection:
+    """Choose the alpha of `ridge` by cross-validation, for the cost of a few fits.
+
+    The arguments not listed are those of `ridge`. Derivatives pass through `fit` at the chosen
+    alpha, and not through the scores or the path.
+
+    Args:
+        alphas: `(n_alphas,)`, each zero or more. None spans the spectrum of the data.
+        cv: None is exact leave-one-out, in which `standardize` keeps the scales of all rows.
+            Otherwise a number of contiguous folds, a label for each row, a scikit-learn splitter,
+            or pairs of training and test row numbers. A fold takes its means and scales from its
+            training rows.
+        seed: shuffle the rows before cutting them into `cv` folds.
+        per_target: choose an alpha for each target, in place of one for all.
+
+    >>> boston = nq.load_boston()
+    >>> selection = nq.ridge_cv(boston.X, boston.y, [0, 3, 100], standardize=True)
+    >>> float(selection.alpha), selection.mse.round(2)
+    (3.0, array([23.73, 23.71, 25.  ]))
+    """
+    options = {"intercept": intercept, "degree": degree, "standardize": standardize}
+    problem, alphas = check_grid(X, y, alphas, DEFAULT_ALPHAS, weights=weights, **options)
+    if cv is None and seed is None:
+        if problem.layout.rows < 2:
+            raise ValueError("Leave-one-out needs at least two rows, and X has one.")
+        folds = None
+    else:
+        folds = check_folds(cv, seed, problem, X, y)
+    alpha, fields = backend_of(problem.X).call(_select, problem, alphas, folds, bool(per_target))
+    names = column_names(X)
+    raise_if_unscored(problem, alpha, names)
+    return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha), "auto", names))
+
+
+def _select(
+    problem: Problem, alphas: Array | None, folds: Folds | None, per_target: bool
+) -> tuple[Array, dict[str, Array]]:
+    """The best alpha, unrounded, and the arrays of the `Selection`."""
+    table, layout = problem.table(), problem.layout
+    folds = folds and folds.for_batch(table.X.shape[0])
+    alphas, mse, errors, path = backend_of(table.X).solve_batch(
+        _score, table, as_grid(alphas, problem), folds, layout.dtype
+    )
+    fields = selection_fields(layout, alphas, mse, errors, path, per_target)
+    alpha = best_alpha(alphas, mse, per_target)
+    return namespace(alpha).reshape(alpha, fields["alpha"].shape), fields
+
+
+def _score(
+    table: Table, alphas: Array | None, folds: Folds | None, dtype: Any
+) -> tuple[Array, Array, FoldErrors | None, Array]:
+    sums = all_sums(table)
+    alphas = _default_grid(table, sums, dtype) if alphas is None else alphas
+    training, p, k = Training.of(table, sums, alphas), table.columns, table.y.shape[-1]
+    if folds is None:
+
+        def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, Array]:
+            return anchor.path(alphas), leave_one_out.errors(training, anchor, alphas)
+
+        path, squares = along_grid(training, alphas, evaluate, [(p, k), (k,)])
+        row = training.frame.units.row
+        return alphas, squares * row * row / training.frame.weight, None, path
+
+    def errors_of(train: Table, sums: Scatter, test: Table) -> tuple[Array, None]:
+        return errors_on(test, Training.of(train, sums, alphas), alphas), None
+
+    errors, _ = cross_validate(table, sums, folds, errors_of)
+    (path,) = along_grid(training, alphas, lambda anchor, alphas: (anchor.path(alphas),), [(p, k)])
+    return alphas, mean_errors(errors), errors, path
+
+
+def _default_grid(table: Table, sums: Scatter, dtype: Any) -> Array:
+    """From well under the least eigenvalue that the penalty meets to well over the largest."""
+    ops = backend_of(sums.squares)
+    xp = ops.xp
+    _, (frame, matrix, _) = Training.of(table, sums, xp.ones_like(sums.mean.weight))
+    unit = frame.units.x * frame.units.row * frame.metric
+    if table.is_wide:
+        matrix = ops.gram((centred_rows(table, frame).design / frame.metric.mT).mT)
+    else:
+        matrix = matrix / unit / unit.mT
+    values = xp.linalg.eigvalsh(finite(matrix))[..., None]
+    top = nonzero(largest(values))
+    resolved = values > GRAM_NOISE * matrix.shape[-1] * epsilon(top) * top
+    least = -largest(-xp.where(resolved, values, top))
+    if not table.is_wide:  # a small column's eigenvalue is lost in the rounding of large ones
+        varies = frame.spread > RANK_CUTOFF * table.model.design_eps * frame.size
+        least = -largest(-xp.where(varies, xp.minimum((frame.spread / unit) ** 2, least), least))
+    return log_grid(LEAST_SHRINKAGE * least, MOST_SHRINKAGE * top, DEFAULT_ALPHAS, dtype)

@@ -1,0 +1,218 @@
+"""Ridge at every alpha from the factor at one, the anchor `α₀`.
+
+The solvers give `T` with `Tᵀ (ZᵀZ + α₀ M²) T = I`, where `M` is the metric. The SVD of `M T` turns
+that into a basis `B` which also has `Bᵀ M² B = diag(μ)`. Then at any alpha
+
+    coef = B diag(1 / (1 + (α - α₀) μ)) Bᵀ Zᵀ y.
+
+An SVD of the data in the caller's units would lose the small columns. Here `T` has absorbed the
+units, and the error is `eps sqrt((α - α₀) max(μ))` however the columns are scaled. So an anchor
+serves nine decades of alpha or more, and what lies beyond gets another. Each costs `p³`, or `m² p`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import (
+    count,
+    diagonal_matrix,
+    eigh,
+    epsilon,
+    everywhere,
+    largest,
+    nonzero,
+    smallest_normal,
+    svd,
+    total,
+)
+from .._rows.scatter import Scatter, deviations, scatter
+from .._rows.table import Table
+from .._solvers import cholesky, rotation
+from .._solvers.cholesky import NormalEquations
+from .._solvers.frame import RANK_CUTOFF, Frame, survey
+from .._solvers.svd import data_rounding, row_space_whitener
+from .scores import centred_rows, held_out_errors
+
+#: A shortcut may cost this share of the digits, which leaves 1e-10 in float64.
+DIGITS_SPENT = 0.36
+
+#: The error bounds are worst cases, and may pass that by this factor: the scores' promised 1e-8.
+SCORE_MARGIN = 100
+
+
+def allowed_error(like: Array) -> float:
+    return float(epsilon(like) ** (1 - DIGITS_SPENT))
+
+
+class Training(NamedTuple):
+    """Rows, and their equations without a penalty. A wide problem has only the frame of those."""
+
+    table: Table
+    equations: NormalEquations
+
+    @staticmethod
+    def of(table: Table, sums: Scatter, alphas: Array) -> "Training":
+        top = largest(alphas)
+        frame, sums, units = survey(table, top, partial(scatter, products=not table.is_wide), sums)
+        frame = frame.penalised(0 * top, frame.metric)
+        if table.is_wide:
+            return Training(table, NormalEquations(frame, None, None))
+        return Training(table, cholesky.equations_of(frame, sums, units))
+
+    @property
+    def frame(self) -> Frame:
+        return self.equations.frame
+
+
+class Anchor(NamedTuple):
+    """In the caller's units. Directions that the rank rule drops have a `basis` vector of zero."""
+
+    alpha: Array
+    basis: Array  #: `B`, (batch, p, n)
+    projections: Array  #: `Bᵀ Zᵀ y`, (batch, n, k)
+    stiffness: Array  #: `μ`, (batch, 1, n)
+    rank: Array
+    is_complete: Array  #: whether no larger penalty would bring a dropped direction back
+    is_squared: Array  #: whether it came from a Gram matrix, whose errors grow with `cond²`
+
+    def filters(self, alphas: Array) -> Array:
+        """The share of each projection that each alpha keeps, `(batch, A, n)`."""
+        return 1 / (1 + (alphas - self.alpha) * self.stiffness)
+
+    def coordinates(self, filters: Array) -> Array:
+        return filters[..., None] * self.projections[:, None, ...]
+
+    def path(self, alphas: Array) -> Array:
+        return self.basis[:, None, ...] @ self.coordinates(self.filters(alphas))
+
+    def reaches(self, alphas: Array) -> Array:
+        xp, step = namespace(alphas), alphas - self.alpha
+        spread = step * largest(self.stiffness) / (1 - step * largest(-self.stiffness))
+        return xp.sqrt(spread) * epsilon(step) < allowed_error(step) / 10
+
+
+def along_grid(
+    training: Training,
+    alphas: Array,
+    evaluate: Callable[[Anchor, Array], tuple[Array, ...]],
+    shapes: list[tuple[int, ...]],
+) -> tuple[Array, ...]:
+    """Join what `evaluate(anchor, alphas)` gives for the alphas that each anchor serves.
+
+    It gives arrays `(batch, A, *shape)`. In its `alphas`, those not served repeat one that is.
+    """
+    ops, (table, _) = backend_of(alphas), training
+    xp = ops.xp
+    State = tuple[Array, Array, tuple[Array, ...]]
+
+    def serve(state: State) -> State:
+        waiting, from_zero, results = state
+        lowest = -largest(xp.where(waiting, -alphas, -largest(alphas)))
+        anchor = _anchor(training, xp.where(from_zero, 0.0, lowest), lowest > 0)
+        # At alpha 0 the least norm is in the caller's units, whatever `standardize` says.
+        general = anchor.is_complete & ((lowest > 0) | (not table.model.standardize))
+        served = waiting & ((alphas == anchor.alpha) | general & anchor.reaches(alphas))
+        found = evaluate(anchor, xp.where(served, alphas, lowest))
+        results = tuple(
+            xp.where(served[..., None] if new.ndim > 3 else served, new, old)
+            for new, old in zip(found, results, strict=True)
+        )
+        return waiting & ~served, from_zero & (lowest == 0), results
+
+    valid = training.frame.is_valid & everywhere(alphas >= 0)
+    unknown = tuple(ops.full((*alphas.shape[:2], *shape), xp.nan, alphas) for shape in shapes)
+    # Only at alpha 0 do the rows of a wide problem have a leverage of exactly 1, which
+    # leave-one-out needs to know. So those start there.
+    start = valid & (alphas >= 0), valid if table.is_wide else xp.zeros_like(valid), unknown
+    return ops.loop(lambda state: state[0], serve, start)[2]
+
+
+def errors_on(test: Table, training: Training, alphas: Array) -> Array:
+    """The weighted sums of squared residuals on `test`."""
+
+    def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array]:
+        coordinates = anchor.coordinates(anchor.filters(alphas))
+        return (held_out_errors(test, training.frame, coordinates, anchor.basis),)
+
+    return along_grid(training, alphas, evaluate, [(test.y.shape[-1],)])[0]
+
+
+def interpolates(table: Table, anchor: Anchor) -> Array:
+    """Whether the anchor fits any target exactly."""
+    return (anchor.alpha == 0) & (anchor.rank == _freedom(table, anchor.alpha))
+
+
+def _freedom(table: Table, like: Array) -> Array:
+    rows = namespace(like).full_like(like, float(table.y.shape[1]))
+    rows = rows if table.weights is None else count(table.weights != 0, like)
+    return rows - float(table.model.intercept)
+
+
+def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
+    ops, (table, data) = backend_of(alpha), training
+    xp = ops.xp
+    frame = data.frame.penalised(alpha, xp.where(is_penalised, data.frame.metric, 1.0))
+    if table.is_wide:
+        anchor, trusted = _from_kernel(table, frame, alpha)
+        return ops.patch(~trusted & frame.is_valid, anchor, _from_rows, table, frame, alpha)
+
+    factor = cholesky.factorise(
+        NormalEquations(frame, data.matrix + diagonal_matrix(frame.penalty), data.target)
+    )
+    limit = allowed_error(alpha)
+    # The closer the fit, the more digits its residuals need of the coefficients.
+    trusted = everywhere(factor.coef_error <= SCORE_MARGIN * limit * factor.residual)
+    trusted &= (factor.contraction < limit) & factor.keeps_all_directions(table.model)
+    quick = factor.whitener, factor.whitener.mT @ data.target, factor.rank
+    whitened = ops.patch(~trusted & frame.is_valid, quick, _by_rotation, table, frame, data)
+    return _diagonalised(table, frame, alpha, *whitened)._replace(is_squared=trusted)
+
+
+def _by_rotation(table: Table, frame: Frame, data: NormalEquations) -> tuple[Array, Array, Array]:
+    _, root, target, _ = rotation.reduce_rows(table, data)
+    whitener, rank = row_space_whitener(table, frame, root)
+    return whitener, (root @ whitener).mT @ target, rank
+
+
+def _from_rows(table: Table, frame: Frame, alpha: Array) -> Anchor:
+    design, y, _ = deviations(frame.centred(table.block()), table.model.intercept)
+    whitener, rank = row_space_whitener(table, frame, design)
+    return _diagonalised(table, frame, alpha, whitener, (design @ whitener).mT @ y, rank)
+
+
+def _diagonalised(
+    table: Table, frame: Frame, alpha: Array, whitener: Array, projections: Array, rank: Array
+) -> Anchor:
+    """From `T` and `Tᵀ Zᵀ y` in the frame's coordinates."""
+    units = frame.units
+    whitener = whitener * (units.x * units.row)
+    _, values, axes = svd(frame.metric * whitener)
+    projections = axes.mT @ projections / (units.y * units.row)
+    full_rank = rank == (_freedom(table, rank) if table.is_wide else table.columns)
+    complete = full_rank | (data_rounding(frame, table.model) == epsilon(rank))
+    squared = namespace(rank).zeros_like(complete)
+    return Anchor(alpha, whitener @ axes, projections, values * values, rank, complete, squared)
+
+
+def _from_kernel(table: Table, frame: Frame, alpha: Array) -> tuple[Anchor, Array]:
+    """From the eigenvectors of `K = Z M⁻² Zᵀ`; and whether that is well enough conditioned."""
+    ops = backend_of(alpha)
+    xp = ops.xp
+    design, y, _ = centred_rows(table, frame)
+    design = design / frame.metric.mT if table.model.standardize else design
+    values, vectors = eigh(ops.gram(design.mT))
+    n, rank = min(design.shape[1:]), _freedom(table, alpha)
+    values, vectors = values[:, -n:, :].mT, vectors[..., -n:]
+    kept = ops.arange(n, values) >= n - rank
+    sizes = frame.size / (frame.units.x * frame.units.row * frame.metric)
+    noise = epsilon(y) / allowed_error(y) * largest(values)
+    rounding = (RANK_CUTOFF * table.model.design_eps) ** 2 * total(sizes * sizes)
+    trusted = everywhere(~kept | (values > noise + rounding + smallest_normal(y) ** 0.5))
+    stiffness = xp.where(kept, 1 / nonzero(values), 0.0)
+    basis = design.mT @ (vectors * stiffness) / frame.metric
+    projections = xp.where(kept.mT, vectors.mT @ y, 0.0)
+    return Anchor(alpha, basis, projections, stiffness, rank, trusted, trusted), trusted & (
+        alpha == 0
+    )

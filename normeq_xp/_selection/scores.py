@@ -1,0 +1,140 @@
+"""Errors on test rows, for every alpha in one pass, and the training sums of each fold.
+
+Errors come from the residuals themselves. A test Gram matrix would give them too, but with none
+of their digits once the fit is good.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends.tree import Tree
+from .._numerics.dense import epsilon, everywhere
+from .._rows.scatter import Scatter, scatter
+from .._rows.table import Block, Table
+from .._solvers.frame import Frame
+from .folds import Folds
+
+#: Residuals are formed for this many alphas times targets at once: enough for a fast product.
+COLUMNS_AT_ONCE = 256
+
+#: Subtracting a fold's sums from the total may magnify their rounding by this much, at most.
+WORST_CANCELLATION = 16
+
+
+class FoldErrors(NamedTuple):
+    """Sums over the test rows of each fold."""
+
+    squares: Array  #: (batch, F, A, k), of the residuals
+    variation: Array  #: (batch, F, 1, k), of y about its mean
+    weight: Array  #: (batch, F, 1, 1)
+
+
+def all_sums(table: Table) -> Scatter:
+    return scatter(table, centred=table.model.intercept, products=not table.is_wide)
+
+
+def cross_validate(
+    table: Table,
+    sums: Scatter,
+    folds: Folds,
+    errors_of: Callable[[Table, Scatter, Table], tuple[Array, Tree]],
+) -> tuple[FoldErrors, Tree]:
+    """Fold by fold, `errors_of(training rows, their sums, test rows)`: squares, and any notes."""
+    ops = backend_of(sums.squares)
+
+    def training_sums(train: Table, test: Table) -> Scatter:
+        if folds.labels is None or table.is_wide:
+            return all_sums(train)
+        rest = sums.without(scatter(test, centred=table.model.intercept))
+        enough = everywhere(WORST_CANCELLATION * rest.squares >= sums.squares)
+        enough &= WORST_CANCELLATION * rest.mean.weight >= sums.mean.weight
+        return ops.patch(~enough, rest, all_sums, train)
+
+    def of_fold(number: Array) -> tuple[FoldErrors, Tree]:
+        train, test = folds.split(table, number)
+        squares, notes = errors_of(train, training_sums(train, test), test)
+        return FoldErrors(squares, *_variation(test)), notes
+
+    numbers = ops.xp.astype(ops.arange(folds.total, sums.squares), ops.xp.int32)
+    return map_arrays(lambda a: ops.xp.moveaxis(a, 0, 1), ops.map(of_fold, numbers))
+
+
+def _variation(table: Table) -> tuple[Array, Array]:
+    """The sum of squares of y about its mean, which is 0 if y is constant; and the weight."""
+    targets = table._replace(X=table.y[..., :1], model=replace(table.model, degree=1))
+    sums = scatter(targets, centred=True, products=False)
+    weight, level, squares = sums.mean.weight, sums.mean.shift[..., 1:], sums.squares[..., 1:]
+    constant = squares <= weight * (epsilon(level) * level) ** 2
+    return namespace(level).where(constant, 0.0, squares), weight
+
+
+def centred_rows(rows: Table, frame: Frame) -> Block:
+    """The rows less the frame's means, times the roots of their weights, in the caller's units."""
+    design, y, weights = rows.block()
+    ops = backend_of(y)
+    x_means = (frame.mean / frame.units.x).mT, (frame.mean_low / frame.units.x).mT
+    y_means = (part / frame.units.y for part in frame.y_mean)
+
+    def centred(columns: Array, mean: Array, low: Array) -> Array:
+        columns = ops.less_row(columns, mean)
+        columns -= low
+        if weights is not None:
+            columns *= ops.xp.sqrt(weights)
+        return columns
+
+    return Block(centred(design, *x_means), centred(y, *y_means), weights)
+
+
+def held_out_errors(test: Table, frame: Frame, path: Array, basis: Array | None = None) -> Array:
+    """The weighted sums of squared residuals of the coefficients `path`, or `basis @ path`."""
+    xp, (_, alphas, n, k) = namespace(path), path.shape
+    if basis is not None and alphas * k <= n:
+        path, basis = basis[:, None, ...] @ path, None
+
+    def kernel(rows: Table) -> Array:
+        design, y, _ = centred_rows(rows, frame)
+        design = design if basis is None else design @ basis
+        return by_runs(lambda run: squares_of(misfits(design, run, y)), k, path)
+
+    return test.fold(kernel, xp.add, longest_block(test, alphas))
+
+
+def misfits(design: Array, path: Array, y: Array) -> Array:
+    """`design @ coef - y` for each `coef` of a path, `(batch, rows, A, k)`, in one product."""
+    xp, (batch, alphas, n, k) = namespace(y), path.shape
+    fitted = design @ xp.reshape(xp.moveaxis(path, 1, 2), (batch, n, alphas * k))
+    fitted = xp.reshape(fitted, (batch, y.shape[1], alphas, k))
+    fitted -= y[:, :, None, :]
+    return fitted
+
+
+def squares_of(misfit: Array) -> Array:
+    """Summed over the rows."""
+    ops, (batch, rows, alphas, k) = backend_of(misfit), misfit.shape
+    squares = ops.column_squares(ops.xp.reshape(misfit, (batch, rows, alphas * k)))
+    return ops.xp.reshape(squares, (batch, alphas, k))
+
+
+def by_runs(scores_of: Callable[[Any], Array], k: int, stacks: Any) -> Array:
+    """Apply `scores_of` to equal runs of alphas, the second axis of the arrays in `stacks`."""
+    first = stacks[0] if isinstance(stacks, tuple) else stacks
+    ops, (batch, alphas) = backend_of(first), first.shape[:2]
+    xp, length = ops.xp, _run_length(alphas, k)
+    if length == alphas:
+        return scores_of(stacks)
+    runs = map_arrays(
+        lambda a: xp.moveaxis(xp.reshape(a, (batch, -1, length, *a.shape[2:])), 1, 0), stacks
+    )
+    return xp.reshape(xp.moveaxis(ops.map(scores_of, runs), 0, 1), (batch, alphas, k))
+
+
+def longest_block(table: Table, alphas: int) -> int:
+    """The rows in a block that grows by the residuals of a run of alphas."""
+    k = table.y.shape[-1]
+    return backend_of(table.X).block_rows(table, table.columns + k * _run_length(alphas, k), None)
+
+
+def _run_length(alphas: int, k: int) -> int:
+    return max(n for n in range(1, max(COLUMNS_AT_ONCE // k, 1) + 1) if alphas % n == 0)

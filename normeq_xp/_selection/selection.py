@@ -1,0 +1,174 @@
+"""The result of choosing alpha, and the steps to it that ridge and the lasso share."""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from .._backends import Array, backend_of, namespace
+from .._inputs.arrays import as_arrays
+from .._inputs.diagnose import raise_for_bad_values
+from .._inputs.frames import Names
+from .._inputs.options import MAX_ELEMENTS, check_not_negative
+from .._inputs.problem import Layout, Problem, check_problem
+from .._numerics.dense import (
+    at_least,
+    at_most,
+    everywhere,
+    float_limits,
+    largest,
+    nonzero,
+    pick_rows,
+)
+from .._results import LinearFit, Result
+from .._rows.polynomial import column_count
+from .scores import FoldErrors
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Result):
+    """The scores of a grid of alphas, the best of them, and the fit there.
+
+    `...` stands for the leading dimensions of a batch, and `k` is there if y has an axis of
+    targets.
+
+    Attributes:
+        alpha: `(...)`, the one of least `mse`, averaged over targets; `(..., k)` if per target.
+        at_edge: like `alpha`, whether a better one may lie outside the grid: it is the largest,
+            or the smallest and not 0.
+        alphas: `(..., n_alphas)`, in the order given.
+        mse: `(..., n_alphas, k)`, the weighted mean over all test rows.
+        fold_mse: `(..., n_folds, n_alphas, k)`, and NaN for a fold whose test rows have no weight.
+            None for leave-one-out.
+        fold_r2: likewise, each about the mean of its own test rows.
+        path: `(..., n_alphas, p, k)`, the coefficients on all rows, in the caller's units.
+        fit: the fit of all rows at `alpha`.
+
+    >>> selection = nq.ridge_cv([0, 1, 2, 3, 4], [0, 2, 1, 4, 3], [0.1, 1.0, 10.0])
+    >>> float(selection.alpha), selection.mse.shape, selection.path.shape
+    (1.0, (3,), (3, 1))
+    """
+
+    alpha: Array
+    at_edge: Array
+    alphas: Array
+    mse: Array
+    fold_mse: Array | None = field(repr=False)
+    fold_r2: Array | None = field(repr=False)
+    path: Array = field(repr=False)
+    fit: LinearFit = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.fit!r}"
+
+
+def check_grid(X: Any, y: Any, alphas: Any, default: int, **options: Any) -> tuple[Problem, Array]:
+    """The problem, and `alphas` as a vector beside it, or None for a grid of `default` values."""
+    if alphas is None:
+        problem = check_problem(X, y, **options)
+    else:
+        (alphas,) = as_arrays(alphas=alphas)
+        if alphas.ndim > 1 or 0 in alphas.shape:
+            raise ValueError(
+                f"alphas has shape {tuple(alphas.shape)}, but must list one or more numbers."
+            )
+        check_not_negative("alphas", alphas)
+        alphas = namespace(alphas).reshape(alphas, (-1,))
+        problem = check_problem(X, y, alpha=alphas[0], **options)
+        alphas, _ = as_arrays(alphas=alphas, alpha=problem.alpha)
+    layout, count = problem.layout, default if alphas is None else alphas.shape[0]
+    size = (
+        count
+        * column_count(layout.features, problem.model.degree)
+        * prod(layout.batch + layout.targets)
+    )
+    if size > MAX_ELEMENTS:
+        raise ValueError(
+            f"The path of {count:,} alphas needs {size:,} numbers in memory, and the limit is "
+            f"{MAX_ELEMENTS:,}. Use fewer alphas, or fewer targets at a time."
+        )
+    return problem, alphas
+
+
+def as_grid(alphas: Array | None, problem: Problem) -> Array | None:
+    if alphas is None:
+        return None
+    xp, shape = namespace(alphas), (prod(problem.layout.batch), alphas.shape[0], 1)
+    return xp.broadcast_to(xp.astype(alphas, problem.model.dtype)[:, None], shape)
+
+
+def log_grid(first: Array, last: Array, count: int, dtype: Any) -> Array:
+    """`count` values in equal ratios, each of which the results' type, `dtype`, holds."""
+    ops = backend_of(first)
+    xp, tiny = ops.xp, float_limits(ops.xp, dtype)[1]
+    first, last = (xp.log(at_most(at_least(end, 2 * tiny), 1 / tiny)) for end in (first, last))
+    grid = xp.exp(first + (last - first) * ops.arange(count, first)[:, None] / (count - 1))
+    return xp.astype(xp.astype(grid, dtype), grid.dtype)
+
+
+def mean_errors(errors: FoldErrors) -> Array:
+    xp = namespace(errors.weight)
+    return xp.sum(errors.squares, axis=1) / xp.sum(errors.weight, axis=1)
+
+
+def best_place(mse: Array, per_target: bool) -> Array:
+    """The first place of least error: `(batch, 1, k)` if `per_target`, else `(batch, 1, 1)`."""
+    xp = namespace(mse)
+    scores = mse if per_target else xp.mean(mse, axis=-1, keepdims=True)
+    return xp.argmin(scores, axis=1, keepdims=True)
+
+
+def best_alpha(alphas: Array, mse: Array, per_target: bool) -> Array:
+    """Shaped like `best_place`, and NaN for a problem that lacks a score."""
+    xp = namespace(mse)
+    alpha = pick_rows(alphas, best_place(mse, per_target).mT).mT
+    return xp.where(everywhere(xp.isfinite(mse)), alpha, xp.nan)
+
+
+def selection_fields(
+    layout: Layout,
+    alphas: Array,
+    mse: Array,
+    errors: FoldErrors | None,
+    path: Array,
+    per_target: bool,
+) -> dict[str, Array]:
+    """The arrays of a `Selection`, in the caller's shapes and float type."""
+    xp, alpha = namespace(mse), best_alpha(alphas, mse, per_target)
+    lowest, highest = -largest(-alphas), largest(alphas)
+    at_edge = (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
+
+    def shaped(a: Array) -> Array:
+        return xp.reshape(layout.rounded(a), (*layout.batch, *a.shape[1:-1], *layout.targets))
+
+    def like_alpha(a: Array) -> Array:
+        if per_target and layout.targets:
+            return xp.reshape(a, layout.batch + layout.targets)
+        return layout.per_problem(a)
+
+    fields = {
+        "alpha": like_alpha(layout.rounded(alpha)),
+        "at_edge": like_alpha(at_edge),
+        "alphas": xp.reshape(layout.rounded(alphas), (*layout.batch, alphas.shape[1])),
+        "mse": shaped(mse),
+        "fold_mse": None,
+        "fold_r2": None,
+        "path": shaped(path),
+    }
+    if errors is not None:
+        squares, variation, weight = errors
+        unexplained = xp.where(variation == 0, xp.sign(squares), squares / nonzero(variation))
+        fields["fold_mse"] = shaped(squares / weight)
+        fields["fold_r2"] = shaped(xp.where(weight > 0, 1 - unexplained, xp.nan))
+    return fields
+
+
+def raise_if_unscored(problem: Problem, alpha: Array, feature_names: Names | None) -> None:
+    """Outside tracing, name the reason why a lone problem has no best alpha."""
+    ops = backend_of(alpha)
+    if problem.layout.batch or ops.is_traced(alpha) or not ops.xp.any(ops.xp.isnan(alpha)):
+        return
+    raise_for_bad_values(problem.table(), feature_names)
+    raise ValueError(
+        "The alphas cannot be scored: a fold has no training rows with any weight, no test row "
+        "has any, or the squared errors overflow. Check cv and weights, or rescale the data."
+    )

@@ -1,0 +1,222 @@
+"""`lasso` and `lasso_cv` against the optimality conditions, exact arithmetic and scikit-learn."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import normeq_xp as nq
+
+from . import exact
+from .libraries import to_numpy
+from .test_ridge_cv import SHAPES, splits_of, table
+
+
+def breach(fit, X, y, alpha, *, l1_ratio=1.0, weights=None, intercept=True, standardize=False):
+    """The worst breach of an optimality condition, found from the rows in extended precision."""
+    w = np.ones(len(X)) if weights is None else weights
+    X, y, w = (np.longdouble(a).reshape(len(X), -1) for a in (X, y, w))
+    w, coef = w / w.sum(), np.longdouble(to_numpy(fit.coef)).reshape(X.shape[1], -1)
+    metric = np.sqrt(w.T @ (X - w.T @ X) ** 2).T if standardize else 1
+    if intercept:
+        assert_allclose(to_numpy(fit.intercept), (w.T @ (y - X @ coef))[0], rtol=1e-4, atol=1e-9)
+        X, y = X - w.T @ X, y - w.T @ y
+    pull = X.T @ (w * (y - X @ coef)) - alpha * (1 - l1_ratio) * metric**2 * coef
+    threshold = alpha * l1_ratio * metric
+    excess = np.where(coef == 0, abs(pull) - threshold, abs(pull - threshold * np.sign(coef)))
+    return max((excess / np.sqrt((w.T @ X**2).T * (w.T @ y**2) + 1e-300)).max(), 0)
+
+
+def assert_solves(X, y, alpha, run=lambda function, *a, **k: function(*a, **k), **options):
+    fit = run(nq.lasso, X, y, alpha, **options)
+    assert bool(fit.ok)
+    assert breach(fit, X, y, alpha, **options) <= 10 * float(fit.optimality) <= 1e-9
+    return fit
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_equals_scikit_learn_run_to_the_end(library, shape, l1_ratio):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    X, y, w = table(shape)
+    for alpha in 0.01, 0.3, 100.0:
+        fit = assert_solves(X, y, alpha, library.run, l1_ratio=l1_ratio, weights=w)
+        peer = linear_model.ElasticNet(alpha, l1_ratio=l1_ratio, tol=1e-14, max_iter=10**6)
+        assert_allclose(to_numpy(fit.coef), peer.fit(X, y, w).coef_.T, rtol=1e-8)
+
+
+@pytest.mark.quick_jax
+def test_does_not_stop_early(library):
+    X = np.random.default_rng(0).integers(-9, 10, (15, 30)).astype(float)
+    y = 3 * X[:, 0] - 2 * X[:, 1]
+    coef = to_numpy(assert_solves(X, y, 1e-4, library.run, intercept=False).coef)
+    assert_allclose(coef, [3, -2] + [0] * 28, atol=1e-4)
+
+    # The answer with these signs, in exact arithmetic, meets every condition: it is the optimum.
+    active, threshold = exact.rational(X[:, coef != 0]), 15 * Fraction(1e-4)
+    signs = np.sign(coef[coef != 0]).astype(int).astype(object)[:, None]
+    y = exact.rational(y)[:, None]
+    truth, _ = exact.solve(active.T @ active, active.T @ y - threshold * signs)
+    assert (truth * signs > 0).all()
+    assert (abs(exact.rational(X).T @ (y - active @ truth)) <= threshold).all()
+    assert_allclose(coef[coef != 0], truth[:, 0].astype(float), atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
+@pytest.mark.parametrize("shape", [(30, 8), (10, 9), (10, 10), (10, 40)], ids=str)
+def test_any_shape_and_scale(shape, l1_ratio, intercept, standardize):
+    options = {"l1_ratio": l1_ratio, "intercept": intercept, "standardize": standardize}
+    for spread in 0, 5:
+        X, y, w = table(shape, spread=spread)
+        for alpha in 0.0, 1e-7, 1e-2, 1e3:
+            assert_solves(X, y[:, 0], alpha, weights=w, **options)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.9])
+@pytest.mark.parametrize("rows", [8, 60])
+def test_copies_constants_and_ties(rows, l1_ratio):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        base = rng.integers(0, 2, (rows, 10)).astype(float)
+        X = np.column_stack([base, 1 - base, base, base[:, :5] + base[:, 5:], np.ones(rows)])
+        y = base @ rng.integers(-2, 3, 10) + rng.integers(0, 2, rows)
+        for alpha in 0.0, 1e-6, 0.01, 0.125:
+            assert assert_solves(X, y, alpha, l1_ratio=l1_ratio).coef[-1] == 0
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_ends_are_ridge_and_zero(shape):
+    X, y, w = table(shape)
+    fit = nq.lasso(X, y, 0.5, l1_ratio=0, weights=w)
+    assert_allclose(fit.coef, nq.ridge(X, y, 0.5 * w.sum(), weights=w).coef, rtol=1e-10)
+    first = nq.lasso_cv(X, y, cv=3).alphas[0]
+    assert not nq.lasso(X, y, first).coef.any()
+    assert np.count_nonzero(nq.lasso(X, y, first * (1 - 1e-9)).coef) == 1
+    constant = nq.lasso(X, np.full(len(X), 0.1), 0.0)
+    assert (constant.ok, constant.coef.any(), constant.intercept) == (True, False, 0.1)
+
+
+def test_integer_weights_are_repeated_rows():
+    X, y, w = table("wide")
+    counts = np.ceil(w).astype(int)
+    repeated = nq.lasso(X.repeat(counts, axis=0), y.repeat(counts, axis=0), 0.1, standardize=True)
+    assert_allclose(nq.lasso(X, y, 0.1, weights=counts, standardize=True).coef, repeated.coef)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("unit", [1e-150, 1e160])
+def test_extreme_units(shape, unit):
+    X, y, _ = table(shape)
+    assert_allclose(nq.lasso(X * unit, y, 0.1 * unit).coef * unit, nq.lasso(X, y, 0.1).coef)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_boston_at_degree_two(boston, standardize):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(boston.X, columns=boston.feature_names)
+    expanded = nq.polynomial_features(boston.X, 2)
+    for alpha in 1e-5, 0.3:
+        fit = nq.lasso(frame, boston.y, alpha, degree=2, standardize=standardize)
+        assert fit.ok
+        assert breach(fit, expanded, boston.y, alpha, standardize=standardize) < 1e-9
+    chosen = {term for term, coef in zip(fit.terms, fit.coef, strict=True) if coef}
+    assert "RM*LSTAT" in chosen
+    assert len(chosen) < (20 if standardize else 80)
+
+
+def test_gasoline_spectra(gasoline):
+    for alpha in 1e-7, 1e-3:
+        assert np.count_nonzero(assert_solves(*gasoline, alpha).coef) <= 59
+    selection = nq.lasso_cv(*gasoline, np.geomspace(1e-2, 1e-4, 5), seed=0)
+    assert selection.fit.ok
+    assert selection.mse.min() < 0.05 * gasoline[1].var()
+
+
+@pytest.mark.float32
+def test_float32(library):
+    X, y, _ = (a.astype(np.float32) for a in table("tall", spread=2))
+    fit = library.run(nq.lasso, X, y, 0.1)
+    assert (to_numpy(fit.coef).dtype, bool(fit.ok)) == (np.float32, True)
+    assert breach(fit, X, y, 0.1) < 1e-5
+
+
+@pytest.mark.eager
+def test_a_batch_with_an_alpha_for_each_target(library):
+    X, y, _ = map(np.stack, zip(*(table("tall", seed=s) for s in range(3)), strict=True))
+    X[2, 0, 0], alpha = np.inf, np.array([[0.01, 1], [0.5, 0], [1, 1]])
+    with pytest.warns(nq.ConvergenceWarning, match="1 of the problems"):
+        fit = library.run(nq.lasso, X, y, alpha)
+    assert to_numpy(fit.ok).tolist() == [True, True, False]
+    assert np.isnan(to_numpy(fit.coef)[2]).all()
+    for i, j in np.ndindex(2, 2):
+        assert_allclose(to_numpy(fit.coef)[i, :, j], nq.lasso(X[i], y[i, :, j], alpha[i, j]).coef)
+
+
+def test_an_unfinished_search_is_not_ok():
+    X, y, _ = table("wide")
+    with pytest.warns(nq.ConvergenceWarning, match="max_iter"):
+        fit = nq.lasso(X, y, 1e-3, max_iter=2)
+    assert (fit.ok, fit.n_iter) == (False, 2)
+    assert_allclose(fit.optimality, float(breach(fit, X, y, 1e-3)))
+    assert not nq.lasso(X, y, 1e-3, max_iter=2, tol=0).ok
+    assert_array_equal(nq.lasso(X, y, 1e-3, tol=0.1).coef, nq.lasso(X, y, 1e-3).coef)
+    with pytest.warns(nq.ConvergenceWarning):
+        assert not nq.lasso_cv(X, y, [100, 1e-3], cv=3, max_iter=2).fit.ok
+
+
+def test_columns_too_close_to_tell_apart_are_not_ok():
+    X, y, _ = table("tall")
+    X[:, 1] = X[:, 0] + 1e-9 * X[:, 1]
+    with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
+        assert not nq.lasso(X, y, 0.0).ok
+    assert_solves(X, y, 1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_cross_validation_equals_refits(library, shape):
+    X, y, w = table(shape, spread=2)
+    alphas, options = np.array([0.1, 1, 0.01]), {"standardize": True, "l1_ratio": 0.9}
+    selection = library.run(nq.lasso_cv, X, y, alphas, cv=3, weights=w, **options)
+    for fold, (train, test) in enumerate(splits_of(3, len(X))):
+        for place, alpha in enumerate(alphas):
+            fit = nq.lasso(X[train], y[train], alpha, weights=w[train], **options)
+            errors = np.average((y[test] - fit.predict(X[test])) ** 2, axis=0, weights=w[test])
+            assert_allclose(to_numpy(selection.fold_mse)[fold, place], errors, rtol=1e-8)
+    path = [nq.lasso(X, y, alpha, weights=w, **options).coef for alpha in alphas]
+    assert_allclose(to_numpy(selection.path), path, rtol=1e-9)
+    best = alphas[to_numpy(selection.mse).mean(axis=1).argmin()]
+    assert (float(selection.alpha), bool(selection.fit.ok)) == (best, True)
+    assert breach(selection.fit, X, y, best, weights=w, **options) < 1e-9
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+def test_cross_validation_equals_scikit_learn(boston, l1_ratio):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    X, y = boston.X[:500], boston.y[:500]
+    peer = linear_model.ElasticNetCV(l1_ratio=l1_ratio, tol=1e-13, max_iter=10**5).fit(X, y)
+    selection = nq.lasso_cv(X, y, l1_ratio=l1_ratio)
+    assert_allclose(selection.alphas, peer.alphas_)
+    assert_allclose(selection.fold_mse, peer.mse_path_.T)
+    assert_allclose(selection.alpha, peer.alpha_)
+    assert_allclose(selection.fit.coef, peer.coef_)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"alpha": -1}, ValueError, "alpha is negative"),
+        ({"l1_ratio": 1.5}, ValueError, "l1_ratio must be from 0 to 1"),
+        ({"l1_ratio": "1"}, TypeError, "l1_ratio"),
+        ({"tol": np.nan}, ValueError, "tol"),
+        ({"max_iter": 0}, ValueError, "max_iter"),
+        ({"y": np.full(24, np.inf)}, ValueError, "y has NaN or inf"),
+        ({"weights": np.zeros(24)}, ValueError, "all zero"),
+    ],
+)
+def test_bad_input_is_named(arguments, error, message):
+    X, y, _ = table("tall")
+    with pytest.raises(error, match=message):
+        nq.lasso(**{"X": X, "y": y, "alpha": 0.1} | arguments)
