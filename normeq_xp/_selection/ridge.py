@@ -4,7 +4,7 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._inputs.frames import column_names
-from .._inputs.problem import Problem
+from .._inputs.problem import Layout, Problem
 from .._numerics.dense import epsilon, finite, largest, nonzero
 from .._regression import fit_problem
 from .._rows.scatter import Scatter
@@ -89,7 +89,7 @@ def _select(
     table, layout = problem.table(), problem.layout
     folds = folds and folds.for_batch(table.X.shape[0])
     alphas, mse, errors, path = backend_of(table.X).solve_batch(
-        _score, table, as_grid(alphas, problem), folds, layout.dtype
+        _score, table, as_grid(alphas, problem), folds, layout
     )
     fields = selection_fields(layout, alphas, mse, errors, path, per_target)
     alpha = best_alpha(alphas, mse, per_target)
@@ -97,10 +97,10 @@ def _select(
 
 
 def _score(
-    table: Table, alphas: Array | None, folds: Folds | None, dtype: Any
+    table: Table, alphas: Array | None, folds: Folds | None, layout: Layout
 ) -> tuple[Array, Array, FoldErrors | None, Array]:
     sums = all_sums(table)
-    alphas = _default_grid(table, sums, dtype) if alphas is None else alphas
+    alphas = _default_grid(table, sums, layout.dtype) if alphas is None else alphas
     training, p, k = Training.of(table, sums, alphas), table.columns, table.y.shape[-1]
     if folds is None:
 

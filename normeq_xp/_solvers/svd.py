@@ -63,7 +63,7 @@ def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
 
 def factorise_wide(table: Table, alpha: Array, *, polish: bool) -> Factor:
     """A wide problem, whose answer lies in the span of its rows whatever the penalty."""
-    model = table.model
+    xp, model = namespace(alpha), table.model
     frame, _, _ = survey(table, alpha, partial(scatter, products=False))
     block = frame.centred(table.block())
     design, y, _ = deviations(block, model.intercept)
