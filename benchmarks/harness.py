@@ -37,7 +37,8 @@ def race(benchmark, group, name, call, *, check, rounds=3, pause=PAUSE, warm_up=
         rounds: the number of timed calls. Their median is reported.
         pause: seconds of rest before each; 0 runs them back to back.
         warm_up: make a first call, which compiles and fills caches, and record its time apart.
-        facts: saved with the timing, as is a dictionary that `check` returns. A `note` is shown.
+        facts: saved with the timing, as is a dictionary that `check` returns. A `note` is shown,
+            and a call that is `unfinished` gets no ratio.
     """
     benchmark.group = group
     benchmark.extra_info.update(facts, contestant=name, pause=pause)
@@ -85,7 +86,13 @@ def ratios(timings):
         groups.setdefault(timing.group, []).append(timing)
     for group, members in groups.items():
         ours = next((t.seconds for t in members if t.name.startswith(OURS)), None)
-        yield group, [(t, ours and t.seconds / ours) for t in members]
+        yield (
+            group,
+            [
+                (t, t.seconds / ours if ours and not t.facts.get("unfinished") else None)
+                for t in members
+            ],
+        )
 
 
 def duration(seconds):
@@ -94,3 +101,11 @@ def duration(seconds):
         if seconds < 999.5 * size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds:,.0f} s"
+
+
+def markdown(heading, rows):
+    """A table, without the columns that are empty throughout."""
+    used = [i for i in range(len(heading)) if any(row[i] != "" for row in rows)]
+    lines = [heading, ["---"] * len(heading), *rows]
+    cells = ([str(line[i]).replace("|", r"\|") for i in used] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
