@@ -73,7 +73,8 @@ def _solve(
     coef, intercept = differentiable(table, zero, solution)
     residuals = ops.solve_batch(_fold_squared_residuals, table, coef)
     residuals = ops.with_derivatives(residuals, _squared_residuals, (table, coef), None)
-    values = xp.where(xp.isnan(solution.error), xp.nan, singular_values(solution.inverse.root))
+    values = xp.where(solution.rank > 0, singular_values(solution.inverse.root), 0.0)
+    values = xp.where(xp.isnan(solution.error), xp.nan, values)
     residuals, values = (
         xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
     )

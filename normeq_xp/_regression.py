@@ -145,9 +145,10 @@ def report_failure(
         )
     elif not xp.isnan(error):
         remedy = "Drop nearly dependent columns, or add a penalty."
+        harm = f"a relative error of {float(error):.1g}" if error < 1 else "no correct digit"
         warn(
-            f"The coefficients may have a relative error of {float(error):.1g}, because the "
-            "problem is ill-conditioned. " + (remedy if method == "auto" else 'Use method="auto".'),
+            f"The coefficients may have {harm}, because the problem is ill-conditioned. "
+            + (remedy if method == "auto" else 'Use method="auto".'),
             AccuracyWarning,
         )
     else:

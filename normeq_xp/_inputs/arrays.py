@@ -98,7 +98,7 @@ def _common_home(arrays: dict[str, Array]) -> Array:
     for name, array in arrays.items():
         if backend_of(array) is not ops:
             raise TypeError(
-                f"{first} is a {ops.name} array and {name} a {backend_of(array).name} array. "
+                f"{first} is an array of {ops.name} and {name} of {backend_of(array).name}. "
                 "Convert one of them: only NumPy arrays join another library."
             )
     placed = [(name, at) for name, a in arrays.items() if (at := ops.location(a)) is not None]

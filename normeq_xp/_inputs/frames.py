@@ -86,6 +86,10 @@ def check_aligned(**values: Any) -> None:
 
 def objects_to_floats(objects: Array, label: str) -> Array:
     """Python numbers of any kind. Text is refused even where it would parse."""
+    if objects.ndim > 1 and objects.size:
+        columns = enumerate(host.xp.moveaxis(objects, -1, 0))
+        floats = [objects_to_floats(a.ravel(), f"{label} column {i}") for i, a in columns]
+        return host.xp.stack(floats, axis=-1).reshape(objects.shape)
     missing = getattr(kinds.get_pandas(), "NA", None)
 
     def to_float(item: Any) -> float:

@@ -50,10 +50,17 @@ def solve_wide(table: Table, alpha: Array) -> Solution:
     factor = dual.factorise(table, alpha, "cholesky")
     trusted = (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions
     solution = dual_refine.refine_plainly(table, factor, trusted)
-    rough = trusted & ~(solution.error <= tolerance(table))
-    solution = ops.patch(rough, solution, dual_refine.refine_precisely, table, factor)
     unsolved = ~(trusted & (solution.error <= tolerance(table)))
-    return ops.patch(unsolved, solution, _wide_by_svd, table, alpha)
+    return ops.patch(unsolved, solution, _upper_wide_rungs, table, factor, solution, trusted)
+
+
+def _upper_wide_rungs(
+    table: Table, factor: dual.DualFactor, solution: Solution, trusted: Array
+) -> Solution:
+    ops = backend_of(trusted)
+    solution = ops.patch(trusted, solution, dual_refine.refine_precisely, table, factor)
+    unsolved = ~(trusted & (solution.error <= tolerance(table)))
+    return ops.patch(unsolved, solution, _wide_by_svd, table, factor.alpha)
 
 
 def _wide_by_svd(table: Table, alpha: Array) -> Solution:

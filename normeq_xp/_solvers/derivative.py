@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import everywhere, nonzero, total
+from .._numerics.dense import everywhere, nonzero, norm, total
 from .._rows.table import Table
 from .frame import RANK_CUTOFF
 from .solution import Solution
@@ -120,9 +120,9 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
     xp, (_, whitener, dropped) = namespace(data.y), solution.inverse
     present, roots = held.weights > 0, xp.sqrt(held.weights)
     over_alpha = xp.where(held.alpha > 0, 1 / nonzero(held.alpha), 0.0)
-    # Centring cancels one combination of the rows. It is no dependence, and has no dual.
-    cancelled = roots * float(held.is_centred)
-    dropped = dropped - cancelled * (cancelled.mT @ dropped) / nonzero(total(cancelled**2))
+    # Centring cancels one combination of the rows. It is no dependence, and is kept apart.
+    cancelled = roots / nonzero(norm(roots)) * float(held.is_centred)
+    dropped = dropped - cancelled * (cancelled.mT @ dropped)
 
     def through(factor: Array, misfit: Array) -> Array:
         return xp.where(present, factor @ (factor.mT @ (roots * misfit)) / nonzero(roots), 0.0)
@@ -137,9 +137,11 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
     dual = dual + outside(residual, residual)
 
     def parts(step: Array) -> tuple[Array, Array]:
-        inside = through(whitener, step)
+        level = through(cancelled, step)
+        inside = through(whitener, step - level)
         change = held.to_coef(inside)
-        return change, dual + inside + outside(step, step - held.design @ change)
+        idle = outside(step, step - held.design @ change) + level * over_alpha
+        return change, dual + inside + idle
 
     def coef_of(step: Array) -> Array:
         change, moved_dual = parts(step)

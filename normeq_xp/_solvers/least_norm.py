@@ -17,6 +17,7 @@ from .._numerics.dense import (
     count,
     diagonal_matrix,
     epsilon,
+    finite,
     largest,
     norm,
     pick_rows,
@@ -161,7 +162,8 @@ def _choose_pivots(spectrum: Spectrum, sizes: Array, noise: Array) -> Array:
     vectors = spectrum.right
     ops = backend_of(vectors)
     xp, (batch, p, n) = ops.xp, vectors.shape
-    rank, log_sizes = count(spectrum.kept, vectors), xp.log(sizes)
+    # A size of NaN would win every round, and the search would never end.
+    rank, log_sizes = count(spectrum.kept, vectors), finite(xp.log(sizes))
     noise = at_most(noise, 0.1 / sqrt(p))  # some column always has a new part of 1 / √p
     slots, columns = ops.arange(n, vectors)[:, None], ops.arange(p, vectors)[:, None]
 
