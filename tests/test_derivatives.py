@@ -1,0 +1,219 @@
+"""Derivatives against differences in exact arithmetic, where a step can be as small as 1e-30."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import normeq_xp as nq
+
+from . import exact, problems
+
+STEP = Fraction(1, 10**30)
+
+
+@dataclass
+class Path:
+    """Inputs that move along `point + t * velocity + t² * bend`, for a number `t`."""
+
+    name: str
+    point: dict
+    velocity: dict
+    options: dict = field(default_factory=dict)
+    bend: dict = field(default_factory=dict)
+
+    def exact_params(self, t):
+        inputs = {
+            name: exact.rational(value)
+            + t * exact.rational(self.velocity.get(name, 0))
+            + t * t * exact.rational(self.bend.get(name, 0))
+            for name, value in self.point.items()
+        }
+        truth = exact.ridge(**inputs, **self.options)
+        return np.append(truth.coef[:, 0], truth.intercept)
+
+    def exact_derivatives(self):
+        """The first and second, by differences to one side, since weights may start at 0."""
+        start, middle, end = (self.exact_params(i * STEP) for i in range(3))
+        first, second = (middle - start) / STEP, (end - 2 * middle + start) / STEP**2
+        return first.astype(float), second.astype(float)
+
+
+def paths(rows, columns):
+    rng = np.random.default_rng([rows, columns])
+
+    def path(name, X, y, alpha, weights=None, moving="X y alpha weights", **options):
+        weights = rng.uniform(0.5, 2, rows) if weights is None else weights
+        point = {"X": X, "y": y, "alpha": np.float64(alpha), "weights": weights}
+        scales = {"X": abs(X).max() or 1, "y": 1, "alpha": alpha, "weights": 1}
+        velocity = {
+            key: scales[key] * rng.uniform(0, 1, point[key].shape) for key in moving.split()
+        }
+        return Path(name, point, velocity, options)
+
+    for cond in 1, 1e4:
+        X, y = problems.conditioned(rng, rows, columns, cond, 1)
+        for alpha in 0, 1e-12, 0.5:
+            yield path(f"cond {cond}, alpha {alpha}", X + 0.5, y, alpha)
+    X, y = rng.normal(size=(rows, columns)), rng.normal(size=rows)
+    yield path("mixed units", X * 10.0 ** rng.uniform(-1, 1, columns), y, 0)
+    yield path("absent rows", X, y, 0.1, weights=np.arange(rows) % 3 / 2)
+    yield path("dead columns", X * (np.arange(columns) % 2), y, 1e-4)
+    yield path("repeated row", np.r_[X[:1], X[:-1]], y, 1e-4)
+    yield path("repeated column", np.c_[X[:, :1], X[:, :-1]], y, 1e-4)
+    for name, options in {
+        "standardize": {"standardize": True},
+        "origin": {"intercept": False},
+    }.items():
+        yield path(name, X + 3, y, 0.3, **options)
+
+    # A product of thin factors keeps its rank as both of them move.
+    left, left_step = rng.integers(-5, 6, size=(2, rows, 2)).astype(float)
+    right, right_step = rng.integers(-5, 6, size=(2, 2, columns)).astype(float)
+    deficient = path("constant rank", left @ right, y, 0, moving="y weights")
+    deficient.velocity["X"] = left_step @ right + left @ right_step
+    deficient.bend["X"] = left_step @ right_step
+    yield deficient
+
+
+@cache
+def solved_paths(shape):
+    return [(path, *path.exact_derivatives()) for path in paths(*shape)]
+
+
+def params_along(t, point, velocity, bend, *, concat, **options):
+    inputs = {name: point[name] + t * velocity[name] + t * t * bend[name] for name in point}
+    fit = nq.ridge(**inputs, **options)
+    return concat([fit.coef, fit.intercept[None]])
+
+
+def arrays_of(path, convert):
+    parts = path.point, path.velocity, path.bend
+    return [
+        {name: convert(part.get(name, 0 * value)) for name, value in path.point.items()}
+        for part in parts
+    ]
+
+
+def assert_near(found, expected, tolerance, name):
+    error = np.linalg.norm(np.asarray(found) - expected) / np.linalg.norm(expected)
+    assert error <= tolerance, f"{name}: off by {error:.1e}"
+
+
+SHAPES = pytest.mark.parametrize("shape", [(9, 4), (5, 8)], ids=["tall", "wide"])
+
+
+@SHAPES
+def test_torch_first_derivatives(shape):
+    torch = pytest.importorskip("torch")
+    for path, first, _ in solved_paths(shape):
+        along = partial(params_along, concat=torch.cat, **path.options)
+        inputs = arrays_of(path, torch.tensor)
+        zero = torch.zeros((), dtype=torch.float64)
+        found = torch.autograd.functional.jacobian(lambda t: along(t, *inputs), zero)  # noqa: B023
+        assert_near(found, first, 1e-8, path.name)
+
+
+@SHAPES
+@pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_jax_first_and_second_derivatives(shape, everything):
+    jax = pytest.importorskip("jax")
+
+    @partial(jax.jit, static_argnums=0)
+    def derivatives(options, *inputs):
+        def along(t):
+            return params_along(t, *inputs, concat=jax.numpy.concat, **dict(options))
+
+        def backward(t):
+            return (jax.jacrev(along)(t),) * 2
+
+        second, first = jax.jacfwd(backward, has_aux=True)(0.0)
+        return first, second, *([jax.jacfwd(along)(0.0)] if everything else [])
+
+    for path, first, second in solved_paths(shape):
+        if everything or not path.options:
+            found = derivatives(tuple(path.options.items()), *arrays_of(path, np.asarray))
+            for derivative, expected in zip(found, (first, second, first), strict=False):
+                assert_near(derivative, expected, 1e-8, path.name)
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (3, 6)], ids=["tall", "wide"])
+@pytest.mark.parametrize("options", [{}, {"degree": 2, "standardize": True}, {"method": "qr"}])
+def test_torch_gradcheck_with_batches_and_an_alpha_per_target(shape, options):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2, *shape)), rng.normal(size=(2, shape[0], 2))
+    alpha, weights = np.array([[0.5, 0.5], [0.2, 2.0]]), rng.uniform(1, 2, (2, shape[0]))
+
+    def predictions(X, y, alpha, weights):
+        return nq.ridge(X, y, alpha, weights=weights, **options).predict(X)
+
+    inputs = [torch.tensor(a, requires_grad=True) for a in (X, y, alpha, weights)]
+    assert torch.autograd.gradcheck(predictions, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("rcond", [None, 1e-3])
+@pytest.mark.parametrize("shape", [(7, 3), (3, 6)], ids=["tall", "wide"])
+def test_torch_gradcheck_of_lstsq(shape, rcond):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    a, b = (torch.tensor(rng.normal(size=s), requires_grad=True) for s in (shape, shape[:1]))
+    assert torch.autograd.gradcheck(lambda a, b: nq.lstsq(a, b, rcond)[:2], (a, b))
+
+
+def jacobians(name, function, *inputs):
+    """Of `function` in each input, by that library's own reverse mode, in the inputs' type."""
+    library = pytest.importorskip(name)
+    if name == "torch":
+        return library.autograd.functional.jacobian(function, tuple(map(library.tensor, inputs)))
+    with library.enable_x64(inputs[0].dtype == np.float64):
+        return _jax_jacobians(function, len(inputs))(*inputs)
+
+
+@cache
+def _jax_jacobians(function, count):
+    import jax
+
+    return jax.jit(jax.jacrev(function, tuple(range(count))))
+
+
+AUTODIFF = pytest.mark.parametrize("name", ["torch", pytest.param("jax", marks=pytest.mark.slow)])
+
+
+@AUTODIFF
+def test_equal_singular_values(name):
+    X, y = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]), np.array([3.0, 1, 4, 2])
+    (found,) = jacobians(name, lambda X: nq.ols(X, y).coef, X)
+    for place in np.ndindex(X.shape):
+        nudge = np.zeros_like(X)
+        nudge[place] = 1
+        expected = Path("", {"X": X, "y": y}, {"X": nudge}).exact_derivatives()[0][:-1]
+        assert_allclose(found[:, *place], expected, atol=1e-14)
+
+
+def ridge_coef(X, y, alpha):
+    return nq.ridge(X, y, alpha).coef
+
+
+@AUTODIFF
+@pytest.mark.parametrize(("repeated", "tolerance"), [(False, 1e-3), (True, 1e-2)])
+def test_relu_features_in_float32(name, repeated, tolerance):
+    rng = np.random.default_rng(0)
+    X = np.maximum(rng.normal(size=(25, 128)), 0) * (np.arange(128) >= 8)
+    X, y, alpha = (np.float32(a) for a in (X, rng.normal(size=25), 1e-4))
+    if repeated:
+        X[1], y[1] = X[0], y[0]
+
+    def reference(X, y, alpha):  # the dual form, whose error in float64 is far below the tolerance
+        centred = X - X.mean(axis=0)
+        return centred.T @ np.linalg.solve(centred @ centred.T + alpha * np.eye(25), y - y.mean())
+
+    inputs = [np.asarray(a, complex) for a in (X, y, alpha)]
+    for i, jacobian in enumerate(jacobians(name, ridge_coef, X, y, alpha)):
+        direction = rng.normal(size=inputs[i].shape)
+        nudged = [a + 1e-30j * direction if j == i else a for j, a in enumerate(inputs)]
+        found = np.tensordot(np.asarray(jacobian), direction, direction.ndim)
+        assert_near(found, reference(*nudged).imag * 1e30, tolerance, f"input {i}")

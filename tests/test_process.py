@@ -1,0 +1,125 @@
+"""The package leaves the process as it found it, and waits for a device only a few times."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import normeq_xp as nq
+from normeq_xp._backends import threads
+from normeq_xp._rows import scatter
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60_000, 20))
+    return X, X.sum(axis=1) + rng.normal(size=len(X))
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@pytest.fixture
+def on_each_block(monkeypatch):
+    """Have a function called, on the worker's thread, whenever a block is centred."""
+
+    def install(hook):
+        original = scatter.deviations
+        monkeypatch.setattr(scatter, "deviations", lambda *args: (hook(), original(*args))[1])
+
+    return install
+
+
+def test_import_and_use_load_no_optional_dependency():
+    optional = "jax torch cupy dask sklearn matplotlib pandas polars pyarrow"
+    program = (
+        "import sys, normeq_xp; normeq_xp.ols([0, 1, 2], [0, 1, 3]);"
+        f"print([name for name in {optional.split()} if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"[]"
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_settings_are_left_alone(x64):
+    jax = pytest.importorskip("jax")
+
+    def settings():
+        flags = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+        return flags, list(warnings.filters), np.geterr()
+
+    with jax.enable_x64(x64):
+        before = settings()
+        nq.ols(jax.numpy.arange(3.0), [0, 1, 3], method="cholesky")
+        nq.ols([0, 0, 0], [0, 1, 3])
+        assert settings() == before
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_threads_follow_the_blas_limit(table, on_each_block, limit):
+    reference, workers = nq.ols(*table), set()
+    on_each_block(lambda: workers.add(threading.get_ident()))
+    with threadpool_limits(limit, user_api="blas"):
+        fit = nq.ols(*table)
+        assert blas_threads() == {limit}
+    assert min(limit, 2) <= len(workers) <= limit
+    difference = np.linalg.norm(fit.coef - reference.coef) / np.linalg.norm(fit.coef)
+    assert difference <= fit.error + reference.error
+
+
+def test_concurrent_calls(table):
+    with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(4) as pool:
+        fits = list(pool.map(lambda _: nq.ols(*table), range(12)))
+        assert blas_threads() == {2}
+    assert all(np.array_equal(fit.coef, fits[0].coef) for fit in fits)
+
+
+def test_ctrl_c(table, on_each_block):
+    def interrupt():
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
+
+    on_each_block(interrupt)
+    running = threading.active_count()
+    with threadpool_limits(2, user_api="blas"):
+        with pytest.raises(KeyboardInterrupt):
+            nq.ols(*table)
+        assert (blas_threads(), threading.active_count()) == ({2}, running)
+
+
+def fit_in_child(table):
+    sys.exit(0 if blas_threads() == {2} and nq.ols(*table).ok and blas_threads() == {2} else 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is only safe on Linux")
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_fork_in_the_middle_of_a_fit(table):
+    child = multiprocessing.get_context("fork").Process(target=fit_in_child, args=(table,))
+    with threadpool_limits(2, user_api="blas"), threads.blas_threads_borrowed():
+        child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(("shape", "most"), [((5000, 20), 5), ((300, 50, 8), 5), ((20, 500), 6)])
+def test_a_well_conditioned_fit_seldom_waits_for_the_device(monkeypatch, shape, most):
+    """A wide fit waits once more, to learn whether `cond` needs a closer look."""
+    xp = pytest.importorskip("array_api_strict")
+    rng = np.random.default_rng(0)
+    X, y = (
+        xp.asarray(rng.normal(size=s), device=xp.Device("device1")) for s in (shape, shape[:-1])
+    )
+    waits = []
+    for name in "__bool__", "__int__", "__float__", "__index__":
+        read = getattr(type(X), name)
+        monkeypatch.setattr(type(X), name, lambda a, read=read: (waits.append(a), read(a))[1])
+    nq.ols(X, y)
+    assert 1 <= len(waits) <= most
