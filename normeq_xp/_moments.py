@@ -162,11 +162,12 @@ class Moments(Result):
         """
         columns, ops = self._columns, backend_of(self.factor)
         # A problem with no rows has the checks of alpha, and the shapes of the results.
-        no_rows = self.factor[..., :0, :]
-        no_rows = ops.xp.astype(no_rows, ops.xp.float32) if columns.narrow else no_rows
+        like = ops.asarray(
+            0.0, self.factor, ops.xp.float32 if columns.narrow else self.factor.dtype
+        )
         problem = check_problem(
-            no_rows[..., : columns.terms],
-            no_rows[..., columns.terms :] if columns.targets else no_rows[..., -1],
+            ops.full((*self.weight.shape, 0, columns.terms), 0.0, like),
+            ops.full((*self.weight.shape, 0, *columns.targets), 0.0, like),
             alpha=alpha,
             intercept=intercept,
             standardize=standardize,

@@ -15,18 +15,8 @@ def raise_for_bad_values(
     target_names: Names | None = None,
 ) -> None:
     """Raise for NaN, infinity, negative weights or no weight. Return if there is none."""
-
-    def kernel(rows: Table) -> tuple[Array, ...]:
-        xp = namespace(rows.X)
-        X, y = (xp.astype(a, rows.model.dtype) for a in (rows.X, rows.y))
-        weights = (
-            xp.ones_like(y[..., :1]) if rows.weights is None else xp.astype(rows.weights, y.dtype)
-        )
-        faults = ~xp.isfinite(X), ~xp.isfinite(y), ~xp.isfinite(weights), weights < 0, weights > 0
-        return tuple(xp.any(fault, axis=(0, 1)) for fault in faults)
-
-    table = map_arrays(backend_of(table.X).stop_gradient, table)
-    found = table.fold(kernel, lambda a, b: map_arrays(lambda u, v: u | v, a, b))
+    ops = backend_of(table.X)
+    found = ops.call(_find_faults, map_arrays(ops.stop_gradient, table))
     in_x, in_y, in_weights, negative, positive = found
     xp = namespace(in_x)
     advice = "Drop those rows, or fill the values in."
@@ -41,6 +31,19 @@ def raise_for_bad_values(
         raise ValueError("weights has negative values. Each must be zero or more.")
     if not xp.any(positive):
         raise ValueError("weights are all zero, so no rows are left.")
+
+
+def _find_faults(table: Table) -> tuple[Array, ...]:
+    def kernel(rows: Table) -> tuple[Array, ...]:
+        xp = namespace(rows.X)
+        X, y = (xp.astype(a, rows.model.dtype) for a in (rows.X, rows.y))
+        weights = (
+            xp.ones_like(y[..., :1]) if rows.weights is None else xp.astype(rows.weights, y.dtype)
+        )
+        faults = ~xp.isfinite(X), ~xp.isfinite(y), ~xp.isfinite(weights), weights < 0, weights > 0
+        return tuple(xp.any(fault, axis=(0, 1)) for fault in faults)
+
+    return table.fold(kernel, lambda a, b: map_arrays(lambda u, v: u | v, a, b))
 
 
 def _columns(marked: Array, names: Names | None) -> str:
