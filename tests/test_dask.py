@@ -1,9 +1,11 @@
 """Dask arrays: the answers of NumPy arrays, from few reads and little traffic."""
 
 import os
+import runpy
 import signal
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -247,3 +249,12 @@ def test_killed_worker_leaves_the_answer_unchanged(client, tmp_path):
     assert int(grave.read_text()) in workers
     assert np.array_equal(fit.coef, undisturbed.coef)
     assert fit.intercept == undisturbed.intercept
+
+
+def test_example(capsys):
+    pytest.importorskip("dask.dataframe")
+    example = runpy.run_path(Path(__file__).parents[1] / "examples" / "out_of_core.py")
+    fits = example["main"](files=3, rows=2000)
+    assert_allclose(fits["Dask"].coef, example["TRUE_COEF"], atol=0.06)  # 4.6 standard errors
+    assert_allclose(fits["Moments"].coef, fits["Dask"].coef, atol=1e-12)
+    assert capsys.readouterr().out.count("100% Completed") in (1, 2)
