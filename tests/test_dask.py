@@ -129,6 +129,44 @@ def test_lstsq_and_moments():
     assert_exact(nq.Moments.of(A, b).ridge(1.0), exact.ridge(X, y, 1.0))
 
 
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("cv", [None, 3, "labels", "overlapping"])
+def test_ridge_cv_equals_exact_refits(known, cv):
+    X, y = table(rows=20)
+    X[:, 3] = np.arange(20) == 7  # a leverage of nearly 1, which leave-one-out must refit
+    rows, weights, alphas = np.arange(20), 1 + np.arange(20) % 3, [1e-12, 0.5]
+    tests = {
+        None: rows[:, None],
+        3: np.array_split(rows, 3),
+        "labels": [rows[::2], rows[1::2]],
+        "overlapping": [rows[:8], rows[5:12]],
+    }[cv]
+    splits = [(np.setdiff1d(rows, test), test) for test in tests]
+
+    def exact_mse(alpha):
+        squares = 0
+        for train, test in splits:
+            fit = exact.ridge(X[train], y[train], alpha, weights=weights[train])
+            misfit = exact.rational(X[test]) @ fit.coef[:, 0] + fit.intercept - y[test]
+            squares += weights[test] @ misfit**2
+        return float(squares) / sum(weights[test].sum() for test in tests)
+
+    A, b, w = (lazy(a, (6, 0, 1, 13), known=known) for a in (X, y, weights))
+    cv = {"labels": da.arange(20) % 2, "overlapping": splits}.get(cv, cv)
+    selection = nq.ridge_cv(A, b, alphas, cv=cv, weights=w)
+    assert type(selection.mse) is type(selection.path) is np.ndarray
+    assert_allclose(selection.mse, [exact_mse(alpha) for alpha in alphas], rtol=1e-8)
+    assert_exact(selection.fit, exact.ridge(X, y, float(selection.alpha), weights=weights))
+
+
+@pytest.mark.parametrize(("cv", "most"), [(None, 4), (5, 6)])
+def test_ridge_cv_reads_no_more_for_more_folds_or_alphas(cv, most):
+    reads = []
+    both = lazy(np.column_stack(table(rows=3000)), (300,) * 10, reads=reads)
+    nq.ridge_cv(both[:, :-1], both[:, -1], np.geomspace(1e-3, 1e2, 30), cv=cv)
+    assert max(Counter(reads).values()) <= most
+
+
 def test_float32_stays_float32():
     X, y = (a.astype(np.float32) for a in table())
     fit = nq.ols(lazy(X), lazy(y))

@@ -5,7 +5,6 @@ Tasks have no side effects, so a scheduler may run them again after it loses a w
 """
 
 from collections.abc import Callable
-from copy import copy
 from functools import partial, reduce
 from math import isnan
 from typing import Any
@@ -46,17 +45,24 @@ class DaskBackend(Backend):
         values = iter(dask.compute(*arrays_in(arrays)))
         return map_arrays(lambda _: next(values), arrays)
 
-    def paired(self, arrays: Tree) -> Tree:
+    def paired(self, arrays: Tree, *, counted: bool = False) -> Tree:
         arrays = map_arrays(_checked, arrays)
-        counts = {(a.numblocks[0], isnan(a.shape[0])) for a in arrays_in(arrays)}
+        counted = counted or any(isnan(sum(a.shape[1:])) for a in arrays_in(arrays))
         # Learning the sizes reads the data, so chunks that are equally many are taken on trust.
-        return arrays if len(counts) == 1 else map_arrays(_measured, arrays)
+        alike = len({(a.numblocks[0], isnan(a.shape[0])) for a in arrays_in(arrays)}) == 1
+        return arrays if alike and not counted else _measured(arrays)
+
+    def beside(self, values: Array, rows: Array) -> Array:
+        return da.from_array(values, chunks=(1, rows.chunks[1], -1), name=False)
 
     def stacked(self, a: Array, shape: tuple[int, ...]) -> Array:
         # Unlike `reshape`, this needs no chunk sizes, and fuses with the tasks on either side.
         axes, added = ("ij", {"b": 1}) if a.ndim == 2 else ("i", {"b": 1, "j": 1})
         meta = np.empty((0, 0, 0), a.dtype)
         return da.blockwise(_as_problem, "bij", a, axes, new_axes=added, meta=meta)
+
+    def block_elements(self, array: Array) -> int:
+        return HOST.block_elements(array)
 
     def fold_rows(
         self,
@@ -84,7 +90,7 @@ class DaskBackend(Backend):
         try:
             total = fold(rows)
         except _Misaligned:
-            total = fold(map_arrays(_measured, rows))
+            total = fold(_measured(rows))
         if total is None:  # every chunk was empty, which a row of weight zero stands for
             blank: Any = _blank_row(rows)
             return HOST.call(kernel, blank._replace(weights=np.zeros((1, 1, 1))))
@@ -100,6 +106,11 @@ class DaskBackend(Backend):
             return boxes.map_blocks(_unbox, next(places), chunks=chunks, meta=like[:0, :0, :0])
 
         return map_arrays(unboxed, example)
+
+    def present_rows(self, rows: Any, most: int) -> Any:
+        rows = _aligned(rows)
+        present = np.flatnonzero(_boxed(np.any, rows.weights).compute().astype(bool))
+        return map_arrays(lambda a: a.blocks[:, present.tolist() or [0]], rows)
 
 
 BACKEND = DaskBackend(xp)
@@ -118,12 +129,34 @@ def _checked(array: Array) -> Array:
             f"A Dask array has shape {array.shape}, but must be (rows,) or (rows, columns). "
             "For a batch of problems, fit each chunk inside map_blocks."
         )
-    return _measured(array) if isnan(sum(array.shape[1:])) else array
+    return array
 
 
-def _measured(array: Array) -> Array:
-    """With known chunk sizes. Dask finds them in place, hence the copy."""
-    return copy(array).compute_chunk_sizes() if isnan(array.size) else array
+def _measured(arrays: Tree) -> Tree:
+    """With known chunk sizes, from one read of any source that they share."""
+    unknown = [a for a in arrays_in(arrays) if isnan(a.size)]
+    shapes = iter(dask.compute(*(_boxed(np.shape, a) for a in unknown)))
+
+    def sized(a: Array) -> Array:
+        if not isnan(a.size):
+            return a
+        grid = next(shapes)
+        edges = (np.moveaxis(grid, axis, -1)[(0,) * (a.ndim - 1)] for axis in range(a.ndim))
+        chunks = tuple(tuple(shape[axis] for shape in edge) for axis, edge in enumerate(edges))
+        return da.Array(a.dask, a.name, chunks, meta=a._meta)
+
+    return map_arrays(sized, arrays)
+
+
+def _aligned(rows: Tree) -> Tree:
+    """With whole rows in each chunk, cut where the first array's are if the sizes are known."""
+    arrays = arrays_in(rows)
+    if not isnan(arrays[0].shape[1]):
+        if len({a.shape[1] for a in arrays}) > 1:
+            counts = " and ".join(f"{a.shape[1]:,}" for a in arrays)
+            raise ValueError(f"The Dask arrays have {counts} rows, but their rows must match.")
+        rows = map_arrays(lambda a: a.rechunk({1: arrays[0].chunks[1]}), rows)
+    return map_arrays(lambda a: a if a.numblocks[2] == 1 else a.rechunk({2: -1}), rows)
 
 
 def _as_problem(chunk: Array) -> Array:
@@ -136,24 +169,28 @@ def _blank_row(rows: Tree) -> Tree:
 
 def _for_each_chunk(function: Callable[[Tree], Any], rows: Tree) -> Array:
     """A `(1, chunks, 1)` array of objects: `function` of each chunk of whole rows."""
-    first, *others = arrays = arrays_in(rows)
-    if not isnan(first.shape[1]):
-        if any(a.shape[1] != first.shape[1] for a in others):
-            counts = " and ".join(f"{a.shape[1]:,}" for a in arrays)
-            raise ValueError(f"The Dask arrays have {counts} rows, but their rows must match.")
-        arrays = [first, *(a.rechunk({1: first.chunks[1]}) for a in others)]
-    arrays = [a if a.numblocks[2] == 1 else a.rechunk({2: -1}) for a in arrays]
     pattern = _blank_row(rows)  # the tasks must not carry the whole graph
 
-    def task(*chunks: Array) -> Array:
+    def on_chunks(*chunks: Array) -> Any:
         if len({chunk.shape[1] for chunk in chunks}) > 1:
             raise _Misaligned("Chunks of unknown size differ. Call compute_chunk_sizes() first.")
         given = iter(chunks)
-        return _box(HOST.call(function, map_arrays(lambda _: next(given), pattern)), (1, 1, 1))
+        return HOST.call(function, map_arrays(lambda _: next(given), pattern))
 
-    # Left to itself, Dask would name the tasks by hashing every matrix that the kernel holds.
-    name = f"normeq_xp-{uuid4().hex}"
-    return da.map_blocks(task, *arrays, name=name, chunks=(1, 1, 1), meta=_box(None, (0, 0, 0)))
+    return _boxed(on_chunks, *arrays_in(_aligned(rows)))
+
+
+def _boxed(function: Callable[..., Any], *arrays: Array) -> Array:
+    """An array with one object for each chunk: `function` of that chunk of the `arrays`."""
+    ones = (1,) * arrays[0].ndim
+    return da.map_blocks(
+        lambda *chunks: _box(function(*chunks), ones),
+        *arrays,
+        # Left to itself, Dask would name the tasks by hashing every matrix that a kernel holds.
+        name=f"normeq_xp-{uuid4().hex}",
+        chunks=ones,
+        meta=np.empty((0,) * len(ones), object),
+    )
 
 
 def _box(value: Any, shape: tuple[int, ...]) -> Array:

@@ -78,9 +78,13 @@ class Backend:
 
     # Rows that are not in memory
 
-    def paired(self, arrays: Tree) -> Tree:
-        """Arrays with a row for each observation, made ready to be read side by side."""
+    def paired(self, arrays: Tree, *, counted: bool = False) -> Tree:
+        """The caller's arrays, ready to be read side by side; if `counted`, with known shapes."""
         return arrays
+
+    def beside(self, values: Array, rows: Array) -> Array:
+        """`values`, which are in memory and have a row for each of `rows`, held as those are."""
+        return values
 
     def computed(self, arrays: Tree) -> Tree:
         """The arrays in memory, if the library is lazy."""

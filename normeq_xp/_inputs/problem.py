@@ -94,8 +94,12 @@ def check_problem(
     standardize: bool = False,
     names: tuple[str, str] = ("X", "y"),
     allow_empty: bool = False,
+    counted: bool = False,
 ) -> Problem:
-    """Check all that can be checked without reading the rows. `diagnose` does the rest."""
+    """Check all that can be checked without reading the rows. `diagnose` does the rest.
+
+    If `counted`, rows that a lazy array cannot count without reading them are read.
+    """
     degree = whole_number("degree", degree, 1)
     for name, value in (*zip(names, (X, y), strict=True), ("alpha", alpha)):
         if value is None:
@@ -107,7 +111,7 @@ def check_problem(
     check_not_negative("alpha", alpha)
     X, y, weights, alpha = as_arrays(**{names[0]: X, names[1]: y}, weights=weights, alpha=alpha)
     ops = common_backend(X, y, weights)
-    X, y, weights = ops.paired((X, y, weights))
+    X, y, weights = ops.paired((X, y, weights), counted=counted)
 
     layout = replace(_layout(X, y, *names), target_names=target_names)
     batch, rows = layout.batch, layout.rows

@@ -71,7 +71,7 @@ class Table(NamedTuple):
 
     def reweighted(self, factors: Array) -> "Table":
         """With each row's weight multiplied by its entry of `factors`, which may be booleans."""
-        factors = self._widened(factors)
+        factors = self._widened(backend_of(self.X).beside(factors, self.X))
         weights = factors if self.weights is None else factors * self._widened(self.weights)
         return self._replace(weights=weights)
 

@@ -28,7 +28,9 @@ class Folds(NamedTuple):
         """The training rows and the test rows of a fold."""
         ops = backend_of(table.X)
         if self.labels is None:
-            train, test = (ops.xp.take(self.uses, 2 * number[None] + i, axis=2) for i in (0, 1))
+            train, test = (
+                namespace(number).take(self.uses, 2 * number[None] + i, axis=2) for i in (0, 1)
+            )
         else:
             train, test = self.labels != number, self.labels == number
         return table.reweighted(train), ops.present_rows(table.reweighted(test), self.longest)

@@ -13,7 +13,7 @@ leverage is so near 1 that those leave too few digits are refitted.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import at_least, at_most, count, epsilon, largest, pick_rows, total
+from .._numerics.dense import at_least, at_most, count, epsilon, largest, total
 from .._rows.table import Table
 from .._solvers.factor import STABLE_NOISE
 from .ridge_path import SCORE_MARGIN, Anchor, Training, allowed_error, errors_on, interpolates
@@ -82,8 +82,9 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
     squares, doubts = table.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
     if not ops.at_most(xp.astype(doubts > 0, xp.int32), 1):
         return squares
-    doubtful = ops.map_rows(lambda rows: at_anchor(rows).doubtful, table, table.columns)
-    return _with_refits(training, alphas, doubtful, squares)
+    holder = backend_of(table.X)
+    doubtful = holder.map_rows(lambda rows: at_anchor(rows).doubtful, table, table.columns)
+    return _with_refits(training, alphas, holder.computed(doubtful), squares)
 
 
 def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Array) -> Array:
@@ -92,10 +93,8 @@ def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Ar
 
     def refit(state: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, squares = state
-        marks = xp.astype(waiting, xp.int32)
-        first = waiting & (xp.cumulative_sum(marks, axis=1) == 1)
-        place = xp.argmax(marks, axis=1, keepdims=True)
-        test = map_arrays(lambda a: pick_rows(a, place), table.reweighted(first))
+        first = waiting & (xp.cumulative_sum(xp.astype(waiting, xp.int32), axis=1) == 1)
+        test = backend_of(table.X).present_rows(table.reweighted(first), min(first.shape[:2]))
         rest = table.reweighted(~first)
         train = Training.of(rest, all_sums(rest), alphas)
         frame = train.frame._replace(metric=training.frame.metric)

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
-    count,
     diagonal_matrix,
     eigh,
     epsilon,
@@ -146,7 +145,9 @@ def interpolates(table: Table, anchor: Anchor) -> Array:
 
 def _freedom(table: Table, like: Array) -> Array:
     rows = namespace(like).full_like(like, float(table.y.shape[1]))
-    rows = rows if table.weights is None else count(table.weights != 0, like)
+    if table.weights is not None:
+        ops = backend_of(table.weights)
+        rows = ops.computed(total(ops.xp.astype(table.weights != 0, like.dtype), (-2, -1)))
     return rows - float(table.model.intercept)
 
 

@@ -64,16 +64,17 @@ class Selection(Result):
 def check_grid(X: Any, y: Any, alphas: Any, default: int, **options: Any) -> tuple[Problem, Array]:
     """The problem, and `alphas` as a vector beside it, or None for a grid of `default` values."""
     if alphas is None:
-        problem = check_problem(X, y, **options)
+        problem = check_problem(X, y, counted=True, **options)
     else:
         (alphas,) = as_arrays(alphas=alphas)
+        alphas = backend_of(alphas).computed(alphas)
         if alphas.ndim > 1 or 0 in alphas.shape:
             raise ValueError(
                 f"alphas has shape {tuple(alphas.shape)}, but must list one or more numbers."
             )
         check_not_negative("alphas", alphas)
         alphas = namespace(alphas).reshape(alphas, (-1,))
-        problem = check_problem(X, y, alpha=alphas[0], **options)
+        problem = check_problem(X, y, alpha=alphas[0], counted=True, **options)
         alphas, _ = as_arrays(alphas=alphas, alpha=problem.alpha)
     layout, count = problem.layout, default if alphas is None else alphas.shape[0]
     size = (
