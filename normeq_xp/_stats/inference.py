@@ -4,7 +4,7 @@ from math import log, pi
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import at_least, at_most, nonzero, norm, total
+from .._numerics.dense import at_least, at_most, epsilon, nonzero, norm, total
 from .._rows.scatter import scatter
 from .._rows.table import Table
 from .._solvers.frame import RANK_CUTOFF, Frame
@@ -57,6 +57,7 @@ class Inference(NamedTuple):
     counts: Counts
     per_target: PerTarget
     columns: Columns
+    is_exact: Array
     leverage: Array
     vif: Array
     correlation: Array
@@ -91,7 +92,8 @@ def infer(table: Table, coef: Array, intercept: Array, kind: str) -> Inference:
 
     likelihood = _log_likelihood(rows, squares, frame)
     skewness, kurtosis = residuals.shape_of(rows)
-    noisy = counts.df_resid > 0  # otherwise the residuals are only rounding
+    rounding = model.result_eps * (frame.y_size + RANK_CUTOFF * frame.y_spread)
+    exact = (xp.sqrt(squares) <= rounding) | ((counts.df_resid == 0) & frame.is_valid)
     statistics = (
         distance / _positive(counts.df_model),
         likelihood,
@@ -107,7 +109,7 @@ def infer(table: Table, coef: Array, intercept: Array, kind: str) -> Inference:
         sd / frame.units.y / frame.units.row,
         1 - unexplained,
         1 - unexplained * (n - constants) / _positive(counts.df_resid),
-        *(xp.where(noisy, statistic, xp.nan) for statistic in statistics),
+        *(xp.where(exact, xp.nan, statistic) for statistic in statistics),
     )
 
     offsets, units = basis.parameters()
@@ -118,11 +120,11 @@ def infer(table: Table, coef: Array, intercept: Array, kind: str) -> Inference:
         (uncertainty.stderr(offsets) * units)[:, first:, :],
         importance / _positive(spreads[..., p:]),
         *_fitted_and_residuals(table, coef, intercept, rows, frame),
-        *residuals.influence(rows, sd, basis.rank),
+        *residuals.influence(rows, xp.where(exact, xp.nan, sd), basis.rank),
     )
     vif = _variance_inflation(basis, offsets[:, 1:, :], sizes[..., :p].mT)
     leverage, vif = (xp.where(frame.is_valid, a, xp.nan) for a in (rows.leverage, vif))
-    return Inference(counts, per_target, columns, leverage, vif, correlation, uncertainty)
+    return Inference(counts, per_target, columns, exact, leverage, vif, correlation, uncertainty)
 
 
 def _correlation(table: Table, frame: Frame) -> tuple[Array, Array]:
@@ -130,11 +132,8 @@ def _correlation(table: Table, frame: Frame) -> tuple[Array, Array]:
     xp, p = namespace(frame.size), table.columns
     sums = scatter(table, frame.centred, centred=True)
     spreads = xp.sqrt(at_least(sums.squares, 0.0))
-    model = table.model
-    rounding = xp.concat(
-        [model.design_eps * frame.size.mT, model.result_eps * frame.y_size], axis=-1
-    )
-    spreads = xp.where(spreads <= RANK_CUTOFF * rounding, 0.0, spreads)
+    rounding = RANK_CUTOFF * table.model.design_eps * frame.size.mT, epsilon(spreads) * frame.y_size
+    spreads = xp.where(spreads <= xp.concat(rounding, axis=-1), 0.0, spreads)
     lengths = _positive(spreads[..., :p])
     return at_least(at_most(sums.gram / (lengths * lengths.mT), 1.0), -1.0), spreads
 

@@ -5,7 +5,7 @@ from html import escape
 from math import isnan, prod
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, namespace
 
 if TYPE_CHECKING:
     from .result import Summary
@@ -103,8 +103,8 @@ def _notes(summary: "Summary") -> Iterator[str]:
         yield f"Not shown: {len(groups) - MOST_NAMED} more of the groups in `dependent`."
     if groups:
         yield "Those coefficients are not identified: the values shown are the ones of least norm."
-    if int(summary.df_resid) == 0:
-        yield "The fit passes through every row, so nothing is left to estimate the noise from."
+    if namespace(summary.is_exact).any(summary.is_exact):
+        yield "The fit passes through every row, so there is no noise to test anything against."
     if not summary.fit.ok:
         yield "The problem is too ill-conditioned for these figures to be trusted."
 

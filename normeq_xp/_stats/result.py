@@ -36,6 +36,7 @@ class Summary(Result):
         n_obs: the number of rows with a weight above 0.
         df_model, df_resid: degrees of freedom, from the rank.
         residual_sd: `([k])`, the estimated deviation of a row of weight 1.
+        is_exact: `([k])`, whether the residuals are only rounding. Every test is then NaN.
         r2, adj_r2: `([k])`, about the mean if the model spans a constant, and otherwise about 0.
         f: `([k])`, against that constant or 0. With a robust `cov` it is Wald's statistic.
         log_likelihood, aic, bic: `([k])`, for normal errors. σ is not counted as a parameter.
@@ -68,6 +69,7 @@ class Summary(Result):
     df_model: Array = field(repr=False)
     df_resid: Array = field(repr=False)
     residual_sd: Array
+    is_exact: Array = field(repr=False)
     r2: Array
     adj_r2: Array = field(repr=False)
     f: Array = field(repr=False)
@@ -101,8 +103,9 @@ class Summary(Result):
     @property
     def tvalues(self) -> Array:
         """`params / stderr`."""
-        with backend_of(self.params).scope(self.params):
-            return self.params / self.stderr
+        ops = backend_of(self.params)
+        with ops.scope(self.params):
+            return ops.xp.where(self._by_row(self.is_exact), ops.xp.nan, self.params / self.stderr)
 
     @property
     def pvalues(self) -> Array:
@@ -196,9 +199,7 @@ class Summary(Result):
         check_not_negative("weights", weights)
         with ops.scope(stderr):
             roots = ops.xp.sqrt(ops.xp.astype(weights, stderr.dtype))
-            noise = (
-                sd[..., None, :] / roots[..., None] if self._has_targets else sd[..., None] / roots
-            )
+            noise = self._by_row(sd) / (roots[..., None] if self._has_targets else roots)
             return self._interval(predicted, ops.xp.hypot(stderr, noise), level)
 
     def __repr__(self) -> str:
@@ -215,6 +216,10 @@ class Summary(Result):
     def _has_targets(self) -> bool:
         return bool(self.r2.ndim > self.n_obs.ndim)
 
+    def _by_row(self, per_target: Array) -> Array:
+        """With an axis for rows, so that it broadcasts against `params` or a prediction."""
+        return per_target[..., None, :] if self._has_targets else per_target[..., None]
+
     def _predict(self, X: Any) -> tuple[Array, Array]:
         """The prediction at each row, and its standard error."""
         X, _ = new_rows(X, self.params, self.fit.feature_names, self.fit.n_features)
@@ -230,7 +235,7 @@ class Summary(Result):
         tail = namespace(self.r2).full_like(self.r2, (1 - level) / 2)
         quantile = -self._evaluate(special.stdtrit, self.df_resid, tail)
         quantile, _ = as_arrays(fit=quantile, X=centre)
-        margin = stderr * (quantile[..., None, :] if self._has_targets else quantile[..., None])
+        margin = stderr * self._by_row(quantile)
         return namespace(centre).stack([centre - margin, centre + margin], axis=-1)
 
     def _evaluate(self, distribution: Callable[..., Array], *arguments: Array) -> Array:

@@ -82,6 +82,7 @@ def _summarise(problem: Problem, coef: Array, intercept: Array, kind: str) -> di
         **counts._asdict(),
         **map_arrays(layout.per_target, found.per_target)._asdict(),
         **map_arrays(layout.coefficients, found.columns)._asdict(),
+        "is_exact": xp.reshape(found.is_exact, layout.batch + layout.targets),
         "leverage": layout.rounded(unstacked(found.leverage[..., 0])),
         "vif": layout.rounded(unstacked(found.vif[..., 0])),
         "correlation": layout.rounded(unstacked(found.correlation)),
