@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 from ._backends import host
@@ -17,6 +18,15 @@ class AccuracyWarning(UserWarning):
 
 class ConvergenceWarning(UserWarning):
     """An iterative solver diverged, or stopped before it reached `tol`."""
+
+
+def require(module: str, package: str, needed_by: str) -> None:
+    """Import an optional dependency, or say which package to install."""
+    try:
+        import_module(module)
+    except ModuleNotFoundError as error:
+        message = f"{needed_by} needs {package}. Install it with: pip install {package}"
+        raise ModuleNotFoundError(message, name=module) from error
 
 
 def warn(message: str, category: type[Warning]) -> None:

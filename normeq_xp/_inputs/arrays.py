@@ -37,6 +37,12 @@ def shape_of(array: Array) -> tuple[Any, ...]:
     return tuple(inf if isinstance(size, float) else size for size in array.shape)
 
 
+def to_host(values: Any) -> Array:
+    """Numbers of any library and device, as a NumPy array."""
+    (array,) = as_arrays(values=values)
+    return backend_of(array).to_host(array)
+
+
 def float_type(*arrays: Array) -> Any:
     """The type of results computed from `arrays`: float32, unless one needs or may need more."""
     ops = backend_of(arrays[0])
