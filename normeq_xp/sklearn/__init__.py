@@ -1,0 +1,15 @@
+"""scikit-learn's linear models, with its parameters, attributes and shapes, on our solvers.
+
+CuPy, JAX and PyTorch arrays stay on their device, whether or not scikit-learn's array API dispatch
+is on. X is `(m, p)` and dense, y is `(m,)` or `(m, k)`, and `coef_` is `(p,)` or `(k, p)`.
+"""
+
+from .._errors import require
+
+require("sklearn", "scikit-learn", __name__)
+
+from ._direct import LinearRegression, Ridge
+from ._lasso import Lasso
+from ._ridge_cv import RidgeCV
+
+__all__ = ["Lasso", "LinearRegression", "Ridge", "RidgeCV"]

@@ -1,0 +1,109 @@
+"""What the estimators share: scikit-learn's input checks, attributes and prediction."""
+
+from inspect import signature
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+from array_api_compat import is_array_api_obj
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._backends import Array, backend_of, host, namespace
+from .._inputs import frames
+from .._inputs.arrays import as_arrays, float_type
+from .._prediction import predict
+from .._results import LinearFit
+from .._stats.metrics import r2
+
+
+class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A subclass supplies its parameters and `_solve`."""
+
+    fit_intercept: bool
+
+    #: Parameters that exist for compatibility, and must be left at their defaults.
+    _unsupported: ClassVar[tuple[str, ...]] = ()
+
+    #: Whether y of shape `(m, 1)` gives `coef_` of shape `(1, p)`. scikit-learn's models differ.
+    _keeps_lone_target: ClassVar[bool] = False
+
+    #: The fewest rows that `fit` takes.
+    _least_rows: ClassVar[int] = 1
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit these rows, and forget any earlier ones."""
+        X, y, weights = self._checked(X, y, sample_weight, self._least_rows, reset=True)
+        self._store(self._solve(X, y, weights), X)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """`X @ coef_.T + intercept_`. The columns of a data frame are matched by name."""
+        check_is_fitted(self)
+        X = _checked_array(self._in_fitted_order(X), "X", self, ensure_all_finite=True)
+        validate_data(self, X, skip_check_array=True, reset=False)
+        coef, intercept = as_arrays(coef_=self.coef_, intercept_=self.intercept_)
+        xp, has_targets = namespace(coef), coef.ndim == 2
+        intercept = xp.broadcast_to(xp.reshape(intercept, (-1,) * has_targets), coef.shape[:-1])
+        return predict(
+            X, coef.mT if has_targets else coef, intercept, has_targets, None, coef.shape[-1], 1
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on these rows, averaged over targets."""
+        frames.check_aligned(X=X, y=y, sample_weight=sample_weight)
+        y = _checked_array(y, "y", self, ensure_2d=False)
+        return float(r2(y, self.predict(X), weights=sample_weight))
+
+    def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        # A user's subclass may have a constructor of its own.
+        owner = next(kind for kind in type(self).__mro__ if "_unsupported" in vars(kind))
+        for name in self._unsupported:
+            value, default = getattr(self, name), signature(owner).parameters[name].default
+            if host.xp.ndim(value) or value != default:
+                raise ValueError(
+                    f"{type(self).__name__} does not support {name}={value!r}. "
+                    f"Leave {name} at its default, {default!r}."
+                )
+
+    def _checked(
+        self, X: Any, y: Any, weights: Any, least_rows: int, *, reset: bool
+    ) -> tuple[Any, Any, Any]:
+        self._check_parameters()
+        # NaN is left to the solvers, which find it at no cost and name its column.
+        options = {"ensure_all_finite": False, "ensure_min_samples": least_rows}
+        X = _checked_array(X if reset else self._in_fitted_order(X), "X", self, **options)
+        validate_data(self, X, y, skip_check_array=True, reset=reset)
+        y = _checked_array(y, "y", self, ensure_2d=False, **options)
+        if isinstance(weights, Real):
+            weights = host.xp.full(X.shape[0], weights)
+        return X, y, weights
+
+    def _in_fitted_order(self, X: Any) -> Any:
+        names = getattr(self, "feature_names_in_", None)
+        return X if names is None else frames.select(X, list(names))
+
+    def _store(self, fit: LinearFit, X: Any) -> None:
+        xp, coef, intercept = namespace(fit.coef), fit.coef, fit.intercept
+        if not frames.is_labelled(X):  # as in scikit-learn, X alone sets the float type
+            dtype = float_type(as_arrays(X=X[:1, :], fit=coef)[0])
+            coef, intercept = xp.astype(coef, dtype), xp.astype(intercept, dtype)
+        if coef.ndim == 2:
+            coef = coef[:, 0] if coef.shape[1] == 1 and not self._keeps_lone_target else coef.mT
+        self.coef_ = coef
+        self.intercept_ = intercept if self.fit_intercept else 0.0
+
+
+def _checked_array(value: Any, name: str, estimator: Any, **options: int) -> Any:
+    """scikit-learn's checks, unless they would take names off `value` or move it to the host."""
+    on_device = is_array_api_obj(value) and backend_of(value) is not host
+    if not (on_device or frames.is_labelled(value)):
+        return check_array(value, input_name=name, estimator=estimator, **options)
+    if len(value.shape) not in ((2,) if name == "X" else (1, 2)):
+        raise ValueError(
+            f"{name} has shape {tuple(value.shape)}. Reshape your data to (rows, columns)."
+        )
+    return value

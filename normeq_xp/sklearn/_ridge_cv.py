@@ -1,0 +1,81 @@
+"""`RidgeCV`: the scores of `ridge_cv`, and scikit-learn's rule for choosing among them."""
+
+from typing import Any
+
+from .._backends import Array, host
+from .._inputs.arrays import to_host
+from .._inputs.options import check_choice
+from .._regression import ridge
+from .._results import LinearFit
+from .._selection.ridge import ridge_cv
+from .._selection.selection import Selection
+from ._base import LinearModel
+
+
+class RidgeCV(LinearModel):
+    """Ridge with alpha chosen by `ridge_cv`. `gcv_mode` and `store_cv_results` are unsupported.
+
+    Without `cv` it takes the least leave-one-out error. With `cv` it takes the best mean R² of the
+    folds, or their least mean squared error if `scoring` is `"neg_mean_squared_error"`.
+
+    Attributes:
+        coef_, intercept_, n_features_in_, feature_names_in_: as in scikit-learn.
+        alpha_, best_score_: numbers, or `(k,)` with `alpha_per_target`.
+
+    >>> from normeq_xp.sklearn import RidgeCV
+    >>> RidgeCV().fit([[0], [1], [2], [3], [4]], [0, 2, 1, 4, 3]).alpha_
+    1.0
+    """
+
+    _unsupported = "gcv_mode", "store_cv_results"
+    _least_rows = 2
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: str | None = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas, self.fit_intercept, self.scoring, self.cv = alphas, fit_intercept, scoring, cv
+        self.gcv_mode, self.store_cv_results = gcv_mode, store_cv_results
+        self.alpha_per_target = alpha_per_target
+
+    def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
+        scorings: list[Any] = [None, "neg_mean_squared_error", *["r2"] * (self.cv is not None)]
+        check_choice("scoring", self.scoring, scorings)
+        options: dict[str, Any] = {"weights": weights, "intercept": self.fit_intercept}
+        per_target = bool(self.alpha_per_target)
+        selection = ridge_cv(X, y, self.alphas, cv=self.cv, per_target=per_target, **options)
+
+        # The scores are one number for each alpha, fold and target, so the host can choose.
+        np = host.xp
+        alphas = to_host(selection.alphas)
+        scores, mse = self._scores(selection, weights), to_host(selection.mse)
+        scores, mse = (a.reshape(len(alphas), -1) for a in (scores, mse))
+        if not per_target or mse.shape[1] == 1:
+            scores, mse = scores.mean(axis=1), mse.mean(axis=1)
+        # Folds of one row have no R², and tie. The error then decides.
+        best = np.lexsort((mse, -scores), axis=0)[0]
+        given = alphas if self.alphas is None else np.ravel(to_host(self.alphas)).astype(float)
+        self.alpha_, self.best_score_ = (
+            a if a.ndim else float(a) for a in (given[best], scores.max(axis=0))
+        )
+        if np.all(alphas[best] == to_host(selection.alpha)):
+            return selection.fit
+        return ridge(X, y, self.alpha_, **options)
+
+    def _scores(self, selection: Selection, weights: Any) -> Array:
+        """scikit-learn's score for each alpha and target, on the host."""
+        if self.cv is not None:
+            by_error = self.scoring == "neg_mean_squared_error"
+            folds = -to_host(selection.fold_mse) if by_error else to_host(selection.fold_r2)
+            return host.xp.nanmean(folds, axis=0)
+        if weights is None or self.scoring:
+            return -to_host(selection.mse)
+        # Its default divides the weighted squares by the number of rows, not by their weight.
+        return -to_host(selection.mse) * to_host(weights).mean()

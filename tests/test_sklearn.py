@@ -1,0 +1,292 @@
+"""The estimators beside scikit-learn's own."""
+
+import pickle
+import sys
+from importlib import reload
+from inspect import signature
+
+import array_api_compat
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneOut,
+    TimeSeriesSplit,
+    cross_val_score,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import normeq_xp as nq
+from normeq_xp.sklearn import Lasso, LinearRegression, Ridge, RidgeCV
+
+from . import exact
+from .libraries import to_numpy
+
+ESTIMATORS = [LinearRegression, Ridge, RidgeCV, Lasso]
+ALPHAS = np.logspace(-2, 3, 16)
+
+
+@pytest.fixture
+def sample():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 4)) * [1, 3, 2, 1] + 1
+    Y = X @ rng.normal(size=(4, 3)) * [3, 1, 0.2] + 2 * rng.normal(size=(40, 3))
+    return X, Y, rng.uniform(0.5, 3, size=40)
+
+
+def original(model):
+    """scikit-learn's model with the same parameters, run to convergence."""
+    tight = {"tol": 1e-14, "max_iter": 100_000} if isinstance(model, Lasso) else {}
+    return getattr(linear_model, type(model).__name__)(**model.get_params() | tight)
+
+
+def assert_same_fit(ours, theirs, X):
+    attributes = {name for name in vars(theirs) if name.endswith("_")}
+    assert {name for name in vars(ours) if name.endswith("_")} == attributes
+    for name in attributes - {"solver_"}:
+        found, expected = getattr(ours, name), getattr(theirs, name)
+        assert np.shape(found) == np.shape(expected), name
+        if name != "n_iter_":
+            assert_allclose(found, expected, rtol=1e-8, atol=1e-10, err_msg=name)
+    assert ours.predict(X).shape == theirs.predict(X).shape
+    assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_parameters_and_defaults_are_scikit_learns(kind):
+    def described(cls):
+        return [(p.name, p.kind, p.default) for p in signature(cls).parameters.values()]
+
+    assert described(kind) == described(getattr(linear_model, kind.__name__))
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_check_estimator(kind):
+    results = check_estimator(kind(), on_skip=None, on_fail=None)
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    assert sum(r["status"] == "passed" for r in results) > 50
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+@pytest.mark.parametrize("targets", [0, slice(1), slice(None)], ids=["1-D", "column", "three"])
+@pytest.mark.parametrize(("weighted", "intercept"), [(False, True), (True, True), (True, False)])
+def test_attributes_and_shapes_are_scikit_learns(sample, kind, targets, weighted, intercept):
+    X, Y, weights = sample
+    data, model = (X, Y[:, targets], weights if weighted else None), kind(fit_intercept=intercept)
+    ours, theirs = model.fit(*data), original(model).fit(*data)
+    assert_same_fit(ours, theirs, X)
+    assert_allclose(ours.score(*data), theirs.score(*data))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ridge(alpha=np.array([0.1, 5, 50])),
+        Ridge(solver="svd", copy_X=False, random_state=3),
+        Ridge(solver="cholesky"),
+        LinearRegression(n_jobs=2, copy_X=False),
+        Lasso(alpha=0.05, max_iter=50_000, tol=1e-8, random_state=1),
+        RidgeCV(ALPHAS, alpha_per_target=True),
+        RidgeCV(ALPHAS, scoring="neg_mean_squared_error"),
+        RidgeCV(ALPHAS, cv=4),
+        RidgeCV(ALPHAS[::3], cv=TimeSeriesSplit(3), scoring="r2"),
+        RidgeCV(
+            ALPHAS[::3], cv=KFold(3, shuffle=True, random_state=0), scoring="neg_mean_squared_error"
+        ),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_options_mean_what_they_do_in_scikit_learn(sample, model):
+    X, Y, weights = sample
+    assert_same_fit(model.fit(X, Y, weights), original(model).fit(X.copy(), Y, weights), X)
+
+
+def test_wide_data(sample):
+    X, Y, _ = sample
+    model = LinearRegression()
+    assert_same_fit(model.fit(X[:3], Y[:3]), original(model).fit(X[:3], Y[:3]), X)
+
+
+def test_folds_choose_by_r2_where_the_error_would_not(boston):
+    X, alphas = StandardScaler().fit_transform(boston.X), np.logspace(1.5, 2.5, 21)
+    model = RidgeCV(alphas, cv=5).fit(X, boston.y)
+    assert model.alpha_ != nq.ridge_cv(X, boston.y, alphas, cv=5).alpha
+    assert_same_fit(model, original(model).fit(X, boston.y), X)
+
+
+def test_folds_of_one_row_choose_by_the_error(sample):
+    X, Y, _ = sample
+    expected = linear_model.RidgeCV(ALPHAS).fit(X, Y[:, 2]).alpha_
+    assert RidgeCV(ALPHAS, cv=LeaveOneOut()).fit(X, Y[:, 2]).alpha_ == expected != ALPHAS[0]
+
+
+def test_the_duality_gap_bounds_an_unfinished_lasso(boston):
+    def objective(model):
+        return nq.mse(boston.y, model.predict(boston.X)) / 2 + 0.1 * abs(model.coef_).sum()
+
+    with pytest.warns(nq.ConvergenceWarning):
+        early = Lasso(0.1, max_iter=1).fit(boston.X, boston.y)
+    finished = Lasso(0.1).fit(boston.X, boston.y)
+    assert early.dual_gap_ >= objective(early) - objective(finished) > 1e-6
+    assert abs(finished.dual_gap_) < 1e-8
+    assert_allclose(finished.sparse_coef_.toarray(), [finished.coef_])
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (LinearRegression, "positive", True),
+        (LinearRegression, "tol", 0.1),
+        (Ridge, "solver", "sag"),
+        (Ridge, "max_iter", 10),
+        (Ridge, "tol", 0.1),
+        (Ridge, "positive", True),
+        (RidgeCV, "scoring", "neg_mean_absolute_error"),
+        (RidgeCV, "gcv_mode", "eigen"),
+        (RidgeCV, "store_cv_results", True),
+        (Lasso, "precompute", np.eye(4)),
+        (Lasso, "warm_start", True),
+        (Lasso, "positive", True),
+        (Lasso, "selection", "random"),
+    ],
+)
+def test_unsupported_parameters_are_refused_by_name_in_fit(sample, kind, name, value):
+    model = kind(**{name: value})
+    with pytest.raises(ValueError, match=name):
+        model.fit(*sample)
+
+
+def test_a_subclass_may_have_its_own_parameters(sample):
+    class Gentle(Ridge):
+        def __init__(self):
+            super().__init__(alpha=0.1, positive=np.False_)
+
+    assert_allclose(Gentle().fit(*sample).coef_, linear_model.Ridge(0.1).fit(*sample).coef_)
+
+
+def test_sparse_and_batched_input_is_refused(sample):
+    X, Y, _ = sample
+    with pytest.raises(TypeError, match="Sparse"):
+        Ridge().fit(sparse.csr_array(X), Y)
+    with pytest.raises(ValueError, match="dim 3"):
+        Ridge().fit(X[None], Y[None])
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_pipelines_cross_validation_and_pickle(sample, kind):
+    X, Y, _ = sample
+    ours, theirs = (make_pipeline(StandardScaler(), m) for m in (kind(), original(kind())))
+    assert_allclose(cross_val_score(ours, X, Y, cv=3), cross_val_score(theirs, X, Y, cv=3))
+    again = pickle.loads(pickle.dumps(ours.fit(X, Y)))
+    assert_allclose(again.predict(X), theirs.fit(X, Y).predict(X))
+
+
+@pytest.mark.parametrize("kind", [Ridge, Lasso])
+def test_grid_search(sample, kind):
+    X, Y, _ = sample
+    grid = {"alpha": [0.01, 0.3, 10], "fit_intercept": [True, False]}
+    ours, theirs = (GridSearchCV(m, grid, cv=3).fit(X, Y) for m in (kind(), original(kind())))
+    assert ours.best_params_ == theirs.best_params_
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize(
+    "model",
+    [LinearRegression(), Ridge(fit_intercept=False), RidgeCV(ALPHAS, cv=4), Lasso(0.1)],
+    ids=lambda model: type(model).__name__,
+)
+def test_arrays_stay_on_their_device(library, sample, model):
+    X, Y, weights = map(library.asarray, sample)
+    ours, theirs = clone(model).fit(X, Y, weights), original(model).fit(*sample)
+    for array in ours.coef_, ours.predict(X):
+        assert type(array) is type(X)
+        assert array_api_compat.device(array) == array_api_compat.device(X)
+    assert_allclose(to_numpy(ours.predict(X)), theirs.predict(sample[0]), rtol=1e-8)
+    assert_allclose(ours.score(X, Y), theirs.score(*sample[:2]))
+
+
+def test_x_sets_the_float_type(sample):
+    X, Y, _ = sample
+    model = Ridge().fit(X.astype("float32"), Y)
+    assert model.coef_.dtype == model.predict(X.astype("float32")).dtype == np.float32
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_frames_keep_their_names(sample, kind):
+    X, Y, _ = sample
+    columns = dict(zip("abcd", X.T, strict=True))
+    model = Ridge().fit(kind(columns), Y)
+    assert list(model.feature_names_in_) == [*"abcd"]
+    expected = linear_model.Ridge().fit(X, Y).predict(X)
+    assert_allclose(model.predict(kind(dict(reversed(columns.items())))), expected)
+    with pytest.raises(ValueError, match="lacks columns that were fitted: 'd'"):
+        model.predict(kind(columns)[["a", "b", "c"]])
+    with pytest.raises(ValueError, match="NaN or inf in column 'b'"):
+        model.fit(kind(columns | {"b": X[:, 1] * np.nan}), Y)
+
+
+def test_misaligned_pandas_rows_are_an_error(sample):
+    X, Y, _ = sample
+    with pytest.raises(ValueError, match="different indexes"):
+        LinearRegression().fit(pd.DataFrame(X), pd.Series(Y[:, 0]).sort_values())
+
+
+# partial_fit
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize(("model", "alpha"), [(LinearRegression(), 0), (Ridge(3.0), 3)])
+def test_partial_fit_is_the_fit_of_all_rows_so_far(library, sample, model, alpha):
+    X, Y, weights = sample
+    model = clone(model)
+    for stop in 20, 40:
+        model.partial_fit(*(library.asarray(a[stop - 20 : stop]) for a in sample))
+        truth = exact.ridge(X[:stop], Y[:stop], alpha, weights=weights[:stop])
+        assert_allclose(to_numpy(model.coef_).T, truth.coef.astype(float), rtol=1e-11)
+        assert_allclose(to_numpy(model.intercept_), truth.intercept.astype(float), rtol=1e-11)
+
+
+@pytest.mark.parametrize("kind", [LinearRegression, Ridge])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_partial_fit_takes_single_rows_and_survives_pickling(sample, kind, intercept):
+    X, Y, _ = sample
+    model = kind(fit_intercept=intercept).partial_fit(X[:3], Y[:3, 0], np.zeros(3))
+    model.partial_fit(X[:0], Y[:0, 0])
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+    for row in range(12):
+        model = pickle.loads(pickle.dumps(model)).partial_fit(X[[row]], Y[[row], 0])
+    assert_allclose(model.predict(X), original(model).fit(X[:12], Y[:12, 0]).predict(X))
+
+
+def test_a_bad_chunk_changes_nothing(sample):
+    X, Y, _ = sample
+    model = Ridge().partial_fit(X[:20], Y[:20])
+    for bad in X[20:] * np.nan, X[20:, :2]:
+        with pytest.raises(ValueError, match=r"NaN|features"):
+            model.partial_fit(bad, Y[20:])
+    assert_allclose(model.partial_fit(X[20:], Y[20:]).coef_, original(model).fit(X, Y).coef_)
+
+
+def test_partial_fit_never_forgets_rows_in_silence(sample):
+    model = Ridge().partial_fit(*sample).fit(*sample)
+    with pytest.raises(AttributeError, match="partial_fit") as raised:
+        model.partial_fit(*sample)
+    assert "fit keeps no summary" in str(raised.value.__cause__)
+
+
+def test_without_scikit_learn_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    with pytest.raises(ImportError, match=r"normeq_xp\.sklearn needs .* pip install scikit-learn$"):
+        reload(sys.modules["normeq_xp.sklearn"])
