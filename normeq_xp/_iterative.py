@@ -158,7 +158,7 @@ def _report_failure(
     """Raise if a lone problem's data are at fault. Otherwise warn, unless `tol` is 0."""
     xp = namespace(sound)
     if not problem.layout.batch and not xp.all(sound):
-        raise_for_bad_values(problem.table(), fit.feature_names)
+        raise_for_bad_values(problem, fit.feature_names)
         raise ValueError("The coefficients, or powers of X, overflow. Rescale the data.")
     if settings.tol is not None and xp.all(sound & (settings.tol == 0)):
         return

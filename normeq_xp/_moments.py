@@ -100,7 +100,7 @@ class Moments(Result):
             return _zeros(columns, layout.batch, problem.alpha)
         *arrays, finite = backend_of(problem.X).call(_summarise, problem)
         if not (layout.batch or backend_of(finite).is_traced(finite) or finite):
-            raise_for_bad_values(problem.table(), names)
+            raise_for_bad_values(problem, names)
             raise ValueError("The sums of X, its powers or y overflow. Rescale the data.")
         return Moments(*arrays, columns)  # type: ignore[call-arg]
 

@@ -68,7 +68,7 @@ class Scaler(Result):
         problem, ops = check_problem(X, X), backend_of(X)
         center, scale, finite = ops.call(_learn, problem, bool(robust))
         if not (problem.layout.batch or ops.is_traced(finite) or finite):
-            raise_for_bad_values(problem.table(), names)
+            raise_for_bad_values(problem, names)
         return Scaler(center, scale, names)
 
     def transform(self, X: Any) -> Array:

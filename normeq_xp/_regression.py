@@ -152,7 +152,7 @@ def report_failure(
             AccuracyWarning,
         )
     else:
-        raise_for_bad_values(problem.table(), feature_names, names, problem.layout.target_names)
+        raise_for_bad_values(problem, feature_names, names)
         if method in ("auto", "svd"):
             raise ValueError(
                 f"The coefficients, or powers of {names[0]}, overflow. Rescale the data."

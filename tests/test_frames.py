@@ -128,6 +128,19 @@ def test_a_missing_target_is_named(frame):
         nq.ols(X_ARRAY, frame({"price": PRICE, "tax": [None, *PRICE[1:]]}))
 
 
+@pytest.mark.parametrize(
+    "solver",
+    [nq.summary, nq.gradient_descent, nq.ridge_cv, nq.lasso_cv, nq.Moments.of],
+    ids=lambda solver: solver.__name__,
+)
+def test_every_solver_names_the_column_with_a_gap(solver):
+    X, y = pd.DataFrame(COLUMNS), pd.Series(PRICE, name="price")
+    with pytest.raises(ValueError, match="X has NaN or inf in column 'size'"):
+        solver(X.replace(7.5, np.nan), y)
+    with pytest.raises(ValueError, match="y has NaN or inf in column 'price'"):
+        solver(X, y.replace(9, np.nan))
+
+
 def test_an_empty_column_is_missing_values(frame):
     with pytest.raises(ValueError, match="NaN or inf in column 'blank'"):
         nq.ols(frame(COLUMNS | {"blank": [None] * 6}), PRICE)

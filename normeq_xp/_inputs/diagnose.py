@@ -6,15 +6,14 @@ Solvers notice bad values in their sums at no cost, so the rows are searched onl
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._rows.table import Table
 from .frames import Names, listed
+from .problem import Problem
 
 
 def raise_for_bad_values(
-    table: Table,
-    feature_names: Names | None = None,
-    names: tuple[str, str] = ("X", "y"),
-    target_names: Names | None = None,
+    problem: Problem, feature_names: Names | None, names: tuple[str, str] = ("X", "y")
 ) -> None:
     """Raise for NaN, infinity, negative weights or no weight. Return if there is none."""
+    table, target_names = problem.table(), problem.layout.target_names
     ops = backend_of(table.X)
     found = ops.call(_find_faults, map_arrays(ops.stop_gradient, table))
     in_x, in_y, in_weights, negative, positive = found

@@ -240,7 +240,7 @@ def _report_failure(
     xp = namespace(fit.ok)
     unanswered = xp.any(xp.isnan(fit.optimality))
     if unanswered and not problem.layout.batch:
-        raise_for_bad_values(problem.table(), names)
+        raise_for_bad_values(problem, names)
         raise ValueError("The coefficients, or powers of X, overflow. Rescale the data.")
     if settings.tol == 0 and not unanswered:
         return

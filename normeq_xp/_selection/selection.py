@@ -168,7 +168,7 @@ def raise_if_unscored(problem: Problem, alpha: Array, feature_names: Names | Non
     ops = backend_of(alpha)
     if problem.layout.batch or ops.is_traced(alpha) or not ops.xp.any(ops.xp.isnan(alpha)):
         return
-    raise_for_bad_values(problem.table(), feature_names)
+    raise_for_bad_values(problem, feature_names)
     raise ValueError(
         "The alphas cannot be scored: a fold has no training rows with any weight, no test row "
         "has any, or the squared errors overflow. Check cv and weights, or rescale the data."
