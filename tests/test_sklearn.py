@@ -9,12 +9,13 @@ import array_api_compat
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import NotFittedError, UndefinedMetricWarning
 from sklearn.model_selection import (
     GridSearchCV,
     KFold,
@@ -117,6 +118,19 @@ def test_wide_data(sample):
     assert_same_fit(model.fit(X[:3], Y[:3]), original(model).fit(X[:3], Y[:3]), X)
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_singular_values_whose_squares_do_not_exist(sample, scale):
+    X, Y, _ = sample
+    expected = np.linalg.svdvals(X - X.mean(axis=0)) * scale
+    assert_allclose(LinearRegression().fit(X * scale, Y).singular_, expected)
+
+
+def test_one_row_has_no_score(sample):
+    X, Y, _ = sample
+    with pytest.warns(UndefinedMetricWarning):
+        assert np.isnan(Ridge().fit(X, Y).score(X[:1], Y[:1]))
+
+
 def test_folds_choose_by_r2_where_the_error_would_not(boston):
     X, alphas = StandardScaler().fit_transform(boston.X), np.logspace(1.5, 2.5, 21)
     model = RidgeCV(alphas, cv=5).fit(X, boston.y)
@@ -147,6 +161,7 @@ def test_the_duality_gap_bounds_an_unfinished_lasso(boston):
     [
         (LinearRegression, "positive", True),
         (LinearRegression, "tol", 0.1),
+        (Ridge, "fit_intercept", "no"),
         (Ridge, "solver", "sag"),
         (Ridge, "max_iter", 10),
         (Ridge, "tol", 0.1),
@@ -216,24 +231,34 @@ def test_arrays_stay_on_their_device(library, sample, model):
     assert_allclose(ours.score(X, Y), theirs.score(*sample[:2]))
 
 
-def test_x_sets_the_float_type(sample):
-    X, Y, _ = sample
-    model = Ridge().fit(X.astype("float32"), Y)
-    assert model.coef_.dtype == model.predict(X.astype("float32")).dtype == np.float32
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame, pl.DataFrame])
+def test_x_sets_the_float_type(sample, kind):
+    X = kind(sample[0].astype("float32"))
+    model = Ridge().fit(X, sample[1])
+    assert model.coef_.dtype == model.predict(X).dtype == np.float32
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_frames_keep_their_names(sample, kind):
     X, Y, _ = sample
     columns = dict(zip("abcd", X.T, strict=True))
-    model = Ridge().fit(kind(columns), Y)
+    y = kind({"y": Y[:, 0]})["y"]
+    model = Ridge().fit(kind(columns), y)
     assert list(model.feature_names_in_) == [*"abcd"]
-    expected = linear_model.Ridge().fit(X, Y).predict(X)
-    assert_allclose(model.predict(kind(dict(reversed(columns.items())))), expected)
+    theirs, shuffled = linear_model.Ridge().fit(X, Y[:, 0]), kind(dict(reversed(columns.items())))
+    assert_allclose(model.predict(shuffled), theirs.predict(X))
+    assert_allclose(model.score(shuffled, y), theirs.score(X, Y[:, 0]))
     with pytest.raises(ValueError, match="lacks columns that were fitted: 'd'"):
-        model.predict(kind(columns)[["a", "b", "c"]])
+        model.predict(kind({name: columns[name] for name in "abc"}))
     with pytest.raises(ValueError, match="NaN or inf in column 'b'"):
         model.fit(kind(columns | {"b": X[:, 1] * np.nan}), Y)
+
+
+def test_numbered_columns_are_matched_too(sample):
+    X, Y, _ = sample
+    model, expected = Ridge().fit(pd.DataFrame(X), Y), linear_model.Ridge().fit(X, Y).predict(X)
+    assert_allclose(model.predict(pd.DataFrame(X).iloc[:, ::-1]), expected)
+    assert_allclose(model.predict(pd.DataFrame(X, columns=range(4, 8))), expected)
 
 
 def test_misaligned_pandas_rows_are_an_error(sample):

@@ -18,7 +18,7 @@ MAX_COLUMNS = 1_000_000
 MAX_ELEMENTS = 1_000_000_000
 
 
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 

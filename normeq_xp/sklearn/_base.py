@@ -1,17 +1,21 @@
 """What the estimators share: scikit-learn's input checks, attributes and prediction."""
 
 from inspect import signature
+from math import nan
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 from array_api_compat import is_array_api_obj
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import Array, backend_of, host, namespace
+from .._errors import warn
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, float_type
+from .._inputs.options import check_choice
 from .._prediction import predict
 from .._results import LinearFit
 from .._stats.metrics import r2
@@ -53,12 +57,17 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         """R² on these rows, averaged over targets."""
         frames.check_aligned(X=X, y=y, sample_weight=sample_weight)
         y = _checked_array(y, "y", self, ensure_2d=False)
-        return float(r2(y, self.predict(X), weights=sample_weight))
+        score = float(r2(y, self.predict(X), weights=sample_weight))
+        if y.shape[0] > 1:
+            return score
+        warn("R² needs at least two rows. Score by an error instead.", UndefinedMetricWarning)
+        return nan
 
     def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
         raise NotImplementedError
 
     def _check_parameters(self) -> None:
+        check_choice("fit_intercept", self.fit_intercept, (True, False))
         # A user's subclass may have a constructor of its own.
         owner = next(kind for kind in type(self).__mro__ if "_unsupported" in vars(kind))
         for name in self._unsupported:
@@ -77,20 +86,23 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         options = {"ensure_all_finite": False, "ensure_min_samples": least_rows}
         X = _checked_array(X if reset else self._in_fitted_order(X), "X", self, **options)
         validate_data(self, X, y, skip_check_array=True, reset=reset)
+        if reset:
+            self._labels: frames.Names = frames.column_names(X) or ()
         y = _checked_array(y, "y", self, ensure_2d=False, **options)
         if isinstance(weights, Real):
             weights = host.xp.full(X.shape[0], weights)
         return X, y, weights
 
     def _in_fitted_order(self, X: Any) -> Any:
-        names = getattr(self, "feature_names_in_", None)
-        return X if names is None else frames.select(X, list(names))
+        # scikit-learn sees no names in labels such as 0, 1, 2, but their order matters as much.
+        is_shuffled = set(frames.column_names(X) or ()) == set(self._labels)
+        by_name = hasattr(self, "feature_names_in_") or (self._labels and is_shuffled)
+        return frames.select(X, self._labels) if by_name else X
 
     def _store(self, fit: LinearFit, X: Any) -> None:
-        xp, coef, intercept = namespace(fit.coef), fit.coef, fit.intercept
-        if not frames.is_labelled(X):  # as in scikit-learn, X alone sets the float type
-            dtype = float_type(as_arrays(X=X[:1, :], fit=coef)[0])
-            coef, intercept = xp.astype(coef, dtype), xp.astype(intercept, dtype)
+        row = X[:1] if frames.is_labelled(X) else X[:1, :]
+        dtype = float_type(as_arrays(X=row, fit=fit.coef)[0])  # as in scikit-learn, not by y
+        coef, intercept = (namespace(a).astype(a, dtype) for a in (fit.coef, fit.intercept))
         if coef.ndim == 2:
             coef = coef[:, 0] if coef.shape[1] == 1 and not self._keeps_lone_target else coef.mT
         self.coef_ = coef
@@ -102,6 +114,8 @@ def _checked_array(value: Any, name: str, estimator: Any, **options: int) -> Any
     on_device = is_array_api_obj(value) and backend_of(value) is not host
     if not (on_device or frames.is_labelled(value)):
         return check_array(value, input_name=name, estimator=estimator, **options)
+    if not hasattr(value, "shape"):  # a PyArrow column
+        value = frames.to_array(value, name)
     if len(value.shape) not in ((2,) if name == "X" else (1, 2)):
         raise ValueError(
             f"{name} has shape {tuple(value.shape)}. Reshape your data to (rows, columns)."

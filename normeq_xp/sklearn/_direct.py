@@ -10,10 +10,11 @@ from .._inputs.arrays import as_arrays
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
 from .._moments import Moments
-from .._numerics.dense import singular_values
+from .._numerics.dense import largest, singular_values
 from .._regression import fit_problem, ridge
 from .._results import Fit
-from .._rows.scatter import deviations, scatter
+from .._rows.scatter import deviations
+from .._solvers.cholesky import normal_equations
 from ._base import LinearModel
 
 
@@ -154,9 +155,12 @@ class Ridge(_Mergeable):
 
 def _singular_values(problem: Problem) -> Array:
     """Of the weighted design, centred if there is an intercept; good to 1e-8 of the largest."""
-    table, centred = problem.table(), problem.model.intercept
+    table, xp = problem.table(), namespace(problem.alpha)
     if table.is_wide:
-        values = singular_values(deviations(table.block(), centred)[0])
+        values = singular_values(deviations(table.block(), problem.model.intercept)[0])
     else:
-        values = namespace(table.X).sqrt(singular_values(scatter(table, centred=centred).gram))
+        frame, gram, _ = normal_equations(table, problem.penalties())
+        sizes = 1 / (frame.units.x * frame.units.row)
+        shares = sizes / largest(sizes)  # in the caller's units the matrix could overflow
+        values = xp.sqrt(singular_values(gram * shares * shares.mT)) * largest(sizes)
     return problem.layout.rounded(values[0, 0, :])

@@ -46,7 +46,7 @@ class RidgeCV(LinearModel):
         self.alpha_per_target = alpha_per_target
 
     def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
-        scorings: list[Any] = [None, "neg_mean_squared_error", *["r2"] * (self.cv is not None)]
+        scorings = [None, "neg_mean_squared_error", *["r2"] * (self.cv is not None)]
         check_choice("scoring", self.scoring, scorings)
         options: dict[str, Any] = {"weights": weights, "intercept": self.fit_intercept}
         per_target = bool(self.alpha_per_target)
