@@ -130,9 +130,12 @@ def test_coefficient_path_shows_alpha_zero(sample, ax):
     assert ax.get_xscale() == "symlog"
 
 
-def test_learning_curve_equals_refits_on_subsets(sample, ax):
+@pytest.mark.parametrize(
+    ("fit", "options"), [(nq.ridge, {"alpha": 2.0}), (nq.ridge_cv, {"alphas": [2.0]})]
+)
+def test_learning_curve_equals_refits_on_subsets(sample, ax, fit, options):
     X, y = sample
-    plot.learning_curve(X, y, nq.ridge, alpha=2.0, sizes=[20, 6], cv=3, seed=4, ax=ax)
+    plot.learning_curve(X, y, fit, sizes=[20, 6], cv=3, seed=4, ax=ax, **options)
     folds = np.random.default_rng(4).permutation(30).reshape(3, 10)
     errors = np.empty((2, 2, 3))
     for (place, size), fold in product(enumerate([6, 20]), range(3)):
@@ -161,6 +164,15 @@ def test_one_of_several_targets(sample, draw):
         draw(both, target=2, ax=chosen)
     with pytest.raises(ValueError, match="batch"):
         draw(nq.summary(X[None], y[None]), ax=chosen)
+
+
+def test_a_result_of_the_wrong_kind_is_named(sample, ax):
+    for draw in OF_A_TARGET:
+        with pytest.raises(TypeError, match="the Summary that summary returns, not a Fit"):
+            draw(nq.ols(*sample), ax=ax)
+    for draw in plot.validation_curve, plot.coefficient_path:
+        with pytest.raises(TypeError, match="ridge_cv or lasso_cv returns, not a Summary"):
+            draw(nq.summary(*sample), ax=ax)
 
 
 def test_selections_of_several_targets(sample, ax):

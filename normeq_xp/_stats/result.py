@@ -49,6 +49,7 @@ class Summary(Result):
         jarque_bera: `([k])`, the statistic for normality, from `skewness` and `kurtosis`.
         durbin_watson: `([k])`, near 2 if neighbouring residuals are uncorrelated.
 
+    >>> import normeq_xp as nq
     >>> boston = nq.load_boston()
     >>> table = nq.summary(boston.X, boston.y, cov="HC3")
     >>> round(float(table.stderr[6]), 3), round(float(table.vif.max()), 2)
@@ -140,6 +141,7 @@ class Summary(Result):
     def dependent(self) -> tuple[Names, ...]:
         """The groups of terms that depend on each other. A term alone is zero in every row.
 
+        >>> import normeq_xp as nq
         >>> nq.summary([[0, 1, 3], [1, 0, 1], [0, 1, 4], [1, 0, 2]], [1, 2, 4, 3]).dependent
         (('intercept', 'x0', 'x1'),)
         """
@@ -170,6 +172,7 @@ class Summary(Result):
         `X` is read as `Fit.predict` reads it. A row gets NaN if it breaks a dependence that the
         fitted columns have, since the data then say nothing of it.
 
+        >>> import normeq_xp as nq
         >>> nq.summary([0, 1, 2, 3, 4], [1, 3, 4, 8, 9]).confidence_interval([2]).round(2)
         array([[3.87, 6.13]])
         """
@@ -181,6 +184,7 @@ class Summary(Result):
         The errors are taken to have the variance `σ² / weights`, whatever `cov` is. So a weighted
         fit needs the `weights` of the new rows: one number, or `(n,)`.
 
+        >>> import normeq_xp as nq
         >>> nq.summary([0, 1, 2, 3, 4], [1, 3, 4, 8, 9]).prediction_interval([2]).round(2)
         array([[2.23, 7.77]])
         """

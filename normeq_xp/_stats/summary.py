@@ -39,6 +39,7 @@ def summary(
         intercept: whether to fit one.
         degree: fit all products of the columns up to this degree.
 
+    >>> import normeq_xp as nq
     >>> table = nq.summary([0, 1, 2, 3, 4], [1, 3, 4, 8, 9])
     >>> table.params, table.stderr.round(3), table.pvalues.round(3)
     (array([0.8, 2.1]), array([0.616, 0.252]), array([0.285, 0.004]))

@@ -13,7 +13,7 @@ from .._inputs.options import check_weights, whole_number
 from .._regression import ols
 from .._selection.selection import Selection
 from .._stats.metrics import rmse
-from ._shared import GUIDE, check_single, labelled_axes, literal, of_target
+from ._shared import GUIDE, check_result, labelled_axes, literal, of_target
 
 np = host.xp
 
@@ -39,7 +39,7 @@ def validation_curve(
             return to_host(errors).mean(axis=-1)
         return of_target(selection, target, errors)[0]
 
-    check_single(selection.fit)
+    check_result(selection, Selection)
     ax = labelled_axes(ax, ylabel="Cross-validated mean squared error", yscale="log")
     alphas, order = _alpha_axis(selection, target, ax)
     if selection.fold_mse is not None:
@@ -63,6 +63,7 @@ def coefficient_path(
     >>> plot.coefficient_path(nq.ridge_cv([0, 1, 2, 3, 4], [0, 2, 1, 4, 3])).get_ylabel()
     'Coefficient'
     """
+    check_result(selection, Selection)
     path, chosen = of_target(selection, target, selection.path, selection.fit.coef)
     ax = labelled_axes(ax, ylabel="Coefficient")
     alphas, order = _alpha_axis(selection, target, ax)
@@ -93,7 +94,7 @@ def learning_curve(
 
     Args:
         X, y: `(m, p)`, and `(m,)` or `(m, k)`.
-        fit: called as `fit(X, y, weights=..., **options)`, as `ols`, `ridge` and `lasso` can be.
+        fit: called as `fit(X, y, weights=..., **options)`, like `ols` or `ridge_cv`.
         sizes: numbers of training rows; by default ten, up to all that a fold has.
 
     >>> import normeq_xp as nq
@@ -110,8 +111,10 @@ def learning_curve(
     present = np.random.default_rng(seed).permutation(np.flatnonzero(weights))
     folds = np.array_split(present, cv)
     most = len(present) - len(folds[0])
-    counts = np.unique(np.linspace(most / 10, most, 10).round().clip(1) if sizes is None else sizes)
-    if not (cv <= len(present) and counts.size and 1 <= counts[0] <= counts[-1] <= most):
+    if sizes is None:
+        sizes = np.linspace(most / 10, most, 10).round().clip(1).astype(int)
+    counts = np.unique([whole_number("each of sizes", size, 1) for size in sizes])
+    if not (cv <= len(present) and counts.size and counts[-1] <= most):
         raise ValueError(
             f"{len(present)} rows in {cv} folds cannot give those sizes: each fold needs a row, "
             f"and each size must be from 1 to {most}."
@@ -122,10 +125,11 @@ def learning_curve(
         train = np.concatenate(folds[fold + 1 :] + folds[:fold])[:count]
         # Rows are left out by their weights, so that every fit has one shape and one compilation.
         masks = [weights * np.isin(np.arange(rows), part) for part in (train, folds[fold])]
-        fitted = fit(X, y, weights=masks[0], **options).predict(X)
+        result = fit(X, y, weights=masks[0], **options)
+        fitted = (result.fit if isinstance(result, Selection) else result).predict(X)
         return [float(rmse(y, fitted, weights=mask)) for mask in masks]
 
-    scores = np.array([[errors(fold, int(count)) for count in counts] for fold in range(cv)])
+    scores = np.array([[errors(fold, count) for count in counts] for fold in range(cv)])
     ax = labelled_axes(ax, xlabel="Training rows", ylabel="RMSE")
     for label, side in zip(("training", "validation"), np.moveaxis(scores, -1, 0), strict=True):
         (line,) = ax.plot(counts, np.median(side, axis=0), marker=".", label=label)

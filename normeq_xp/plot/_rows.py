@@ -9,7 +9,7 @@ from .._backends import host
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.frames import check_aligned
 from .._stats.result import Summary
-from ._shared import GUIDE, labelled_axes, of_target
+from ._shared import GUIDE, check_result, labelled_axes, of_target
 
 np = host.xp
 
@@ -29,6 +29,7 @@ def residuals(summary: Summary, *, target: int | None = None, ax: Axes | None = 
     >>> plot.residuals(nq.summary([0, 1, 2, 3], [1, 3, 4, 8])).get_xlabel()
     'Fitted value'
     """
+    check_result(summary, Summary)
     if summary.has_weights:
         label, misses = "Standardised residual", summary.standardized_residuals
     else:
@@ -48,6 +49,7 @@ def qq(summary: Summary, *, target: int | None = None, ax: Axes | None = None) -
     >>> plot.qq(nq.summary([0, 1, 2, 3], [1, 3, 4, 8])).get_xlabel()
     'Normal quantile'
     """
+    check_result(summary, Summary)
     (misses,) = of_target(summary, target, summary.standardized_residuals)
     misses = np.sort(misses[np.isfinite(misses)])
     ax = labelled_axes(ax, xlabel="Normal quantile", ylabel="Standardised residual")
@@ -88,6 +90,7 @@ def leverage(summary: Summary, *, target: int | None = None, ax: Axes | None = N
     >>> plot.leverage(nq.summary([0, 1, 2, 5], [1, 3, 4, 8])).get_xlabel()
     'Leverage'
     """
+    check_result(summary, Summary)
     misses, cook = of_target(summary, target, summary.studentized_residuals, summary.cooks_distance)
     hats, cook = to_host(summary.leverage), np.nan_to_num(cook)
     ax = labelled_axes(ax, xlabel="Leverage", ylabel="Studentised residual")

@@ -20,14 +20,19 @@ def labelled_axes(ax: Axes | None, **settings: str) -> Axes:
     return ax
 
 
-def check_single(fit: Any) -> None:
-    if fit.ok.ndim:
+def check_result(result: Summary | Selection, kind: type) -> None:
+    if not isinstance(result, kind):
+        source = "summary" if kind is Summary else "ridge_cv or lasso_cv"
+        raise TypeError(
+            f"This picture needs the {kind.__name__} that {source} returns, "
+            f"not a {type(result).__name__}."
+        )
+    if result.fit.ok.ndim:
         raise ValueError("This is the result of a batch. Fit one problem alone to plot it.")
 
 
 def of_target(result: Summary | Selection, target: int | None, *arrays: Array) -> list[Array]:
     """`arrays` on the host, without their last axis if that is for targets."""
-    check_single(result.fit)
     shape = tuple(result.fit.intercept.shape)
     count = shape[0] if shape else 1
     if target is None and count > 1:

@@ -8,7 +8,7 @@ from .._backends import host
 from .._inputs.arrays import as_arrays, to_host
 from .._stats.result import Summary
 from .._stats.summary import summary as summarise
-from ._shared import GUIDE, check_single, labelled_axes, literal, of_target
+from ._shared import GUIDE, check_result, labelled_axes, literal, of_target
 
 np = host.xp
 
@@ -27,9 +27,9 @@ def correlation(data: Any, *, ax: Axes | None = None) -> Axes:
     ['1', '-1', '-1', '1']
     """
     if not isinstance(data, Summary):
-        (table,) = as_arrays(data=data)
+        (table,) = as_arrays(X=data)
         data = summarise(data, np.zeros(table.shape[: max(table.ndim - 1, 1)]))
-    check_single(data.fit)
+    check_result(data, Summary)
     matrix, terms = to_host(data.correlation), data.fit.terms
     ax = labelled_axes(ax)
     image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
@@ -63,6 +63,7 @@ def coefficients(
     >>> plot.coefficients(nq.summary([0, 1, 2, 3], [1, 3, 4, 8]), level=0.9).get_xlabel()
     'Standardised coefficient, with its 90% interval'
     """
+    check_result(summary, Summary)
     upper = summary.conf_int(level=level)[..., 1]
     importance, coef, upper = of_target(
         summary, target, summary.importance, summary.fit.coef, upper
