@@ -150,9 +150,9 @@ def test_blocks_merge_without_loss(library, cond, weighted):
 def test_float32_gram_matrix_loses_nothing(cond, offset, dtype):
     """Rows come in pairs with opposite residuals, so the answer is known."""
     rng = np.random.default_rng(3)
-    half = problems.conditioned(rng, 13_000, 64, cond)[0]
+    half = problems.conditioned(rng, 4000, 160, cond)[0]
     half = np.round(half / half.std() * 100) + min(offset, 30) * 100
-    coef, noise = rng.integers(-9, 10, 64), rng.integers(-999, 1000, len(half))
+    coef, noise = rng.integers(-9, 10, 160), rng.integers(-999, 1000, len(half))
     level = offset * 1e3 if dtype == np.float64 else 7
     X, y = np.vstack([half, half]), np.r_[half @ coef + noise, half @ coef - noise] + level
     fit = nq.ols(X.astype(dtype), y.astype(dtype))

@@ -10,8 +10,13 @@ from .portable import Backend, Result
 from .threads import blas_threads_borrowed, fold_on_threads
 from .tree import Array, Tree, arrays_in, map_arrays, slice_rows
 
-#: 2 MB: a block is read several times, and should stay in cache.
+#: 2 MB: a block is read several times, so it should stay in cache; but threads queue for the GIL
+#: between blocks.
 BLOCK_ELEMENTS = 2**18
+
+#: glibc hands freed memory back to the system once it exceeds twice the largest array freed so far,
+#: and faulting it in again for each block triples the time of a pass. So we free one this large.
+SCRATCH_ELEMENTS = 8 * BLOCK_ELEMENTS
 
 #: NumPy pays for each row of a broadcast, so this many short rows are treated as one long one.
 ROWS_JOINED = 128
@@ -42,6 +47,8 @@ class NumPyBackend(Backend):
         nothing_to_pool = batch == 1 and columns > min(rows, WIDEST_POOLED)
         if first.size <= BLOCK_ELEMENTS or nothing_to_pool or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
+
+        np.empty(SCRATCH_ELEMENTS)
 
         def solve_part(start: int) -> list[Result]:
             return [self.call(solver, *map_arrays(lambda a: a[start : start + length], args))]
@@ -88,7 +95,7 @@ class NumPyBackend(Backend):
 
     def less_row(self, a: Array, row: Array) -> Array:
         batch, rows, columns = a.shape
-        if batch > 1 or rows % ROWS_JOINED or not a.flags.c_contiguous:
+        if batch > 1 or columns > ROWS_JOINED or rows % ROWS_JOINED or not a.flags.c_contiguous:
             return a - row
         joined = a.reshape(-1, ROWS_JOINED * columns) - row[0].repeat(ROWS_JOINED, axis=0).ravel()
         return joined.reshape(a.shape)
@@ -99,19 +106,28 @@ class NumPyBackend(Backend):
     def column_products(self, a: Array, b: Array) -> Array:
         return np.vecdot(a.mT, b.mT)[:, None, :]  # a quarter of the overhead of `sum`
 
+    def cholesky(self, a: Array) -> Array:
+        if a.shape[-1] < SMALLEST_TRIANGULAR:
+            return super().cholesky(a)
+        return _each_upper("potrf", a)
+
     def invert_upper(self, r: Array) -> Array:
         if r.shape[-1] < SMALLEST_TRIANGULAR:
             return super().invert_upper(r)
-        (trtri,) = get_lapack_funcs(("trtri",), (r,))
-        inverses = np.empty_like(r)
-        for inverse, factor in zip(inverses, r, strict=True):
-            inverse[...], singular = trtri(factor)
-            if singular:
-                inverse[...] = np.nan
-        return inverses
+        return _each_upper("trtri", r)
 
     def qr_upper(self, a: Array) -> Array:
         return np.linalg.qr(a, mode="r")
+
+
+def _each_upper(name: str, matrices: Array) -> Array:
+    """A LAPACK routine on upper triangles, which in its Fortran order are lower ones."""
+    (routine,) = get_lapack_funcs((name,), (matrices,))
+    results = np.empty(matrices.shape, matrices.dtype)
+    for result, matrix in zip(results, matrices, strict=True):
+        lower, failed = routine(matrix.T, lower=True)
+        result[...] = np.nan if failed else lower.T
+    return results
 
 
 BACKEND = NumPyBackend(np)

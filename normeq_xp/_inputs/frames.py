@@ -18,13 +18,13 @@ LONGEST_QUOTE = 40
 
 
 def is_labelled(value: Any) -> bool:
-    return _is_frame(value) or kinds.is_into_series(value)
+    return _is_frame(value) or _is_series(value)
 
 
 def column_names(value: Any) -> Names | None:
     if _is_frame(value):
         return tuple(str(name) for name in _frame(value).columns)
-    name = getattr(value, "name", None) if kinds.is_into_series(value) else None
+    name = getattr(value, "name", None) if _is_series(value) else None
     return None if name is None or name == "" else (str(name),)
 
 
@@ -62,7 +62,7 @@ def select(value: Any, names: Sequence[str]) -> Any:
         frame = _frame(value)
         places = _places(frame.columns, names)
         return value if places == list(range(len(frame.columns))) else frame[:, places].to_native()
-    if not kinds.is_into_series(value):
+    if not _is_series(value):
         return value
     if _is_row(value, names):
         return value.iloc[_places(value.index, names)]
@@ -114,7 +114,16 @@ def listed(labels: Sequence[Any]) -> str:
 
 
 def _is_frame(value: Any) -> bool:
-    return kinds.is_into_dataframe(value) or _is_record_batch(value)
+    return not _is_plain(value) and (kinds.is_into_dataframe(value) or _is_record_batch(value))
+
+
+def _is_series(value: Any) -> bool:
+    return not _is_plain(value) and kinds.is_into_series(value)
+
+
+def _is_plain(value: Any) -> bool:
+    """Asking narwhals about these would be a sixth of the time of a small fit."""
+    return value is None or isinstance(value, float | host.xp.ndarray)
 
 
 def _is_record_batch(value: Any) -> bool:
@@ -130,6 +139,8 @@ def _frame(value: Any) -> "nw.DataFrame[Any]":
 
 
 def _index(value: Any) -> Any:
+    if _is_plain(value):
+        return None
     value = nw.to_native(value, pass_through=True)
     has_index = kinds.is_pandas_like_dataframe(value) or kinds.is_pandas_like_series(value)
     return value.index if has_index else None

@@ -8,7 +8,7 @@ nothing about rank.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of
-from .._numerics.dense import at_least, diagonal_matrix, epsilon, frobenius, norm, total
+from .._numerics.dense import at_least, diagonal_matrix, epsilon, norm, total
 from .._rows.scatter import Scatter, scatter
 from .._rows.table import Table, Units
 from .factor import GRAM_NOISE, Factor, stable_factor
@@ -46,9 +46,9 @@ def factorise(equations: NormalEquations) -> Factor:
 
     # On top of a stable method's errors come those of the matrix and target themselves.
     noise = GRAM_NOISE * epsilon(coef)
-    squared = noise * (factor.cond**2 + factor.reach * frobenius(frame.norms * whitener))
+    squared = noise * (factor.cond**2 + factor.reach * norm(frame.norms * factor.lengths))
     from_matrix = squared / factor.reach * norm(frame.norms * coef)
-    from_target = noise * frobenius(frame.spread * whitener) * frame.y_spread
+    from_target = noise * norm(frame.spread * factor.lengths) * frame.y_spread
     return factor._replace(
         contraction=factor.contraction + squared, coef_error=from_matrix + from_target
     )

@@ -11,7 +11,6 @@ from .._numerics.dense import (
     at_least,
     at_most,
     epsilon,
-    frobenius,
     largest,
     nonzero,
     norm,
@@ -36,6 +35,7 @@ class Factor(NamedTuple):
 
     frame: Frame
     whitener: Array  #: `T`, `(batch, p, n)`, with `Tᵀ (ZᵀZ + Λ) T` near the identity
+    lengths: Array  #: `(batch, p, 1)`, the norms of its rows, from which the bounds are made
     coef: Array
     coef_error: Array  #: in the energy norm
     residual: Array  #: an estimate of the residual's norm
@@ -60,7 +60,7 @@ class Factor(NamedTuple):
 
     def keeps_all_directions(self, model: Model) -> Array:
         """True only if the rank rule would drop nothing. False also if the factor failed."""
-        raw_cond = frobenius(self.frame.raw_norms * self.whitener) * self.cond / self.reach
+        raw_cond = norm(self.frame.raw_norms * self.lengths) * self.cond / self.reach
         return RANK_CUTOFF * model.design_eps * raw_cond < 1
 
     def solution(self, params: Pair, error: Array, model: Model) -> Solution:
@@ -101,16 +101,18 @@ def stable_factor(
     xp, noise = namespace(coef), STABLE_NOISE * epsilon(coef)
     reach = spectral_norm(frame.norms * whitener)
     top = spectral_norm(root / nonzero(frame.norms).mT)
-    gain = frobenius(frame.size * whitener)
+    lengths = norm(whitener, -1)
+    gain = norm(frame.size * lengths)
     moved = top * norm(frame.raw_norms * coef) + at_most(gain, 1.0) * frame.y_spread
     to_caller = frame.units.x * frame.units.row
     return Factor(
         frame=frame,
         whitener=whitener,
+        lengths=lengths,
         coef=coef,
         coef_error=noise * (moved + gain * residual),
         residual=residual,
-        contraction=noise * top * frobenius(frame.raw_norms * whitener),
+        contraction=noise * top * norm(frame.raw_norms * lengths),
         reach=reach,
         slack=xp.zeros_like(reach),
         rank=xp.full_like(reach, float(coef.shape[-2])),

@@ -6,7 +6,7 @@ steps of `depth`. Each correction costs one pass over the rows.
 """
 
 from .._backends import Array, namespace
-from .._numerics.dense import at_most, epsilon, frobenius, norm
+from .._numerics.dense import at_most, epsilon, norm
 from .._numerics.pair import Pair
 from .._numerics.sliced import rounding
 from .._rows.residual import residual_products
@@ -39,7 +39,7 @@ def _refine(table: Table, factor: Factor, first: Estimate, depth: int) -> Soluti
     xp = namespace(whitener)
     penalty = xp.concat([frame.penalty, xp.zeros_like(frame.weight)], axis=-2)
     # Rounding leaks an error of the intercept into the slopes, unless the penalty pins them.
-    coupling = at_most(frobenius(frame.size * whitener), 1.0)
+    coupling = at_most(norm(frame.size * factor.lengths), 1.0)
 
     def correct(params: Pair) -> Correction:
         products, squares = residual_products(table, frame.units, frame.y_mean.high, params, depth)
@@ -69,5 +69,5 @@ def _noise(factor: Factor, coef: Array, residual: Array, depth: int) -> Array:
     if depth:
         per_column = at_most(per_column, unit)  # a column under the grid is multiplied plainly
     in_residual = norm(per_column * coef) + unit * frame.y_spread
-    share_fitted = at_most(frobenius(frame.spread * factor.whitener), 1.0)
-    return share_fitted * in_residual + frobenius(per_column * factor.whitener) * residual
+    share_fitted = at_most(norm(frame.spread * factor.lengths), 1.0)
+    return share_fitted * in_residual + norm(per_column * factor.lengths) * residual

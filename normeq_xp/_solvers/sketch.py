@@ -16,7 +16,7 @@ from .iteration import tolerance
 from .solution import Solution
 
 #: With fewer columns, the extra passes cost more than the faster Gram matrix saves.
-FEWEST_COLUMNS = 64
+FEWEST_COLUMNS = 160
 
 #: Below this many multiplications in the Gram matrix, the fixed cost of trying is not repaid.
 LEAST_WORK = 10**8

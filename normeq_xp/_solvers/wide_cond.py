@@ -44,9 +44,17 @@ def with_penalty_counted(
 
     `norms` are those of the columns of `design` with their penalty rows.
     """
-    ops = backend_of(design)
-    xp, inverses = ops.xp, 1 / nonzero(norms)
+    ops, inverses = backend_of(design), 1 / nonzero(norms)
     held = penalty_roots * inverses
+    penalised = largest(held) > RANK_CUTOFF * eps
+    return ops.patch(penalised, (rank, cond), _penalised, design, inverses, held, rank, cond, eps)
+
+
+def _penalised(
+    design: Array, inverses: Array, held: Array, rank: Array, cond: Array, eps: float
+) -> tuple[Array, Array]:
+    ops = backend_of(design)
+    xp = ops.xp
     # No direction is held less than the least held column, and some null vector lies within the
     # `rank + 1` least held. The smallest singular value is between those two.
     rising = xp.sort(held, axis=-2).mT
