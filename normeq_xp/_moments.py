@@ -4,16 +4,15 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NoReturn
 
-from ._backends import Array, backend_of, namespace
+from ._backends import Array, backend_of, host, map_arrays, namespace
 from ._errors import AccuracyWarning, warn
 from ._inputs.arrays import as_arrays, float_type
 from ._inputs.diagnose import raise_for_bad_values
 from ._inputs.frames import Names, column_names
 from ._inputs.options import MAX_ELEMENTS, checked_columns, whole_number
 from ._inputs.problem import Problem, check_problem
-from ._numerics.dense import nonzero, total
 from ._regression import fit_fields
-from ._results import STATIC, Fit, LinearFit, Result
+from ._results import STATIC, Fit, LinearFit, Result, brief
 from ._rows.polynomial import column_count
 from ._rows.scatter import Mean
 from ._rows.stream import Stream
@@ -61,11 +60,7 @@ class Moments(Result):
     all, in the widest float that the device has. Its fits are backward stable, like
     `method="qr"`, with an error that grows at most linearly with `merges`. It has no derivatives.
 
-    Attributes:
-        weight: `(...)`, the sum of the weights, or the number of rows.
-        merges: `(...)`, the most merges that any row has been through.
-        factor: `(..., n, n)`, upper triangular; `factor.mT @ factor` is the centred scatter.
-
+    >>> import normeq_xp as nq
     >>> chunks = [([0, 1], [1, 3]), ([2], [5]), ([3, 4], [7, 9])]
     >>> moments = sum(nq.Moments.of(X, y) for X, y in chunks)
     >>> moments
@@ -74,13 +69,26 @@ class Moments(Result):
     array([2.])
     """
 
-    weight: Array
-    merges: Array
-    factor: Array = field(repr=False)
-    _shift: Array = field(repr=False)
-    _offset: Array = field(repr=False)
-    _design_eps: Array = field(repr=False)
-    _columns: Columns = field(repr=False, metadata=STATIC)
+    _stream: Stream  #: with the caller's batch axes, so that `vmap` and `scan` can add their own
+    _columns: Columns = field(metadata=STATIC)
+
+    @property
+    def weight(self) -> Array:
+        """`(...)`, the sum of the weights, or the number of rows."""
+        return self._stream.sums.mean.weight[..., 0, 0]
+
+    @property
+    def merges(self) -> Array:
+        """`(...)`, the most merges that any row has been through."""
+        return self._stream.merges[..., 0, 0]
+
+    @property
+    def factor(self) -> Array:
+        """`(..., n, n)`, upper triangular; `factor.mT @ factor` is the centred scatter."""
+        return self._stream.sums.factor
+
+    def __repr__(self) -> str:
+        return f"Moments(weight={brief(self.weight)}, merges={brief(self.merges)})"
 
     @staticmethod
     def of(X: Any, y: Any, *, weights: Any = None, degree: int = 1) -> "Moments":
@@ -88,6 +96,7 @@ class Moments(Result):
 
         A chunk may have one row or none, weights that are all zero, or dependent columns.
 
+        >>> import normeq_xp as nq
         >>> nq.Moments.of([[0, 1], [2, 3]], [1, 2], weights=[1, 2])
         Moments(weight=3, merges=0)
         """
@@ -98,11 +107,11 @@ class Moments(Result):
         _check_size(columns, layout.batch)
         if layout.rows == 0:
             return _zeros(columns, layout.batch, problem.alpha)
-        *arrays, finite = backend_of(problem.X).call(_summarise, problem)
+        stream, finite = backend_of(problem.X).call(_summarise, problem)
         if not (layout.batch or backend_of(finite).is_traced(finite) or finite):
             raise_for_bad_values(problem, names)
             raise ValueError("The sums of X, its powers or y overflow. Rescale the data.")
-        return Moments(*arrays, columns)  # type: ignore[call-arg]
+        return Moments(stream, columns)
 
     @staticmethod
     def empty(
@@ -116,12 +125,14 @@ class Moments(Result):
             like: an array of the chunks' library, device and float type. Without it, fits have
                 the widest float.
 
+        >>> import normeq_xp as nq
         >>> nq.Moments.empty(1) + nq.Moments.of([0, 1], [1, 3])
         Moments(weight=2, merges=0)
         """
         features, degree = whole_number("features", features, 1), whole_number("degree", degree, 1)
         shape = () if targets is None else (whole_number("targets", targets, 1),)
         (like,) = as_arrays(like=0.0 if like is None else like)
+        like = backend_of(like).asarray(0.0, like, like.dtype)  # in memory, if `like` is lazy
         checked_columns(features, degree)
         narrow = float_type(like) != backend_of(like).widest_float(like)
         columns = Columns(features, degree, shape, None, narrow)
@@ -141,14 +152,15 @@ class Moments(Result):
                 "cannot be merged."
             )
         columns = replace(own, names=own.names or others.names, narrow=own.narrow and others.narrow)
-        left, right = self._arrays_beside(other.weight), other._arrays_beside(self.weight)
-        return Moments(*backend_of(left[0]).call(_merge, left, right), columns)  # type: ignore[call-arg]
+        left, right = self._beside(other.factor), other._beside(self.factor)
+        return Moments(backend_of(left.merges).call(_merge, left, right), columns)
 
     __radd__ = __add__
 
     def ols(self, *, intercept: bool = True) -> Fit:
         """The fit that `ols` makes of all the rows, without its refinement.
 
+        >>> import normeq_xp as nq
         >>> float(nq.Moments.of([0, 1, 2], [1, 3, 5]).ols().intercept.round(12))
         1.0
         """
@@ -157,6 +169,7 @@ class Moments(Result):
     def ridge(self, alpha: Any, *, intercept: bool = True, standardize: bool = False) -> Fit:
         """The fit that `ridge` makes of all the rows, without its refinement. Costs `p³`.
 
+        >>> import normeq_xp as nq
         >>> nq.Moments.of([0, 1, 2, 3], [1, 3, 5, 7]).ridge(5.0).coef.round(12)
         array([1.])
         """
@@ -174,7 +187,7 @@ class Moments(Result):
             allow_empty=True,
         )
         fit = Fit(
-            **backend_of(problem.X).call(_fit, self._arrays_beside(problem.X), problem),
+            **backend_of(problem.X).call(_fit, self._beside(problem.X), problem),
             feature_names=columns.names,
             n_features=columns.features,
             degree=columns.degree,
@@ -185,6 +198,7 @@ class Moments(Result):
     def mse(self, fit: LinearFit) -> Array:
         """The mean squared error of `fit` on these rows, averaged over targets: `(...)`.
 
+        >>> import normeq_xp as nq
         >>> fit = nq.ols([0, 1], [0, 2])
         >>> float(nq.Moments.of([2, 3], [5, 5]).mse(fit).round(12))
         1.0
@@ -194,6 +208,7 @@ class Moments(Result):
     def score(self, fit: LinearFit) -> Array:
         """R² of `fit` on these rows, averaged over targets: `(...)`.
 
+        >>> import normeq_xp as nq
         >>> fit = nq.ols([0, 1], [0, 2])
         >>> float(nq.Moments.of([2, 4], [3, 7]).score(fit).round(12))
         0.75
@@ -206,13 +221,13 @@ class Moments(Result):
         self._columns.check_alike(fitted, "the fit")
         self._check_has_rows()
         coef, intercept, _ = as_arrays(fit=fit.coef, intercept=fit.intercept, moments=self.weight)
-        arrays = self._arrays_beside(coef)
-        return backend_of(coef).call(_measure, arrays, coef, intercept, self._columns)
+        return backend_of(coef).call(_measure, self._beside(coef), coef, intercept, self._columns)
 
-    def _arrays_beside(self, like: Array) -> tuple[Array, ...]:
+    def _beside(self, like: Array) -> Stream:
         """Our arrays, moved to the library of `like` if they are NumPy's."""
-        arrays = self.weight, self.merges, self.factor, self._shift, self._offset, self._design_eps
-        return tuple(as_arrays(moments=a, other=like)[0] for a in arrays)
+        if backend_of(self.factor) is backend_of(like) is host:
+            return self._stream
+        return map_arrays(lambda a: as_arrays(moments=a, other=like)[0], self._stream)
 
     def _check_has_rows(self) -> None:
         weight = self.weight
@@ -251,43 +266,34 @@ def _check_size(columns: Columns, batch: tuple[int, ...]) -> None:
 def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
     ops, n = backend_of(like), columns.width
     like = ops.asarray(0.0, like, ops.widest_float(like))
-    shapes = (), (), (n, n), (n,), (n,), ()
-    return Moments(*(ops.full(batch + shape, 0.0, like) for shape in shapes), columns)  # type: ignore[call-arg]
+
+    def zeros(*shape: int) -> Array:
+        return ops.full(batch + shape, 0.0, like)
+
+    sums = Triangle(Mean(zeros(1, 1), zeros(1, n), zeros(1, n)), zeros(n, n))
+    return Moments(Stream(sums, zeros(1, 1), zeros(1, 1)), columns)
 
 
-def _to_stream(arrays: tuple[Array, ...]) -> Stream:
-    """From the fields of `Moments` to the solvers' shapes."""
-    xp, n = namespace(arrays[0]), arrays[2].shape[-1]
-    shapes = (1, 1), (1, 1), (n, n), (1, n), (1, n), (1, 1)
-    weight, merges, factor, shift, offset, design_eps = (
-        xp.reshape(a, (-1, *shape)) for a, shape in zip(arrays, shapes, strict=True)
-    )
-    return Stream(Triangle(Mean(weight, shift, offset), factor), merges, design_eps)
+def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:
+    """With these leading axes. The solvers take exactly one."""
+    return map_arrays(lambda a: namespace(a).reshape(a, (*batch, *a.shape[-2:])), stream)
 
 
-def _from_stream(stream: Stream, batch: tuple[int, ...]) -> tuple[Array, ...]:
-    ((weight, shift, offset), factor), merges, design_eps = stream
-    xp, n = namespace(factor), factor.shape[-1]
-    arrays = weight, merges, factor, shift, offset, design_eps
-    shapes = (), (), (n, n), (n,), (n,), ()
-    return tuple(xp.reshape(a, batch + shape) for a, shape in zip(arrays, shapes, strict=True))
-
-
-def _summarise(problem: Problem) -> tuple[Array, ...]:
+def _summarise(problem: Problem) -> tuple[Stream, Array]:
     table, ops = problem.table(), backend_of(problem.alpha)
     stream = ops.with_derivatives(ops.solve_batch(Stream.of, table), _no_derivative, table, None)
     finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor))
-    return *_from_stream(stream, problem.layout.batch), finite
+    return _with_batch(stream, problem.layout.batch), finite
 
 
-def _merge(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
-    return _from_stream(_to_stream(left).merged(_to_stream(right)), tuple(left[0].shape))
+def _merge(left: Stream, right: Stream) -> Stream:
+    return _with_batch(_with_batch(left).merged(_with_batch(right)), left.merges.shape[:-2])
 
 
-def _fit(arrays: tuple[Array, ...], problem: Problem) -> dict[str, Array]:
+def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
     alpha, ops = problem.penalties(), backend_of(problem.alpha)
     answer = ops.solve_batch(
-        one_pass.solve, _to_stream(arrays), problem.layout.features, alpha, problem.model
+        one_pass.solve, _with_batch(stream), problem.layout.features, alpha, problem.model
     )
     return fit_fields(ops.with_derivatives(answer, _no_derivative, alpha, None), problem.layout)
 
@@ -299,23 +305,11 @@ def _no_derivative(inputs: Any, constants: None) -> NoReturn:
 
 
 def _measure(
-    arrays: tuple[Array, ...], coef: Array, intercept: Array, columns: Columns
+    stream: Stream, coef: Array, intercept: Array, columns: Columns
 ) -> tuple[Array, Array]:
-    weight, _, factor, shift, offset, _ = arrays
-    xp, p = namespace(factor), columns.terms
+    xp, wide = namespace(coef), stream.merges.dtype
     if not columns.targets:
         coef, intercept = coef[..., None], intercept[..., None]
-    coef, intercept = xp.astype(coef, factor.dtype), xp.astype(intercept, factor.dtype)
-
-    def residuals(rows: Array) -> Array:
-        return rows[..., p:] - rows[..., :p] @ coef
-
-    factor = factor / xp.sqrt(weight)[..., None, None]
-    bias = (
-        residuals(shift[..., None, :]) - intercept[..., None, :] + residuals(offset[..., None, :])
-    )
-    error, variance = total(residuals(factor) ** 2) + bias * bias, total(factor[..., p:] ** 2)
-    r2 = 1 - xp.where(variance == 0, xp.sign(error), error / nonzero(variance))
-    dtype = xp.float32 if columns.narrow else factor.dtype
-    mse, r2 = (xp.mean(xp.astype(a, dtype), axis=(-2, -1)) for a in (error, r2))
-    return mse, r2
+    scores = stream.scores(xp.astype(coef, wide), xp.astype(intercept[..., None, :], wide))
+    dtype = xp.float32 if columns.narrow else wide
+    return map_arrays(lambda a: xp.mean(xp.astype(a, dtype), axis=(-2, -1)), scores)

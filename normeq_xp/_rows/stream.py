@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .._backends import Array, namespace
-from .._numerics.dense import largest, nonzero, power_of_two
+from .._numerics.dense import largest, nonzero, power_of_two, total
 from .scatter import Mean
 from .table import Table
 from .triangle import Triangle
@@ -26,6 +26,19 @@ class Stream(NamedTuple):
             xp.maximum(self.merges, other.merges) + both,
             xp.maximum(self.design_eps, other.design_eps),
         )
+
+    def scores(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
+        """The mean squared error and R² of a fit on these rows, each `(batch, 1, k)`."""
+        (weight, shift, offset), factor = self.sums
+        xp, p = namespace(factor), coef.shape[-2]
+
+        def residuals(rows: Array) -> Array:
+            return rows[..., p:] - rows[..., :p] @ coef
+
+        factor = factor / xp.sqrt(weight)
+        bias = residuals(shift) - intercept + residuals(offset)
+        error, variance = total(residuals(factor) ** 2) + bias * bias, total(factor[..., p:] ** 2)
+        return error, 1 - xp.where(variance == 0, xp.sign(error), error / nonzero(variance))
 
 
 def _summarise(rows: Table) -> Stream:
