@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import get_lapack_funcs, qr
 
 from .portable import Backend, Result
 from .threads import blas_threads_borrowed, fold_on_threads
@@ -117,6 +117,10 @@ class NumPyBackend(Backend):
         return _each_upper("trtri", r)
 
     def qr_upper(self, a: Array) -> Array:
+        batch, rows, columns = a.shape
+        if batch == 1 and rows > columns and a.size > BLOCK_ELEMENTS // 2:
+            # A full block may be one of a pool's, and NumPy's QR of one matrix keeps the GIL.
+            return qr(a[0], mode="raw", check_finite=False)[1][None]
         return np.linalg.qr(a, mode="r")
 
 
