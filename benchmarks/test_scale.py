@@ -1,10 +1,12 @@
 """Data that do not fit in memory: memory maps, Dask arrays and streams."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 import normeq_xp as nq
 
@@ -49,7 +51,7 @@ def test_memory_map(race, memory_map, rows):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     race(
-        "ols, memory map of 100 columns, by rows",
+        f"memory map, {COLUMNS} columns",
         f"normeq_xp, {rows:,} rows",
         lambda: nq.ols(X, y).coef,
         check=is_exact,
@@ -68,9 +70,15 @@ def dask_normal_equations(da, X, y):
     return np.linalg.solve(*da.compute(X.T @ X, X.T @ y))
 
 
+def dask_lstsq(da, X, y, blas_threads=None):
+    with threadpool_limits(blas_threads):
+        return da.linalg.lstsq(X, y)[0].compute()
+
+
 DASK_SOLVERS = {
     "normeq_xp.ols": lambda da, X, y: nq.ols(X, y, intercept=False).coef,
-    "dask.array.linalg.lstsq": lambda da, X, y: da.linalg.lstsq(X, y)[0].compute(),
+    "dask.array.linalg.lstsq": dask_lstsq,
+    "dask.array.linalg.lstsq, one BLAS thread": partial(dask_lstsq, blas_threads=1),
     "solve(X.T @ X, X.T @ y), unchecked": dask_normal_equations,
 }
 
@@ -83,10 +91,11 @@ def test_dask(race, chunks, name):
         for parts in zip(*chunks, strict=True)
     )
     race(
-        f"least squares, {len(y):,} × {COLUMNS}, Dask's threads",
+        f"Dask's threads, {len(y):,} × {COLUMNS}",
         name,
         lambda: DASK_SOLVERS[name](da, X, y),
         check=is_exact,
+        rounds=1 if "lstsq" in name else 3,
         warm_up=False,
     )
 
