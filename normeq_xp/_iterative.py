@@ -99,6 +99,7 @@ def conjugate_gradient(
 def _fit(
     problem: Problem, names: Names | None, conjugate: bool, max_iter: int, tol: Any, rate: Any
 ) -> IterativeFit:
+    problem.check_in_memory("An iterative solver")
     ops, layout, degree = backend_of(problem.X), problem.layout, problem.model.degree
     rows_held = DESIGNS_HELD * prod(layout.batch) * layout.rows
     check_expansion_fits(degree, column_count(layout.features, degree), rows_held)

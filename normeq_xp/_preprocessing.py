@@ -66,7 +66,7 @@ class Scaler(Result):
         """Learn from `(..., m, p)` or `(m,)`; if `robust`, by quartiles, which ignore outliers."""
         names, X = column_names(X), _as_columns(X)
         problem, ops = check_problem(X, X), backend_of(X)
-        center, scale, finite = ops.call(_learn, problem, bool(robust))
+        center, scale, finite = ops.computed(ops.call(_learn, problem, bool(robust)))
         if not (problem.layout.batch or ops.is_traced(finite) or finite):
             raise_for_bad_values(problem, names)
         return Scaler(center, scale, names)
@@ -122,6 +122,7 @@ def _as_columns(X: Any) -> Array:
     (X,) = as_arrays(X=X)
     if X is None or X.ndim == 0:
         raise ValueError(f"X is {X}, but needs the shape (rows, columns).")
+    X = backend_of(X).paired(X, counted=True)
     return X[:, None] if X.ndim == 1 else X
 
 

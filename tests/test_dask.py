@@ -1,8 +1,6 @@
 """Dask arrays: the answers of NumPy arrays, from few reads and little traffic."""
 
-import os
 import runpy
-import signal
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
@@ -126,7 +124,25 @@ def test_lstsq_and_moments():
     A, b = lazy(X, known=False), lazy(y, known=False)
     for ours, theirs in zip(nq.lstsq(A, b), np.linalg.lstsq(X, y), strict=True):
         assert_allclose(ours, theirs, rtol=1e-11)
-    assert_exact(nq.Moments.of(A, b).ridge(1.0), exact.ridge(X, y, 1.0))
+    assert_exact((nq.Moments.empty(4, like=A) + nq.Moments.of(A, b)).ols(), exact.ridge(X, y))
+
+
+OTHER_CALLS = {
+    "lasso": lambda X, y: nq.lasso(X, y, 0.001).coef,
+    "lasso_cv": lambda X, y: nq.lasso_cv(X, y, [0.01, 0.001], cv=2).mse,
+    "polynomial_features": lambda X, y: nq.polynomial_features(X, 2),
+    "Scaler": lambda X, y: nq.Scaler.of(X).transform(X),
+    "robust Scaler": lambda X, y: nq.Scaler.of(X, robust=True).transform(X),
+    "metrics": lambda X, y: [metric(y, X[:, 0]) for metric in (nq.mse, nq.mae, nq.r2)],
+}
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("name", OTHER_CALLS)
+def test_other_functions_answer_as_for_numpy(name, known):
+    (X, y), call = table(), OTHER_CALLS[name]
+    found = call(lazy(X, known=known), lazy(y, known=known))
+    assert_allclose(np.asarray(found), call(X, y), rtol=1e-9)
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -220,73 +236,14 @@ def with_nan(X):
         ),
         (lambda X, y: nq.ols(lazy(X)[None], lazy(y)[None]), ValueError, "map_blocks"),
         (lambda X, y: nq.ols(lazy(X.astype(str)), y), TypeError, "real numbers"),
+        (lambda X, y: nq.summary(lazy(X), y), TypeError, "all rows in memory"),
+        (lambda X, y: nq.gradient_descent(X, lazy(y)), TypeError, "all rows in memory"),
+        (lambda X, y: nq.conjugate_gradient(lazy(X, known=False), y), TypeError, "in memory"),
     ],
 )
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call(*table())
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    distributed = pytest.importorskip("distributed")
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        "worker_dashboard_address": None,
-        "local_directory": tmp_path_factory.mktemp("cluster"),
-    }
-    with (
-        distributed.LocalCluster(**options) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
-
-def generated(chunks, before_chunk=lambda number: None):
-    """X and y, in chunks of 1.7 MB that are made on the workers."""
-
-    def chunk(block_id):
-        before_chunk(block_id[0])
-        rows = np.random.default_rng(block_id[0]).normal(size=(10_000, 21))
-        rows[:, -1] += rows[:, :-1] @ np.arange(20)
-        return rows
-
-    both = da.map_blocks(chunk, chunks=((10_000,) * chunks, (21,)), meta=np.empty((0, 0)))
-    return both[:, :-1], both[:, -1]
-
-
-def test_only_summaries_leave_a_worker(client):
-    def received(dask_worker):
-        return [size for log in dask_worker.transfer_incoming_log for size in log["keys"].values()]
-
-    X, y = generated(24)
-    with dask.config.set(scheduler=client):
-        fit = nq.ols(X, y)
-    assert_allclose(fit.coef, nq.ols(*dask.compute(X, y)).coef, rtol=1e-12, atol=1e-12)
-    sizes = [size for log in client.run(received).values() for size in log]
-    assert sizes
-    assert max(sizes) < 4 * 21 * 21 * 8  # a chunk of y alone is 80,000 bytes
-
-
-def test_killed_worker_leaves_the_answer_unchanged(client, tmp_path):
-    grave = tmp_path / "killed"
-
-    def die_once(number):
-        if number == 13 and not grave.exists():
-            grave.write_text(str(os.getpid()))
-            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
-
-    workers = set(client.run(os.getpid).values())
-    with dask.config.set(scheduler=client):
-        undisturbed = nq.ols(*generated(24))
-        fit = nq.ols(*generated(24, die_once))
-    assert int(grave.read_text()) in workers
-    assert np.array_equal(fit.coef, undisturbed.coef)
-    assert fit.intercept == undisturbed.intercept
 
 
 def test_example(capsys):

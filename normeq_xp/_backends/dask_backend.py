@@ -14,6 +14,7 @@ import dask
 import dask.array as da
 import numpy as np
 from array_api_compat.dask import array as xp
+from dask.highlevelgraph import HighLevelGraph
 
 from .numpy_backend import BACKEND as HOST
 from .portable import Backend, Result
@@ -29,6 +30,8 @@ class _Misaligned(Exception):
 
 
 class DaskBackend(Backend):
+    is_lazy = True
+
     def device(self, array: Array) -> None:
         return None
 
@@ -46,14 +49,16 @@ class DaskBackend(Backend):
         return map_arrays(lambda _: next(values), arrays)
 
     def paired(self, arrays: Tree, *, counted: bool = False) -> Tree:
-        arrays = map_arrays(_checked, arrays)
-        counted = counted or any(isnan(sum(a.shape[1:])) for a in arrays_in(arrays))
+        given = [_checked(a) for a in arrays_in(arrays)]
         # Learning the sizes reads the data, so chunks that are equally many are taken on trust.
-        alike = len({(a.numblocks[0], isnan(a.shape[0])) for a in arrays_in(arrays)}) == 1
-        return arrays if alike and not counted else _measured(arrays)
+        cuts = {(a.numblocks[0], isnan(a.size)) if _is_dask(a) else None for a in given}
+        if counted or len(cuts) > 1 or any(isnan(sum(a.shape[1:])) for a in given):
+            arrays = map_arrays(_without_empty_chunks, _measured(arrays))
+        rows = next(filter(_is_dask, arrays_in(arrays)))
+        return map_arrays(lambda a: a if _is_dask(a) else _cut_like(rows, a, axis=0), arrays)
 
     def beside(self, values: Array, rows: Array) -> Array:
-        return da.from_array(values, chunks=(1, rows.chunks[1], -1), name=False)
+        return _cut_like(rows, values, axis=1)
 
     def stacked(self, a: Array, shape: tuple[int, ...]) -> Array:
         # Unlike `reshape`, this needs no chunk sizes, and fuses with the tasks on either side.
@@ -83,7 +88,7 @@ class DaskBackend(Backend):
             merge_all = partial(_merge_boxes, merge)
             options = {"dtype": object, "concatenate": False, "meta": np.empty(0, object)}
             total = da.reduction(
-                summaries, _unchanged, merge_all, keepdims=True, split_every=FAN_IN, **options
+                summaries, _first, merge_all, keepdims=True, split_every=FAN_IN, **options
             )
             return total.compute().item()  # type: ignore[no-any-return]
 
@@ -107,18 +112,27 @@ class DaskBackend(Backend):
 
         return map_arrays(unboxed, example)
 
-    def present_rows(self, rows: Any, most: int) -> Any:
+    def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
         rows = _aligned(rows)
-        present = np.flatnonzero(_boxed(np.any, rows.weights).compute().astype(bool))
+        ends = np.cumsum(arrays_in(rows)[0].chunks[1])
+        present = np.unique(np.searchsorted(ends, np.flatnonzero(marks), side="right"))
         return map_arrays(lambda a: a.blocks[:, present.tolist() or [0]], rows)
 
 
 BACKEND = DaskBackend(xp)
 
 
+def _is_dask(array: Array) -> bool:
+    return isinstance(array, da.Array)
+
+
+def _new_name() -> str:
+    """Left to itself, Dask would name tasks by hashing every array that they hold."""
+    return f"normeq_xp-{uuid4().hex}"
+
+
 def _checked(array: Array) -> Array:
-    array = da.asarray(array)
-    chunk = array._meta
+    chunk = array._meta if _is_dask(array) else array
     if type(chunk) not in (np.ndarray, np.memmap) or chunk.dtype.kind not in "biuf":
         raise TypeError(
             f"A Dask array needs plain NumPy chunks of real numbers, but one has "
@@ -146,6 +160,34 @@ def _measured(arrays: Tree) -> Tree:
         return da.Array(a.dask, a.name, chunks, meta=a._meta)
 
     return map_arrays(sized, arrays)
+
+
+def _without_empty_chunks(array: Array) -> Array:
+    """Dask's own reductions fail on them."""
+    if not _is_dask(array) or all(array.chunks[0]):
+        return array
+    return array.blocks[np.flatnonzero(array.chunks[0]).tolist() or [0]]
+
+
+def _cut_like(rows: Array, values: Array, axis: int) -> Array:
+    """NumPy `values` in the chunks that `rows` has on `axis`, each on the worker of its fellow.
+
+    Were they chunks of their own, the scheduler might bring the rows to them.
+    """
+    if values.shape[axis] != rows.shape[axis]:
+        return da.asarray(values)  # the check of shapes will name the fault
+    name, lengths = _new_name(), rows.chunks[axis]
+
+    def key(name: str, dimensions: int, number: int) -> tuple[Any, ...]:
+        return name, *(number if i == axis else 0 for i in range(dimensions))
+
+    tasks = {
+        key(name, values.ndim, i): (partial(_first, part), key(rows.name, rows.ndim, i))
+        for i, part in enumerate(np.split(values, np.cumsum(lengths[:-1], dtype=int), axis))
+    }
+    chunks = [lengths if i == axis else (size,) for i, size in enumerate(values.shape)]
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[rows])
+    return da.Array(graph, name, tuple(chunks), dtype=values.dtype)
 
 
 def _aligned(rows: Tree) -> Tree:
@@ -186,8 +228,7 @@ def _boxed(function: Callable[..., Any], *arrays: Array) -> Array:
     return da.map_blocks(
         lambda *chunks: _box(function(*chunks), ones),
         *arrays,
-        # Left to itself, Dask would name the tasks by hashing every matrix that a kernel holds.
-        name=f"normeq_xp-{uuid4().hex}",
+        name=_new_name(),
         chunks=ones,
         meta=np.empty((0,) * len(ones), object),
     )
@@ -203,8 +244,8 @@ def _unbox(box: Array, place: int) -> Array:
     return arrays_in(box.item())[place]
 
 
-def _unchanged(box: Array, **_: Any) -> Array:
-    return box
+def _first(array: Array, *_: Any, **__: Any) -> Array:
+    return array
 
 
 def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: Any, **_: Any) -> Array:

@@ -134,8 +134,8 @@ class JaxBackend(Backend):
         results = lax.map(lambda row: kernel(_join(layout, row)), arrays, batch_size=length)
         return map_arrays(lambda a: a[:, :, 0, :].swapaxes(0, 1), results)  # type: ignore[no-any-return]
 
-    def present_rows(self, rows: Any, most: int) -> Any:
-        absent = jnp.all(rows.weights[..., 0] == 0, axis=0)
+    def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
+        absent = jnp.all(marks[..., 0] == 0, axis=0)
         (places,) = jnp.nonzero(~absent, size=most, fill_value=jnp.argmax(absent))
         return map_arrays(lambda a: a[:, places], rows)
 

@@ -29,6 +29,9 @@ class Backend:
     #: Whether to try a float32 Gram matrix first. Only for eager libraries without derivatives.
     gains_from_float32 = False
 
+    #: Whether arrays are recipes for values, which may be too many to hold at once.
+    is_lazy = False
+
     def __init__(self, xp: Any) -> None:
         self.xp = xp
 
@@ -191,10 +194,10 @@ class Backend:
         parts = [kernel(slice_rows(rows, i, i + length)) for i in starts]
         return map_arrays(lambda *a: self.xp.concat(a, axis=1), *parts)
 
-    def present_rows(self, rows: Any, most: int) -> Any:
-        """`rows`, where cheap without those of weight zero. At most `most` have a weight."""
+    def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
+        """`rows`, where cheap without those whose `marks` are zero. At most `most` are not."""
         xp = self.xp
-        (places,) = xp.nonzero(xp.any(rows.weights[..., 0] != 0, axis=0))
+        (places,) = xp.nonzero(xp.any(xp.astype(marks[..., 0], xp.bool), axis=0))
         first, last = (int(places[0]), int(places[-1])) if places.shape[0] else (0, 0)
         if last - first <= places.shape[0]:
             return slice_rows(rows, first, last + 1)

@@ -75,6 +75,13 @@ class Problem(NamedTuple):
         weights = ops.xp.broadcast_to(self.weights, (*batch, rows)) if batch else self.weights
         return Table(X, y, stacked(weights, 1), self.model)
 
+    def check_in_memory(self, what: str) -> None:
+        if backend_of(self.X).is_lazy:
+            raise TypeError(
+                f"{what} needs all rows in memory, but was given a Dask array. Call its compute(), "
+                "or use ols, ridge or ridge_cv, which read it chunk by chunk."
+            )
+
     def penalties(self) -> Array:
         """alpha in the working type: `(batch, 1, 1)`, or `(batch, 1, k)` if it is per target."""
         xp, batch = namespace(self.alpha), self.layout.batch

@@ -75,6 +75,10 @@ class Table(NamedTuple):
         weights = factors if self.weights is None else factors * self._widened(self.weights)
         return self._replace(weights=weights)
 
+    def marked(self, marks: Array, most: int) -> "Table":
+        """`reweighted`, and where cheap without the unmarked rows. At most `most` have a mark."""
+        return backend_of(self.X).present_rows(self.reweighted(marks), marks, most)
+
     def block(self) -> Block:
         """All these rows at once."""
         weights = None if self.weights is None else self._widened(self.weights)

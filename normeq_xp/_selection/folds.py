@@ -26,14 +26,13 @@ class Folds(NamedTuple):
 
     def split(self, table: Table, number: Array) -> tuple[Table, Table]:
         """The training rows and the test rows of a fold."""
-        ops = backend_of(table.X)
         if self.labels is None:
             train, test = (
                 namespace(number).take(self.uses, 2 * number[None] + i, axis=2) for i in (0, 1)
             )
         else:
             train, test = self.labels != number, self.labels == number
-        return table.reweighted(train), ops.present_rows(table.reweighted(test), self.longest)
+        return table.reweighted(train), table.marked(test, self.longest)
 
 
 def check_folds(cv: Any, seed: Any, problem: Problem, X: Any, y: Any) -> Folds:

@@ -94,7 +94,7 @@ def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Ar
     def refit(state: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, squares = state
         first = waiting & (xp.cumulative_sum(xp.astype(waiting, xp.int32), axis=1) == 1)
-        test = backend_of(table.X).present_rows(table.reweighted(first), min(first.shape[:2]))
+        test = table.marked(first, min(first.shape[:2]))
         rest = table.reweighted(~first)
         train = Training.of(rest, all_sums(rest), alphas)
         frame = train.frame._replace(metric=training.frame.metric)

@@ -52,6 +52,7 @@ def summary(
             f"X gives {columns:,} columns but has only {rows:,} rows, which cannot identify so "
             "many coefficients. Use fewer columns, or fit with ridge_cv or lasso_cv."
         )
+    problem.check_in_memory("summary")
     fit = fit_problem(problem, "auto", column_names(X))
     fields = backend_of(problem.X).call(_summarise, problem, fit.coef, fit.intercept, cov)
     return Summary(
