@@ -1,12 +1,10 @@
 """Data that do not fit in memory: memory maps, Dask arrays and streams."""
 
 import tracemalloc
-from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_limits
 
 import normeq_xp as nq
 
@@ -70,15 +68,9 @@ def dask_normal_equations(da, X, y):
     return np.linalg.solve(*da.compute(X.T @ X, X.T @ y))
 
 
-def dask_lstsq(da, X, y, blas_threads=None):
-    with threadpool_limits(blas_threads):
-        return da.linalg.lstsq(X, y)[0].compute()
-
-
 DASK_SOLVERS = {
     "normeq_xp.ols": lambda da, X, y: nq.ols(X, y, intercept=False).coef,
-    "dask.array.linalg.lstsq": dask_lstsq,
-    "dask.array.linalg.lstsq, one BLAS thread": partial(dask_lstsq, blas_threads=1),
+    "dask.array.linalg.lstsq": lambda da, X, y: da.linalg.lstsq(X, y)[0].compute(),
     "solve(X.T @ X, X.T @ y), unchecked": dask_normal_equations,
 }
 
