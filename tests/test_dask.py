@@ -176,7 +176,7 @@ def test_ridge_cv_equals_exact_refits(known, cv):
 
 
 @pytest.mark.parametrize(("cv", "most"), [(None, 4), (5, 6)])
-def test_ridge_cv_reads_no_more_for_more_folds_or_alphas(cv, most):
+def test_ridge_cv_reads_a_few_times_for_many_alphas(cv, most):
     reads = []
     both = lazy(np.column_stack(table(rows=3000)), (300,) * 10, reads=reads)
     nq.ridge_cv(both[:, :-1], both[:, -1], np.geomspace(1e-3, 1e2, 30), cv=cv)
