@@ -44,7 +44,8 @@ class NumPyBackend(Backend):
         first = arrays_in(args)[0]
         batch, rows, columns = first.shape
         length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
-        nothing_to_pool = batch == 1 and columns > min(rows, WIDEST_POOLED)
+        width = sum(a.shape[-1] for a in arrays_in(args[0]))  # the targets count too
+        nothing_to_pool = batch == 1 and (columns > rows or width > WIDEST_POOLED)
         if first.size <= BLOCK_ELEMENTS or nothing_to_pool or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
 

@@ -42,7 +42,9 @@ def check_folds(cv: Any, seed: Any, problem: Problem, X: Any, y: Any) -> Folds:
         folds = _from_labels(_equal_folds(cv, seed, rows))
     elif seed is not None:
         raise ValueError("seed shuffles the rows only when cv is a number of folds.")
-    elif isinstance(cv, str | bytes) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+    elif isinstance(cv, str | bytes | type) or not (
+        hasattr(cv, "split") or isinstance(cv, Iterable)
+    ):
         raise TypeError(
             f"cv must be a number of folds, a label for each row, or a splitter, not {cv!r}."
         )

@@ -120,6 +120,8 @@ def lasso_cv(
     settings = _checked_settings(problem, l1_ratio, max_iter, tol)
     if alphas is None and settings.l1_ratio == 0:
         raise ValueError("With l1_ratio=0 no alpha zeroes the fit. Give alphas, or use ridge_cv.")
+    if cv is None:
+        raise ValueError("The lasso has no shortcut to leave-one-out. Give cv a number of folds.")
     folds = check_folds(cv, seed, problem, X, y)
     fields, fit = backend_of(problem.X).call(_select, problem, alphas, folds, settings)
     raise_if_unscored(problem, fields["alpha"], column_names(X))

@@ -45,7 +45,6 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         return step * anchor.stiffness * anchor.filters(alphas)
 
     shares, least = removed(alphas), removed(-largest(-alphas))
-    coordinates = anchor.coordinates(shares)
     growth = total((frame.norms / (units.x * units.row) * anchor.basis) ** 2)
     to_mean = float(table.model.intercept) * units.row * units.row / frame.weight
 
@@ -70,12 +69,12 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
     def kernel(rows: Table) -> tuple[Array, Array]:
         block = at_anchor(rows)
 
-        def of_run(run: tuple[Array, Array]) -> Array:
-            residuals = misfits(block.whitened, run[0], -block.residual)
-            residuals /= (block.gap + block.squared @ run[1].mT)[..., None]
+        def of_run(run: Array) -> Array:
+            residuals = misfits(block.whitened, anchor.coordinates(run), -block.residual)
+            residuals /= (block.gap + block.squared @ run.mT)[..., None]
             return squares_of(residuals)
 
-        squares = by_runs(of_run, rows.y.shape[-1], (coordinates, shares))
+        squares = by_runs(of_run, rows.y.shape[-1], shares)
         return squares, count(block.doubtful, squares)
 
     longest = longest_block(table, alphas.shape[1])

@@ -84,7 +84,10 @@ class Anchor(NamedTuple):
         return filters[..., None] * self.projections[:, None, ...]
 
     def path(self, alphas: Array) -> Array:
-        return self.basis[:, None, ...] @ self.coordinates(self.filters(alphas))
+        basis, filters = self.basis[:, None, ...], self.filters(alphas)
+        if self.projections.shape[-1] > basis.shape[-2]:  # filter the smaller operand
+            return (basis * filters[:, :, None, :]) @ self.projections[:, None, ...]
+        return basis @ self.coordinates(filters)
 
     def reaches(self, alphas: Array) -> Array:
         xp, step = namespace(alphas), alphas - self.alpha
@@ -121,7 +124,8 @@ def along_grid(
         return waiting & ~served, from_zero & (lowest == 0), results
 
     valid = training.frame.is_valid & everywhere(alphas >= 0)
-    unknown = tuple(ops.full((*alphas.shape[:2], *shape), xp.nan, alphas) for shape in shapes)
+    nan = ops.full((), xp.nan, alphas)
+    unknown = tuple(xp.broadcast_to(nan, (*alphas.shape[:2], *shape)) for shape in shapes)
     # Only at alpha 0 do the rows of a wide problem have a leverage of exactly 1, which
     # leave-one-out needs to know. So those start there.
     start = valid & (alphas >= 0), valid if table.is_wide else xp.zeros_like(valid), unknown
@@ -130,12 +134,15 @@ def along_grid(
 
 def errors_on(test: Table, training: Training, alphas: Array) -> Array:
     """The weighted sums of squared residuals on `test`."""
+    frame, k = training.frame, test.y.shape[-1]
 
     def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array]:
-        coordinates = anchor.coordinates(anchor.filters(alphas))
-        return (held_out_errors(test, training.frame, coordinates, anchor.basis),)
+        if alphas.shape[1] * k <= anchor.basis.shape[-1]:  # cheaper than rotating the rows
+            return (held_out_errors(test, frame, anchor.path(alphas)),)
+        filters = anchor.filters(alphas)
+        return (held_out_errors(test, frame, filters, anchor.basis, anchor.coordinates),)
 
-    return along_grid(training, alphas, evaluate, [(test.y.shape[-1],)])[0]
+    return along_grid(training, alphas, evaluate, [(k,)])[0]
 
 
 def interpolates(table: Table, anchor: Anchor) -> Array:
@@ -166,35 +173,52 @@ def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
     # The closer the fit, the more digits its residuals need of the coefficients.
     trusted = everywhere(factor.coef_error <= SCORE_MARGIN * limit * factor.residual)
     trusted &= (factor.contraction < limit) & factor.keeps_all_directions(table.model)
-    quick = factor.whitener, factor.whitener.mT @ data.target, factor.rank
-    whitened = ops.patch(~trusted & frame.is_valid, quick, _by_rotation, table, frame, data)
-    return _diagonalised(table, frame, alpha, *whitened)._replace(is_squared=trusted)
+    root = factor.inverse.root * (frame.units.x * frame.units.row).mT
+    quick = _Factored(root, factor.whitener.mT @ data.target, factor.whitener, factor.rank, trusted)
+    factored = ops.patch(~trusted & frame.is_valid, quick, _by_rotation, table, frame, data)
+    return _diagonalised(table, frame, alpha, factored)
 
 
-def _by_rotation(table: Table, frame: Frame, data: NormalEquations) -> tuple[Array, Array, Array]:
+class _Factored(NamedTuple):
+    """In the frame's coordinates."""
+
+    root: Array  #: stands for the rows; if `is_squared`, for the penalty rows too
+    target: Array
+    whitener: Array
+    rank: Array
+    is_squared: Array
+
+    @staticmethod
+    def stably(table: Table, frame: Frame, root: Array, target: Array) -> "_Factored":
+        whitener, rank = row_space_whitener(table, frame, root)
+        return _Factored(root, target, whitener, rank, rank < 0)
+
+
+def _by_rotation(table: Table, frame: Frame, data: NormalEquations) -> _Factored:
     _, root, target, _ = rotation.reduce_rows(table, data)
-    whitener, rank = row_space_whitener(table, frame, root)
-    return whitener, (root @ whitener).mT @ target, rank
+    return _Factored.stably(table, frame, root, target)
 
 
 def _from_rows(table: Table, frame: Frame, alpha: Array) -> Anchor:
     design, y, _ = deviations(frame.centred(table.block()), table.model.intercept)
-    whitener, rank = row_space_whitener(table, frame, design)
-    return _diagonalised(table, frame, alpha, whitener, (design @ whitener).mT @ y, rank)
+    return _diagonalised(table, frame, alpha, _Factored.stably(table, frame, design, y))
 
 
-def _diagonalised(
-    table: Table, frame: Frame, alpha: Array, whitener: Array, projections: Array, rank: Array
-) -> Anchor:
-    """From `T` and `Tᵀ Zᵀ y` in the frame's coordinates."""
-    units = frame.units
-    whitener = whitener * (units.x * units.row)
-    _, values, axes = svd(frame.metric * whitener)
-    projections = axes.mT @ projections / (units.y * units.row)
+def _diagonalised(table: Table, frame: Frame, alpha: Array, factored: _Factored) -> Anchor:
+    units, (root, target, whitener, rank, squared) = frame.units, factored
+    to_caller = units.x * units.row
+    _, values, axes = svd(frame.metric * to_caller * whitener)
+    basis, stiffness = whitener @ axes, values * values
+    whitened = root @ basis
+    projections = whitened.mT @ target
+    # The basis is orthonormal only to `eps cond`. That share of y would swamp the residuals of a
+    # close fit, so the projections are corrected once.
+    pull = namespace(alpha).where(squared, 0.0, alpha * stiffness.mT) * projections
+    projections = projections + (whitened.mT @ (target - whitened @ projections) - pull)
+    projections = projections / (units.y * units.row)
     full_rank = rank == (_freedom(table, rank) if table.is_wide else table.columns)
     complete = full_rank | (data_rounding(frame, table.model) == epsilon(rank))
-    squared = namespace(rank).zeros_like(complete)
-    return Anchor(alpha, whitener @ axes, projections, values * values, rank, complete, squared)
+    return Anchor(alpha, to_caller * basis, projections, stiffness, rank, complete, squared)
 
 
 def _from_kernel(table: Table, frame: Frame, alpha: Array) -> tuple[Anchor, Array]:
@@ -214,6 +238,5 @@ def _from_kernel(table: Table, frame: Frame, alpha: Array) -> tuple[Anchor, Arra
     stiffness = xp.where(kept, 1 / nonzero(values), 0.0)
     basis = design.mT @ (vectors * stiffness) / frame.metric
     projections = xp.where(kept.mT, vectors.mT @ y, 0.0)
-    return Anchor(alpha, basis, projections, stiffness, rank, trusted, trusted), trusted & (
-        alpha == 0
-    )
+    anchor = Anchor(alpha, basis, projections, stiffness, rank, trusted, trusted)
+    return anchor, trusted & (alpha == 0)

@@ -6,7 +6,7 @@ of their digits once the fit is good.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.tree import Tree
@@ -18,6 +18,12 @@ from .folds import Folds
 
 #: Residuals are formed for this many alphas times targets at once: enough for a fast product.
 COLUMNS_AT_ONCE = 256
+
+#: A block is held in about this many forms at once, which should share the cache.
+COPIES_ALIVE = 2
+
+#: Blocks may be cut to this length for that, and their products are still fast.
+FEWEST_ROWS = 512
 
 #: Subtracting a fold's sums from the total may magnify their rounding by this much, at most.
 WORST_CANCELLATION = 16
@@ -87,18 +93,24 @@ def centred_rows(rows: Table, frame: Frame) -> Block:
     return Block(centred(design, *x_means), centred(y, *y_means), weights)
 
 
-def held_out_errors(test: Table, frame: Frame, path: Array, basis: Array | None = None) -> Array:
-    """The weighted sums of squared residuals of the coefficients `path`, or `basis @ path`."""
-    xp, (_, alphas, n, k) = namespace(path), path.shape
-    if basis is not None and alphas * k <= n:
-        path, basis = basis[:, None, ...] @ path, None
+def held_out_errors(
+    test: Table,
+    frame: Frame,
+    path: Array,
+    basis: Array | None = None,
+    unpack: Callable[[Array], Array] = lambda run: run,
+) -> Array:
+    """The weighted sums of squared residuals of the coefficients `basis @ unpack(path)`.
+
+    Only a run of alphas is unpacked at a time.
+    """
 
     def kernel(rows: Table) -> Array:
         design, y, _ = centred_rows(rows, frame)
         design = design if basis is None else design @ basis
-        return by_runs(lambda run: squares_of(misfits(design, run, y)), k, path)
+        return by_runs(lambda run: squares_of(misfits(design, unpack(run), y)), y.shape[-1], path)
 
-    return test.fold(kernel, xp.add, longest_block(test, alphas))
+    return test.fold(kernel, namespace(path).add, longest_block(test, path.shape[1]))
 
 
 def misfits(design: Array, path: Array, y: Array) -> Array:
@@ -117,23 +129,22 @@ def squares_of(misfit: Array) -> Array:
     return ops.xp.reshape(squares, (batch, alphas, k))
 
 
-def by_runs(scores_of: Callable[[Any], Array], k: int, stacks: Any) -> Array:
-    """Apply `scores_of` to equal runs of alphas, the second axis of the arrays in `stacks`."""
-    first = stacks[0] if isinstance(stacks, tuple) else stacks
-    ops, (batch, alphas) = backend_of(first), first.shape[:2]
+def by_runs(scores_of: Callable[[Array], Array], k: int, stack: Array) -> Array:
+    """Apply `scores_of` to equal runs of alphas, the second axis of `stack`."""
+    ops, (batch, alphas, *rest) = backend_of(stack), stack.shape
     xp, length = ops.xp, _run_length(alphas, k)
     if length == alphas:
-        return scores_of(stacks)
-    runs = map_arrays(
-        lambda a: xp.moveaxis(xp.reshape(a, (batch, -1, length, *a.shape[2:])), 1, 0), stacks
-    )
+        return scores_of(stack)
+    runs = xp.moveaxis(xp.reshape(stack, (batch, -1, length, *rest)), 1, 0)
     return xp.reshape(xp.moveaxis(ops.map(scores_of, runs), 0, 1), (batch, alphas, k))
 
 
 def longest_block(table: Table, alphas: int) -> int:
     """The rows in a block that grows by the residuals of a run of alphas."""
-    k = table.y.shape[-1]
-    return backend_of(table.X).block_rows(table, table.columns + k * _run_length(alphas, k), None)
+    ops, (batch, _, k) = backend_of(table.X), table.y.shape
+    width = table.columns + k * _run_length(alphas, k)
+    in_cache = ops.block_elements(table.X) // (COPIES_ALIVE * batch * width)
+    return ops.block_rows(table, width, max(in_cache, FEWEST_ROWS))
 
 
 def _run_length(alphas: int, k: int) -> int:

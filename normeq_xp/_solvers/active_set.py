@@ -23,7 +23,6 @@ from .._numerics.dense import (
     everywhere,
     largest,
     norm,
-    pick_rows,
     total,
 )
 
@@ -93,6 +92,9 @@ class _Search(NamedTuple):
     coef: Array
     signs: Array  #: of the active columns, which may still be at zero
     gradient: Array  #: downhill, of the smooth part
+    breach: Array  #: by how much each column breaks its optimality condition
+    noise: Array  #: the rounding of `gradient`
+    solved: Array
     arrived: Array
     repeats: Array  #: steps in a row that changed no sign
     steps: Array
@@ -103,50 +105,41 @@ def solve(problem: Lasso, start: Array, max_iter: int) -> Outcome:
     xp = ops.xp
 
     def unfinished(now: _Search) -> Array:
-        return (largest(_breach(problem, now)) > _tolerance(now)) & (now.steps < max_iter)
+        return ~now.solved & (now.steps < max_iter)
 
     def advance(now: _Search) -> _Search:
         wanted = unfinished(now)
         return map_arrays(lambda new, old: xp.where(wanted, new, old), _step(problem, now), now)
 
     zero = xp.zeros_like(start[:, :1, :])
-    first = _Search(start, xp.sign(start), _gradient(problem, start), zero == 0, zero, zero)
+    first = _search_at(problem, start, xp.sign(start), zero == 0, zero, zero)
     last = ops.loop(unfinished, advance, first)
-    breach, noise = largest(_breach(problem, last)), _noise(last.coef)
     # Rounding in the gradient, times the coefficients, is a gain that could not have been seen.
-    resolved = noise * total(xp.abs(last.coef)) < epsilon(start) ** OBJECTIVE_DIGITS
-    finished = resolved & (breach <= _tolerance(last))
-    return Outcome(last.coef, last.steps, at_least(breach, noise), finished)
+    resolved = last.noise * total(xp.abs(last.coef)) < epsilon(start) ** OBJECTIVE_DIGITS
+    optimality = at_least(largest(last.breach), last.noise)
+    return Outcome(last.coef, last.steps, optimality, resolved & last.solved)
 
 
-def _gradient(problem: Lasso, coef: Array) -> Array:
-    return problem.correlations - problem.columns.times(coef) - problem.ridge * coef
-
-
-def _noise(coef: Array) -> Array:
-    return GRADIENT_NOISE * epsilon(coef) * (1 + total(namespace(coef).abs(coef)))
-
-
-def _tolerance(now: _Search) -> Array:
-    """Rounding; or once the signs have settled, up to the slope that damping all but hides."""
-    return _noise(now.coef) * at_most(2**now.repeats, DAMPING)
-
-
-def _breach(problem: Lasso, now: _Search) -> Array:
-    """By how much each column breaks its optimality condition."""
-    xp, threshold = namespace(now.coef), problem.threshold
-    on_active = xp.abs(now.gradient - threshold * xp.sign(now.coef))
-    return xp.where(now.coef == 0, xp.abs(now.gradient) - threshold, on_active)
+def _search_at(
+    problem: Lasso, coef: Array, signs: Array, arrived: Array, repeats: Array, steps: Array
+) -> _Search:
+    xp, threshold = namespace(coef), problem.threshold
+    gradient = problem.correlations - problem.columns.times(coef) - problem.ridge * coef
+    breach = xp.abs(gradient - threshold * xp.sign(coef)) - xp.where(coef == 0, threshold, 0.0)
+    noise = GRADIENT_NOISE * epsilon(coef) * (1 + total(xp.abs(coef)))
+    # Once the signs have settled, allow up to the slope that damping all but hides.
+    solved = ~(largest(breach) > noise * at_most(2**repeats, DAMPING))  # NaN ends the search too
+    return _Search(coef, signs, gradient, breach, noise, solved, arrived, repeats, steps)
 
 
 def _with_entrants(problem: Lasso, now: _Search) -> Array:
     """The signs, with those of the worst offenders if the last step arrived."""
     xp = namespace(now.coef)
-    breach = xp.where(now.signs == 0, _breach(problem, now), 0.0)
+    breach = xp.where(now.signs == 0, now.breach, 0.0)
     active = count(now.signs != 0, breach)
     room = xp.minimum(at_least(active, FIRST_ENTRANTS), problem.capacity - active)
     standing = xp.astype(xp.argsort(xp.argsort(-breach, axis=1), axis=1), breach.dtype)
-    enters = now.arrived & (breach > _noise(now.coef)) & (standing < room)
+    enters = now.arrived & (breach > now.noise) & (standing < room)
     return xp.where(enters, xp.sign(now.gradient), now.signs)
 
 
@@ -163,9 +156,10 @@ def _step(problem: Lasso, now: _Search) -> _Search:
     )
     columns, active = problem.columns.only(chosen), xp.abs(signs)
 
-    # Copies of a column share their weight, and so can take up all the room. A slight tilt then
-    # slides the weight along the dependence, at no cost, until one of them is at zero.
+    # Copies of a column share their weight, and so can take up all the room. If that stalls the search,
+    # a slight tilt slides the weight along the dependence, at no cost, until one is at zero.
     crowded = count(coef != 0, coef) >= problem.capacity + (problem.capacity == p)
+    crowded &= now.repeats > 0
     tilt = epsilon(coef) ** 0.6 * norm(coef) * xp.cos(GOLDEN_ANGLE * ops.arange(n, coef))[:, None]
     direction = columns.solve(active, ridge, xp.where(crowded, slope + tilt, slope))
 
@@ -178,19 +172,20 @@ def _step(problem: Lasso, now: _Search) -> _Search:
     moves = xp.where(dropped, -coef, lengths * direction)
     gains = total(moves * (slope - (columns.times(moves) + ridge * moves) / 2))
     best = xp.argmax(xp.where(crowded, 0.0, gains), axis=-1, keepdims=True)
-    move, dropped = (pick_rows(a.mT, best).mT for a in (moves, dropped))
+    move, dropped = (_take(a.mT, best).mT for a in (moves, dropped))
 
     place = at_least(xp.cumulative_sum(marks, axis=1, dtype=chosen.dtype) - 1, 0)
     signs = xp.where(all_signs == 0, 0.0, _take(xp.where(dropped, 0.0, signs), place))
     coef = xp.where(signs == 0, 0.0, _take(coef + move, place))
     repeats = xp.where(everywhere(signs == now.signs), now.repeats + 1, 0.0)
-    gradient = _gradient(problem, coef)
-    return _Search(coef, signs, gradient, everywhere(~dropped), repeats, now.steps + 1)
+    return _search_at(problem, coef, signs, everywhere(~dropped), repeats, now.steps + 1)
 
 
 def _take(a: Array, rows: Array) -> Array:
     """`pick_rows`, by whole rows, which is several times faster for a matrix."""
     xp, (batch, length, width) = namespace(a), a.shape
+    if batch == 1:
+        return xp.take(a, rows[0, :, 0], axis=1)
     starts = xp.cumulative_sum(xp.full_like(rows[:, :1, :], length), axis=0) - length
     taken = xp.take(xp.reshape(a, (-1, width)), xp.reshape(rows + starts, (-1,)), axis=0)
     return xp.reshape(taken, (batch, -1, width))
