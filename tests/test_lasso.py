@@ -10,7 +10,7 @@ import normeq_xp as nq
 
 from . import exact
 from .libraries import to_numpy
-from .test_ridge_cv import SHAPES, splits_of, table
+from .refits import SHAPES, splits_of, table
 
 
 def breach(fit, X, y, alpha, *, l1_ratio=1.0, weights=None, intercept=True, standardize=False):
@@ -97,6 +97,12 @@ def test_the_ends_are_ridge_and_zero(shape):
     assert np.count_nonzero(nq.lasso(X, y, first * (1 - 1e-9)).coef) == 1
     constant = nq.lasso(X, np.full(len(X), 0.1), 0.0)
     assert (constant.ok, constant.coef.any(), constant.intercept) == (True, False, 0.1)
+
+
+def test_a_tiny_alpha_on_a_wide_table_far_from_zero():
+    for seed in range(5):
+        X, y, _ = table((8, 21), seed=seed)
+        assert_solves(X + 1e4, y + 3e4, 1e-4, intercept=False)
 
 
 def test_integer_weights_are_repeated_rows():

@@ -2,7 +2,6 @@
 
 import pickle
 import tracemalloc
-from functools import partial
 
 import numpy as np
 import pytest
@@ -12,57 +11,7 @@ import normeq_xp as nq
 
 from . import exact
 from .libraries import to_numpy
-
-ALPHAS = np.array([1.0, 0.0, 1e-3, 1e4])
-SHAPES = {"tall": (24, 4), "wide": (9, 14)}
-
-
-def table(shape, *, spread=0, seed=0):
-    """X with columns of sizes up to `10**±spread`, two targets, and weights that include 0."""
-    rng = np.random.default_rng(seed)
-    m, p = SHAPES.get(shape, shape)
-    X = rng.normal(size=(m, p)) + 3
-    y = X @ rng.normal(size=(p, 2)) + rng.normal(size=(m, 2))
-    weights = rng.uniform(0.5, 3, m) * (np.arange(m) != 2)
-    return X * 10 ** rng.permutation(np.linspace(-spread, spread, p)), y, weights
-
-
-def one_by_one(m):
-    return [(np.delete(np.arange(m), i), np.array([i])) for i in range(m)]
-
-
-def by_label(labels):
-    return [(np.flatnonzero(labels != i), np.flatnonzero(labels == i)) for i in np.unique(labels)]
-
-
-def refit_errors(X, y, alphas, splits, weights=None, *, exactly=False, **model):
-    """Each split's weighted sum of squared test residuals, `(splits, alphas, k)`, and weight."""
-    y, w = y.reshape(len(y), -1), np.ones(len(y)) if weights is None else weights
-
-    def residuals(train, test, alpha):
-        if exactly:
-            fit = exact.ridge(X[train], y[train], alpha, weights=w[train], **model)
-            design = exact.expand(exact.rational(X[test]), model.get("degree", 1))
-            return (exact.rational(y[test]) - design @ fit.coef - fit.intercept).astype(float)
-        return y[test] - nq.ridge(X[train], y[train], alpha, weights=w[train], **model).predict(
-            X[test]
-        )
-
-    squares = [[w[b] @ residuals(a, b, alpha) ** 2 for alpha in alphas] for a, b in splits]
-    return np.array(squares), np.array([w[test].sum() for _, test in splits])
-
-
-def assert_equals_refits(selection, *args, rtol=1e-8, **kwargs):
-    squares, weight = refit_errors(*args, **kwargs)
-    mse = to_numpy(selection.mse)
-    assert_allclose(mse, (squares.sum(axis=0) / weight.sum()).reshape(mse.shape), rtol=rtol)
-    if selection.fold_mse is not None:
-        folds = to_numpy(selection.fold_mse)
-        assert_allclose(folds, (squares / weight[:, None, None]).reshape(folds.shape), rtol=rtol)
-
-
-def splits_of(cv, m):
-    return one_by_one(m) if cv is None else by_label(np.sort(np.arange(m) % cv))
+from .refits import ALPHAS, SHAPES, assert_equals_refits, one_by_one, splits_of, table
 
 
 @pytest.mark.parametrize("cv", [None, 3])
@@ -187,6 +136,26 @@ def test_a_close_fit_keeps_the_digits_of_its_errors(cv):
     assert_equals_refits(selection, X, y, [0, 1e-6], splits_of(cv, 24), exactly=True)
 
 
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("shape", [(12, 4), (6, 8)], ids=str)
+def test_a_close_fit_on_ill_conditioned_columns(shape, cv):
+    X, noise, _ = table(shape)
+    X = (8 * X).round() / 8 + 2**15
+    y, alphas = X @ np.arange(shape[1]) + noise[:, 0].round(), [0, 1]
+    selection, splits = nq.ridge_cv(X, y, alphas, cv=cv, intercept=False), splits_of(cv, len(X))
+    assert_equals_refits(selection, X, y, alphas, splits, intercept=False, exactly=True)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_tables_with_heavy_tails(intercept):
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_cauchy((8, 10)) ** 3 * 10.0 ** rng.integers(-4, 5, 10)
+        y = X @ (rng.normal(size=10) / X.std(axis=0)) + rng.normal(size=8)
+        selection = nq.ridge_cv(X, y, [0], intercept=intercept)
+        assert_equals_refits(selection, X, y, [0], one_by_one(8), intercept=intercept)
+
+
 @pytest.mark.float32
 @pytest.mark.parametrize("cv", [None, 3])
 def test_float32(library, cv):
@@ -196,53 +165,6 @@ def test_float32(library, cv):
     assert {to_numpy(a).dtype for a in fields} == {np.dtype("float32")}
     X, y = X.astype(float), y.astype(float)
     assert_equals_refits(selection, X, y, ALPHAS, splits_of(cv, 24), rtol=1e-4)
-
-
-@pytest.mark.parametrize("seed", [None, 7])
-def test_folds_are_those_of_scikit_learn(boston, seed):
-    sklearn = pytest.importorskip("sklearn.model_selection")
-    from sklearn.linear_model import Ridge
-
-    folds = sklearn.KFold(5, shuffle=seed is not None, random_state=seed)
-    selection = nq.ridge_cv(boston.X, boston.y, [0.1, 30], cv=5, seed=seed)
-    scores = partial(sklearn.cross_val_score, Ridge(30), boston.X, boston.y, cv=folds)
-    assert_allclose(selection.fold_r2[:, 1], scores(), rtol=1e-9)
-    assert_allclose(selection.fold_mse[:, 1], -scores(scoring="neg_mean_squared_error"), rtol=1e-9)
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("TimeSeriesSplit", {"n_splits": 3, "gap": 1}),
-        ("ShuffleSplit", {"n_splits": 3, "train_size": 12, "test_size": 5, "random_state": 0}),
-        ("RepeatedKFold", {"n_splits": 2, "n_repeats": 2, "random_state": 0}),
-        ("PredefinedSplit", {"test_fold": np.arange(24) % 3 - 1}),
-    ],
-)
-def test_splitters(library, name, options):
-    if library.name.startswith("jax") and name != "TimeSeriesSplit":
-        pytest.skip("one compilation of overlapping splits is enough")
-    splitter = getattr(pytest.importorskip("sklearn.model_selection"), name)(**options)
-    X, y, w = table("tall")
-    selection = library.run(nq.ridge_cv, X, y, ALPHAS, cv=splitter, weights=w)
-    assert_equals_refits(selection, X, y, ALPHAS, list(splitter.split(X)), w)
-
-
-def test_labels_of_any_kind_and_lists_of_splits():
-    X, y, _ = table("tall")
-    runs = np.array(["b", "a", "c", "a"] * 6)
-    for cv in runs, list(runs), runs.astype(object), by_label(runs), iter(by_label(runs)):
-        assert_equals_refits(nq.ridge_cv(X, y, [1], cv=cv), X, y, [1], by_label(runs))
-    bootstrap = [(np.array([0, 0, 1, 2, 2, 2, 5, 8]), np.array([3, 4, 4]))]
-    assert_equals_refits(nq.ridge_cv(X, y, [1], cv=bootstrap), X, y, [1], bootstrap)
-
-
-def test_a_fold_without_test_weight_counts_for_nothing():
-    X, y, w = table("tall")
-    w[:8] = 0
-    selection = nq.ridge_cv(X, y, ALPHAS, cv=3, weights=w)
-    assert np.isnan(selection.fold_mse[0]).all()
-    assert_allclose(selection.mse, nq.ridge_cv(X[8:], y[8:], ALPHAS, cv=2, weights=w[8:]).mse)
 
 
 @pytest.mark.parametrize("cv", [None, 3])
@@ -336,44 +258,3 @@ def test_selection_pickles_and_keeps_names(boston):
     assert copy.fit.terms == boston.feature_names
     assert copy.fold_mse.shape == (9, 50)
     assert_array_equal(copy.path, selection.path)
-
-
-def test_traced_folds_are_refused():
-    jax = pytest.importorskip("jax")
-    X, y, _ = table("tall")
-    with pytest.raises(TypeError, match="Close over them"):
-        jax.jit(lambda labels: nq.ridge_cv(X, y, [1], cv=labels))(np.arange(24) % 2)
-
-
-@pytest.mark.parametrize("function", [nq.ridge_cv, nq.lasso_cv])
-@pytest.mark.parametrize(
-    ("arguments", "error", "message"),
-    [
-        ({"alphas": []}, ValueError, "one or more"),
-        ({"alphas": [[1.0]]}, ValueError, "one or more"),
-        ({"alphas": [1, -1]}, ValueError, "alphas is negative"),
-        ({"alphas": np.ones(10**5), "y": np.ones((24, 10**4))}, ValueError, "fewer alphas"),
-        ({"cv": 1}, ValueError, "at least 2"),
-        ({"cv": True}, TypeError, "integer"),
-        ({"cv": 25}, ValueError, "only 24 rows"),
-        ({"cv": 0.2}, TypeError, "number of folds"),
-        ({"cv": "loo"}, TypeError, "number of folds"),
-        ({"cv": [0, 1]}, ValueError, "label for each row"),
-        ({"cv": np.zeros(24)}, ValueError, "at least two folds"),
-        ({"cv": [np.nan, 1, 2] * 8}, ValueError, "missing labels"),
-        ({"cv": [None, "a", "b"] * 8}, ValueError, "missing labels"),
-        ({"cv": []}, ValueError, "no splits"),
-        ({"cv": [([0, 1], [24])]}, ValueError, "from 0 to 23"),
-        ({"cv": [([], [1])]}, ValueError, "from 0 to 23"),
-        ({"cv": np.arange(24) % 2, "seed": 0}, ValueError, "seed shuffles"),
-        ({"cv": 2, "weights": np.arange(24) < 12}, ValueError, "no training rows"),
-        ({"weights": np.arange(24) - 1}, ValueError, "negative"),
-        ({"X": np.full((24, 4), [0, 0, np.inf, 0])}, ValueError, "X has NaN or inf in column 2"),
-        ({"X": np.full((24, 40), np.nan)}, ValueError, "X has NaN"),
-        ({"y": np.full(24, np.nan)}, ValueError, "y has NaN"),
-    ],
-)
-def test_bad_input_is_named(function, arguments, error, message):
-    X, y, _ = table("tall")
-    with pytest.raises(error, match=message):
-        function(**{"X": X, "y": y} | arguments)

@@ -10,6 +10,7 @@ which then holds at alpha 0 too. Otherwise they come from subtractions, and the 
 leverage is so near 1 that those leave too few digits are refitted.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
@@ -19,9 +20,18 @@ from .._solvers.factor import STABLE_NOISE
 from .ridge_path import SCORE_MARGIN, Anchor, Training, allowed_error, errors_on, interpolates
 from .scores import all_sums, by_runs, centred_rows, longest_block, misfits, squares_of
 
-#: Only a row with a leverage this near 1 can be refitted. They number `p + 1` at most, since the
-#: leverages sum to that.
+#: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. They
+#: number `p + 1` at most, since the leverages sum to that.
 WIDEST_GAP = 1e-3
+
+
+class _Whitened(NamedTuple):
+    design: Array  #: U
+    y: Array
+    weights: Array
+
+
+_Whiten = Callable[[Table], _Whitened]
 
 
 class _Rows(NamedTuple):
@@ -45,13 +55,24 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         return step * anchor.stiffness * anchor.filters(alphas)
 
     shares, least = removed(alphas), removed(-largest(-alphas))
+    # Where the anchor interpolates, the rounding of U is judged against the root of the gap.
+    least_exact_gap = (epsilon(least) / allowed_error(least)) ** 2 * largest(least)
     growth = total((frame.norms / (units.x * units.row) * anchor.basis) ** 2)
     to_mean = float(table.model.intercept) * units.row * units.row / frame.weight
+    longest = longest_block(table, alphas.shape[1])
 
-    def at_anchor(rows: Table) -> _Rows:
+    def plainly(rows: Table) -> _Whitened:
         design, y, weights = centred_rows(rows, frame)
         weights = xp.ones_like(y[..., :1]) if weights is None else weights
-        whitened = design @ anchor.basis
+        return _Whitened(design @ anchor.basis, y, weights)
+
+    whiten: _Whiten = plainly
+    if table.columns >= table.y.shape[1] - 1:  # only such a shape is likely to interpolate
+        whiten, projections = _orthogonalised(whiten, table, longest, to_mean, exact)
+        anchor = anchor._replace(projections=xp.where(exact, projections, anchor.projections))
+
+    def at_anchor(rows: Table) -> _Rows:
+        whitened, y, weights = whiten(rows)
         squared = whitened * whitened
         sums = squared @ xp.concat([xp.ones_like(least), least, growth], axis=-2).mT
         gap = xp.where(exact, 0.0, 1 - weights * to_mean - sums[..., :1])
@@ -60,8 +81,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         gain = at_least(sums[..., 2:], 1.0)
         noise = STABLE_NOISE * epsilon(y) * xp.where(anchor.is_squared, gain, xp.sqrt(gain))
         needed = at_most(noise / (SCORE_MARGIN * allowed_error(y)), WIDEST_GAP)
-        needed = xp.where(exact, needed * needed * largest(least), needed)
-        needed = xp.where(exact & anchor.is_squared, needed * epsilon(y) ** 0.5, needed)
+        needed = xp.where(exact, least_exact_gap, needed)
         doubtful = (weights > 0) & (gap + sums[..., 1:2] <= needed)
         gap = xp.where(doubtful | (weights == 0), xp.inf, gap)
         return _Rows(whitened, squared, residual, gap, doubtful)
@@ -77,13 +97,39 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         squares = by_runs(of_run, rows.y.shape[-1], shares)
         return squares, count(block.doubtful, squares)
 
-    longest = longest_block(table, alphas.shape[1])
     squares, doubts = table.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
     if not ops.at_most(xp.astype(doubts > 0, xp.int32), 1):
         return squares
     holder = backend_of(table.X)
     doubtful = holder.map_rows(lambda rows: at_anchor(rows).doubtful, table, table.columns)
     return _with_refits(training, alphas, holder.computed(doubtful), squares)
+
+
+def _orthogonalised(
+    whiten: _Whiten, table: Table, longest: int, to_mean: Array, wanted: Array
+) -> tuple[_Whiten, Array]:
+    """`whiten` with a step of Gram-Schmidt where that is `wanted`, and the projections of y then.
+
+    The stiffest columns of `U` come first, and carry the most rounding and the largest shares. Each
+    loses its overlap with those after it, and with the intercept's column.
+    """
+    xp = namespace(to_mean)
+
+    def with_intercept(block: _Whitened) -> Array:
+        return xp.concat([block.design, xp.sqrt(block.weights * to_mean)], axis=-1)
+
+    def products(rows: Table) -> Array:
+        block = whiten(rows)
+        return with_intercept(block).mT @ xp.concat([block.design, block.y], axis=-1)
+
+    sums, k = table.fold(products, xp.add, longest), table.y.shape[-1]
+    overlaps, projections = xp.where(wanted, xp.tril(sums[..., :-k], k=-1), 0.0), sums[..., -k:]
+
+    def corrected(rows: Table) -> _Whitened:
+        block = whiten(rows)
+        return block._replace(design=block.design - with_intercept(block) @ overlaps)
+
+    return corrected, projections[:, :-1, :] - overlaps.mT @ projections
 
 
 def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Array) -> Array:

@@ -63,8 +63,9 @@ class Columns(NamedTuple):
         ops, eps = backend_of(b), epsilon(b)
         z = None if self.transposed is None else self.transposed * active
         if z is None or z.shape[1] <= z.shape[2] + 1:
-            gram = self.gram * (active * active.mT) if z is None else ops.gram(z.mT)
-            return ops.solve(gram + diagonal_matrix(ridge + DAMPING * eps + (1 - active)), b)
+            matrix = self.gram * (active * active.mT) if z is None else ops.gram(z.mT)
+            matrix += diagonal_matrix(ridge + DAMPING * eps + (1 - active))
+            return ops.solve(matrix, b)
         # Woodbury's identity divides rounding by the ridge, which so needs a higher floor.
         roots = ops.xp.sqrt(at_least(ridge, DAMPING * eps**0.75))
         z, b = z / roots, b / roots
@@ -108,7 +109,9 @@ def solve(problem: Lasso, start: Array, max_iter: int) -> Outcome:
         return ~now.solved & (now.steps < max_iter)
 
     def advance(now: _Search) -> _Search:
-        wanted = unfinished(now)
+        if start.shape[0] == 1:
+            return _step(problem, now)
+        wanted = unfinished(now)  # the other problems of the batch stand still
         return map_arrays(lambda new, old: xp.where(wanted, new, old), _step(problem, now), now)
 
     zero = xp.zeros_like(start[:, :1, :])
@@ -156,8 +159,8 @@ def _step(problem: Lasso, now: _Search) -> _Search:
     )
     columns, active = problem.columns.only(chosen), xp.abs(signs)
 
-    # Copies of a column share their weight, and so can take up all the room. If that stalls the search,
-    # a slight tilt slides the weight along the dependence, at no cost, until one is at zero.
+    # Copies of a column share their weight, and so can take up all the room. If the search then
+    # stalls, a slight tilt slides the weight along the dependence, at no cost, until one is zero.
     crowded = count(coef != 0, coef) >= problem.capacity + (problem.capacity == p)
     crowded &= now.repeats > 0
     tilt = epsilon(coef) ** 0.6 * norm(coef) * xp.cos(GOLDEN_ANGLE * ops.arange(n, coef))[:, None]
