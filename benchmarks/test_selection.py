@@ -1,0 +1,168 @@
+"""Choosing alpha, against scikit-learn and himalaya on the same grid and the same folds."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import normeq_xp as nq
+
+linear_model = pytest.importorskip("sklearn.linear_model")
+
+ALPHAS = np.geomspace(1e-2, 1e6, 50)
+FOLDS = 5
+
+#: For calls that take seconds.
+ONCE = {"rounds": 1, "warm_up": False}
+
+#: Of many targets, the choice of alpha is checked on this many.
+CHECKED_TARGETS = 5
+
+
+@cache
+def problem(rows, columns, targets=None, shared=0.5):
+    """Columns with `shared` of one factor in common. Twenty of them drive y."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, columns)) + shared * rng.normal(size=(rows, 1))
+    if targets is None:
+        return X, X[:, :20] @ rng.normal(size=20) + 3 * rng.normal(size=rows)
+    noise = np.geomspace(1, 100, targets) * rng.normal(size=(rows, targets))
+    return X, X[:, :20] @ rng.normal(size=(20, targets)) + noise
+
+
+def our_ridge(X, y, cv):
+    selection = nq.ridge_cv(X, y, ALPHAS, cv=cv, per_target=True)
+    return selection.alpha, selection.fit.coef
+
+
+def scikit_learn_ridge(X, y, cv):
+    scoring = None if cv is None else "neg_mean_squared_error"
+    peer = linear_model.RidgeCV(ALPHAS, cv=cv, scoring=scoring).fit(X, y)
+    return peer.alpha_, peer.coef_
+
+
+def himalaya_ridge(X, y, cv):
+    # All 50 alphas at once, the default, take gigabytes.
+    options = {"fit_intercept": True, "solver_params": {"n_alphas_batch": 5}}
+    peer = pytest.importorskip("himalaya.ridge").RidgeCV(ALPHAS, cv=cv, **options).fit(X, y)
+    return peer.best_alphas_, peer.coef_
+
+
+RIDGES = {
+    "normeq_xp": our_ridge,
+    "scikit-learn RidgeCV": scikit_learn_ridge,
+    "himalaya RidgeCV": himalaya_ridge,
+}
+
+
+@cache
+def textbook_errors(shape, cv):
+    """Some targets, and their squared errors at each alpha, by an eigendecomposition per fold."""
+    X, y = problem(*shape)
+    y = y.reshape(len(X), -1)
+    targets = np.unique(np.linspace(0, y.shape[1] - 1, CHECKED_TARGETS, dtype=int))
+    y, errors = y[:, targets], 0
+    for test in np.array_split(np.arange(len(X)), cv or 1):
+        train = test if cv is None else np.delete(np.arange(len(X)), test)
+        Z, t = X - X[train].mean(axis=0), y - y[train].mean(axis=0)
+        values, axes = np.linalg.eigh(Z[train].T @ Z[train])
+        rotated, filters = Z[test] @ axes, 1 / (values + ALPHAS[:, None])
+        residuals = t[test] - rotated @ (filters[..., None] * (axes.T @ (Z[train].T @ t[train])))
+        if cv is None:
+            residuals /= (1 - 1 / len(X) - filters @ rotated.T**2)[..., None]
+        errors += (residuals**2).sum(axis=1)
+    return targets, errors
+
+
+def race_ridge(race, task, shape, cv, name, **timing):
+    X, y = problem(*shape)
+
+    def check(answer):
+        alpha, coef = np.reshape(answer[0], -1), answer[1].reshape(X.shape[1], -1)
+        targets, errors = textbook_errors(shape, cv)
+        assert_allclose(alpha[targets], ALPHAS[errors.argmin(axis=0)])
+        Z = X - X.mean(axis=0)
+        pull = Z.T @ y.reshape(len(X), -1)
+        assert_allclose(Z.T @ Z @ coef + alpha * coef, pull, atol=1e-9 * abs(pull).max())
+
+    group = f"ridge_cv, {task}, {shape[0]:,} × {shape[1]:,}"
+    race(group, name, lambda: RIDGES[name](X, y, cv), check=check, **timing)
+
+
+@pytest.mark.parametrize("name", ["normeq_xp", "scikit-learn RidgeCV"])
+@pytest.mark.parametrize(
+    ("shape", "cv"),
+    [
+        ((50_000, 200), None),
+        ((500, 5_000), None),
+        ((2_000, 100), FOLDS),
+        pytest.param((50_000, 200), FOLDS, marks=pytest.mark.large),
+    ],
+    ids=str,
+)
+def test_ridge(race, shape, cv, name):
+    task = "leave-one-out" if cv is None else f"{cv} folds"
+    race_ridge(race, task, shape, cv, name, **({} if name == "normeq_xp" else ONCE))
+
+
+@pytest.mark.parametrize("name", ["normeq_xp", "himalaya RidgeCV"])
+@pytest.mark.parametrize(
+    "shape",
+    [(1_000, 100, 200), pytest.param((5_000, 500, 2_000), marks=pytest.mark.large)],
+    ids=str,
+)
+def test_an_alpha_for_each_target(race, shape, name):
+    race_ridge(race, f"{FOLDS} folds, {shape[2]:,} targets", shape, FOLDS, name, **ONCE)
+
+
+def our_lasso(X, y, alphas):
+    selection = nq.lasso_cv(X, y, alphas, cv=FOLDS)
+    return selection.alpha, selection.fit.coef, selection.mse
+
+
+def scikit_learn_lasso(X, y, alphas):
+    peer = linear_model.LassoCV(alphas=alphas, cv=FOLDS).fit(X, y)
+    return peer.alpha_, peer.coef_, peer.mse_path_.mean(axis=1)
+
+
+#: Each with the breach of the optimality conditions that it is allowed, on default settings.
+LASSOS = {"normeq_xp": (our_lasso, 1e-9), "scikit-learn LassoCV": (scikit_learn_lasso, 1e-2)}
+
+#: The first contestant's scores on each problem. By those, every choice must be near the best.
+scores = {}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", LASSOS)
+@pytest.mark.parametrize(
+    ("shape", "shared"),
+    [
+        ((50_000, 200), 0.5),
+        ((100, 2_000), 0),
+        pytest.param((100, 2_000), 3, marks=pytest.mark.large),
+        pytest.param((500, 5_000), 0, marks=pytest.mark.large),
+    ],
+    ids=str,
+)
+def test_lasso(race, shape, shared, name):
+    X, y = problem(*shape, shared=shared)
+    Z, t = X - X.mean(axis=0), y - y.mean()
+    span = 1e-3 if shape[0] > shape[1] else 1e-2
+    alphas = abs(Z.T @ t).max() / len(X) * np.geomspace(1, span, len(ALPHAS))
+    solve, allowed = LASSOS[name]
+
+    def check(answer):
+        alpha, coef, mse = answer
+        mse = scores.setdefault((shape, shared), mse)
+        assert mse[alphas == alpha].item() < 1.02 * mse.min()
+        pull = Z.T @ (t - Z @ coef) / len(X)
+        excess = abs(pull - alpha * np.sign(coef)) - alpha * (coef == 0)
+        breach = (excess / X.std(axis=0)).max() / y.std()
+        assert breach < allowed
+        return {"note": f"optimality {breach:.0e}"}
+
+    correlation = shared**2 / (1 + shared**2)
+    group = f"lasso_cv, {shape[0]:,} × {shape[1]:,}, correlation {correlation:g}"
+    timing = {"rounds": 3 if shape[0] > shape[1] else 1, "warm_up": False}
+    race(group, name, lambda: solve(X, y, alphas), check=check, **timing)
