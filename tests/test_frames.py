@@ -149,7 +149,8 @@ def test_an_empty_column_is_missing_values(frame):
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        (["1", "2", "?", "4", "5", "6"], r"text such as '\?'"),
+        (["1", "2", "?", "4", "5", "6"], r"text such as '\?'.*marks for missing values"),
+        ([*"abcdef"], "text such as 'a', not numbers. Encode it"),
         (["1"] * 6, "text such as '1'"),
         ([datetime.datetime(2020, 1, 1)] * 6, "datetime values"),
         ([[1.0, 2.0]] * 6, "list values"),

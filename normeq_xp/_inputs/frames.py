@@ -96,7 +96,7 @@ def objects_to_floats(objects: Array, label: str) -> Array:
         if item is None or item is missing:
             return float("nan")
         if isinstance(item, str | bytes):
-            raise TypeError(not_numbers(label, f"text such as {_worst_text(objects)!r}"))
+            raise TypeError(_text_refusal(objects, label))
         if not hasattr(item, "__float__") or hasattr(item, "__len__"):
             raise TypeError(not_numbers(label, f"{type(item).__name__} values"))
         return float(item)
@@ -180,12 +180,23 @@ def _numbers(column: "nw.Series[Any]", label: str) -> Array:
     return values if values.dtype.kind in "biufc" else objects_to_floats(values, label)
 
 
-def _worst_text(objects: Array) -> Any:
-    """The likely reason that a reader kept a column as text: a `?`, say, or a padded number."""
-    texts = [item for item in objects.ravel().tolist() if isinstance(item, str | bytes)]
-    for text in texts:
-        try:
-            float(text)
-        except ValueError:
-            return text[:LONGEST_QUOTE]
-    return max(texts, key=lambda text: text != text.strip())[:LONGEST_QUOTE]
+def _text_refusal(objects: Array, label: str) -> str:
+    """Quotes the likely reason that a reader kept a column as text: a `?`, or a padded number."""
+    texts = {item: None for item in objects.ravel().tolist() if isinstance(item, str | bytes)}
+    words = [text for text in texts if not _spells_a_number(text)]
+    worst = words[0] if words else max(texts, key=lambda text: text != text.strip())
+    what = f"text such as {worst[:LONGEST_QUOTE]!r}"
+    if len(words) == len(texts):
+        return not_numbers(label, what)
+    return (
+        f"{label} holds {what}, so its numbers are text too. Convert it, or tell the file's "
+        "reader about its header, padding or marks for missing values."
+    )
+
+
+def _spells_a_number(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
