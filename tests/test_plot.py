@@ -121,6 +121,12 @@ def test_validation_curve_is_in_order_of_alpha(sample, ax, cv):
     assert len(ax.lines) == 2 + (cv or 0)
 
 
+@pytest.mark.parametrize(("largest", "scale"), [(1.0, "linear"), (1e6, "log")])
+def test_a_wide_range_of_errors_gets_a_log_axis(sample, ax, largest, scale):
+    plot.validation_curve(nq.ridge_cv(*sample, [0.1, largest]), ax=ax)
+    assert ax.get_yscale() == scale
+
+
 def test_coefficient_path_shows_alpha_zero(sample, ax):
     plot.coefficient_path(nq.ridge_cv(*sample, [*ALPHAS, 0.0]), ax=ax)
     expected = np.array([Ridge(alpha).fit(*sample).coef_ for alpha in (0, 0.1, 1, 10)])
@@ -196,6 +202,7 @@ def test_awkward_names_and_dependent_columns_render(sample):
         draw(summary, ax=ax)
     plot.coefficient_path(nq.ridge_cv(X, y, ALPHAS), ax=last)
     figure.savefig(BytesIO(), format="png", dpi=30)
+    assert "copy (not identified)" in [text.get_text() for text in others[3].get_yticklabels()]
     assert "_hidden" in [text.get_text() for text in last.get_legend().get_texts()]
 
 

@@ -20,6 +20,9 @@ np = host.xp
 #: As many paths get a name as there are colours in matplotlib's cycle.
 MOST_PATHS_NAMED = 10
 
+#: Errors that differ by more than this factor would flatten their minimum on a linear axis.
+WIDEST_LINEAR_RANGE = 10
+
 
 def validation_curve(
     selection: Selection, *, target: int | None = None, ax: Axes | None = None
@@ -40,13 +43,15 @@ def validation_curve(
         return of_target(selection, target, errors)[0]
 
     check_result(selection, Selection)
-    ax = labelled_axes(ax, ylabel="Cross-validated mean squared error", yscale="log")
+    ax = labelled_axes(ax, ylabel="Cross-validated mean squared error")
     alphas, order = _alpha_axis(selection, target, ax)
     if selection.fold_mse is not None:
         folds = ax.plot(alphas, averaged(selection.fold_mse).T[order], color="0.8", linewidth=1)
         folds[0].set_label("each fold")
     ax.plot(alphas, averaged(selection.mse)[order], marker=".", color="C0", label="all rows")
-    _plain_numbers(ax.yaxis)
+    if 0 < WIDEST_LINEAR_RANGE * ax.dataLim.ymin < ax.dataLim.ymax:
+        ax.set_yscale("log")
+        _plain_numbers(ax.yaxis)
     ax.legend()
     return ax
 

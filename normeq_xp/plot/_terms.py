@@ -75,8 +75,10 @@ def coefficients(
     name = "Standardised coefficient" if standardize else "Coefficient"
     ax = labelled_axes(ax, xlabel=f"{name}, with its {100 * level:g}% interval")
     ax.errorbar(shown[order], range(len(order)), xerr=margins[order], fmt="o", markersize=4)
-    terms = summary.fit.terms
-    ax.set_yticks(range(len(order)), [literal(terms[i]) for i in order], fontsize="small")
+    terms, loose = summary.fit.terms, np.isinf(to_host(summary.vif))
+    # A point without a bar would otherwise look like the surest of them.
+    labels = [literal(terms[i]) + (" (not identified)" if loose[i] else "") for i in order]
+    ax.set_yticks(range(len(order)), labels, fontsize="small")
     if len(order) < len(terms):
         ax.set_ylabel(f"The {len(order)} most important of {len(terms)} terms")
     ax.axvline(0, **GUIDE)
