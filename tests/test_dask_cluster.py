@@ -44,12 +44,14 @@ def client(tmp_path_factory):
         client.wait_for_workers(2, timeout=PATIENCE)  # one that is restarting cannot close cleanly
 
 
-def generated(chunks, before_chunk=lambda number: None):
+def generated(chunks, before_chunk=lambda number: None, dependent=False):
     """X and y, in chunks of 1.7 MB that are made on the workers."""
 
     def chunk(block_id):
         before_chunk(block_id[0])
         rows = np.random.default_rng(block_id[0]).normal(size=(10_000, 21))
+        if dependent:
+            rows[:, 1] = rows[:, 0]
         rows[:, -1] += rows[:, :-1] @ np.arange(20)
         return rows
 
@@ -60,7 +62,7 @@ def generated(chunks, before_chunk=lambda number: None):
 FITS = {
     "ols": nq.ols,
     "NumPy weights": lambda X, y: nq.ols(X, y, weights=np.arange(len(y)) % 3),
-    "dependent columns": lambda X, y: nq.ols(X[:, [0, *range(19)]], y),
+    "dependent columns": nq.ols,
     "leave-one-out": lambda X, y: nq.ridge_cv(X, y, [0.1, 1e4]).fit,
     "folds": lambda X, y: nq.ridge_cv(X, y, [0.1, 1e4], cv=2).fit,
 }
@@ -74,7 +76,7 @@ def test_only_summaries_leave_a_worker(client, name):
         log.clear()
         return sizes
 
-    X, y = generated(12)
+    X, y = generated(12, dependent=name == "dependent columns")
     client.run(bytes_for_each_result)
     fit = FITS[name](X, y)
     sizes = [size for log in client.run(bytes_for_each_result).values() for size in log]
