@@ -66,7 +66,7 @@ def _solve_in_groups(table: Table, alpha: Array, method: str) -> Answer:
             place = at_most(at_least(place, 0), width - 1)
         else:
             y, place = table.y, xp.astype(targets[None, ...], first.dtype) + 0 * first
-        group = methods.solve(table._replace(y=y), shared, method)
+        group = ops.solve_batch(methods.solve, table._replace(y=y), shared, method)
 
         coef, intercept = map_arrays(
             lambda new, old: xp.where(chosen, pick_rows(new.mT, place), old.mT).mT,
