@@ -139,6 +139,12 @@ class JaxBackend(Backend):
         (places,) = jnp.nonzero(~absent, size=most, fill_value=jnp.argmax(absent))
         return map_arrays(lambda a: a[:, places], rows)
 
+    def leading_bit(self, a: Array, eps: float) -> Array:
+        # XLA expands `nextafter` to dozens of operations, and copies those into each user.
+        info = jnp.finfo(a.dtype)
+        bits = lax.bitcast_convert_type(lax.stop_gradient(a), f"int{info.bits}")
+        return lax.bitcast_convert_type(bits >> info.nmant << info.nmant, a.dtype) + 0 * a
+
     def cholesky(self, a: Array) -> Array:
         return lax.linalg.cholesky(a, symmetrize_input=False).mT
 
@@ -158,9 +164,14 @@ class JaxBackend(Backend):
         layout, arrays = _split(inputs)
         return _substitute(model, layout, value, arrays, constants)  # type: ignore[no-any-return]
 
-    def implicit_root(self, equations: Callable[[Array], Array], zero: Array) -> Array:
+    def stored(self, array: Array) -> Array:
+        return lax.optimization_barrier(array)
+
+    def implicit_root(
+        self, equations: Callable[[Array], Array], zero: Array, rough: Array
+    ) -> Array:
         def solve(jacobian: Callable[[Array], Array], b: Array) -> Array:
-            return b + (b - jacobian(b))  # the second term removes the effect of "nearly"
+            return lax.cond(jnp.any(rough), lambda: b + (b - jacobian(b)), lambda: b)
 
         linear_solve = partial(lax.custom_linear_solve, solve=solve, transpose_solve=solve)
         return lax.custom_root(equations, zero, lambda _, root: root, linear_solve)

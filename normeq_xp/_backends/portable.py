@@ -205,6 +205,10 @@ class Backend:
 
     # Dense algebra that reports failure by NaN, problem by problem
 
+    def leading_bit(self, a: Array, eps: float) -> Array:
+        """The power of two in `(a / 2, a]`, for `a` well above underflow. NaN if not finite."""
+        return (self.xp.nextafter(a, a + a) - a) * (1 / eps)
+
     def cross(self, a: Array, b: Array) -> Array:
         """`aᵀ b`, for blocks of many rows."""
         return a.mT @ b
@@ -262,12 +266,19 @@ class Backend:
         """`value`, with the derivatives in `inputs` of `model(inputs, constants)`."""
         return value
 
-    def implicit_root(self, equations: Callable[[Array], Array], zero: Array) -> Array:
-        """`zero`, differentiable as the root of `equations`, whose Jacobian there is nearly I."""
-        # Two Newton steps that move the derivative and not the value. The second one removes
-        # the effect of "nearly".
+    def stored(self, array: Array) -> Array:
+        """`array`, which a compiler must compute once, and not again for each of its users."""
+        return array
+
+    def implicit_root(
+        self, equations: Callable[[Array], Array], zero: Array, rough: Array
+    ) -> Array:
+        """`zero`, differentiable as the root of `equations`, whose Jacobian there is I.
+
+        If any of `rough` is true it is only nearly I, and a second step makes up for that.
+        """
         root = zero
-        for _ in range(2):
+        for _ in range(2 if self.xp.any(rough) else 1):
             misfit = equations(root)
-            root = root - (misfit - self.stop_gradient(misfit))
+            root = root - (misfit - self.stop_gradient(misfit))  # Newton, for the derivative only
         return root

@@ -89,8 +89,7 @@ def finite(a: Array) -> Array:
 def power_of_two(a: Array) -> Array:
     """The power of two in `(a / 2, a]`, or a tiny one for 0. Scaling by it rounds nothing."""
     eps = epsilon(a)
-    a = at_least(a, smallest_normal(a) / eps)
-    return (namespace(a).nextafter(a, a + a) - a) * (1 / eps)
+    return backend_of(a).leading_bit(at_least(a, smallest_normal(a) / eps), eps)
 
 
 def diagonal(a: Array) -> Array:

@@ -16,14 +16,31 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import everywhere, nonzero, norm, total
+from .._numerics.dense import everywhere, nonzero, norm, pick_rows, total
 from .._rows.table import Table
 from .frame import RANK_CUTOFF
 from .solution import Solution
 
 
+#: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
+WELL_CONDITIONED = 30
+
+
+class _Design(NamedTuple):
+    """`A = shifted - offset`. It is never formed, so that its derivative is not either."""
+
+    shifted: Array  #: less one of its rows, held constant, so that a large mean costs no digits
+    offset: Array  #: (batch, 1, p), the mean of `shifted`
+
+    def times(self, coef: Array) -> Array:
+        return self.shifted @ coef - self.offset @ coef
+
+    def transposed_times(self, dual: Array) -> Array:
+        return (dual.mT @ self.shifted).mT - self.offset.mT * total(dual)
+
+
 class _Centred(NamedTuple):
-    design: Array
+    design: _Design
     y: Array
     weights: Array
     alpha: Array
@@ -37,7 +54,7 @@ class _Centred(NamedTuple):
 
     def to_coef(self, dual: Array) -> Array:
         """`S @ dual`."""
-        return self.design.mT @ (self.weights * dual) / self.metric_squared()
+        return self.design.transposed_times(self.weights * dual) / self.metric_squared()
 
 
 def differentiable(table: Table, alpha: Array, solution: Solution) -> tuple[Array, Array]:
@@ -52,46 +69,60 @@ def _local_model(inputs: tuple[Table, Array], solution: Solution) -> tuple[Array
     xp = ops.xp
     # A problem without an answer is replaced by zeros, or its NaN would reach shared parameters.
     answered = everywhere(xp.isfinite(solution.coef))
-    table, alpha, solution = map_arrays(
-        lambda a: xp.where(answered, a, xp.zeros_like(a)), (table, alpha, solution)
-    )
-    data = _centre(table, alpha)
+    data = _centre(table, alpha, answered)
+    solution = map_arrays(lambda a: xp.where(answered, a, 0.0), solution)
     held = map_arrays(ops.stop_gradient, data)
     coef = (_wide if table.is_wide else _tall)(data, held, solution)
     intercept = data.y_mean - data.x_mean @ coef
     return xp.where(answered, coef, 0.0), xp.where(answered, intercept, 0.0)
 
 
-def _centre(table: Table, alpha: Array) -> _Centred:
-    design, y, weights = table.block()
-    xp, model = namespace(y), table.model
-    weights = xp.ones_like(y[..., :1]) if weights is None else weights
+def _centre(table: Table, alpha: Array, answered: Array) -> _Centred:
+    ops, model = backend_of(alpha), table.model
+    xp = ops.xp
+
+    def masked(a: Array) -> Array:
+        return xp.where(answered, a, xp.zeros_like(a))
+
+    # The design is masked as it is shifted, which saves a copy. Only an expansion must come first.
+    raw, y, weights = (table if model.degree == 1 else map_arrays(masked, table)).block()
+    y, weights, alpha = map(
+        masked, (y, xp.ones_like(y[..., :1]) if weights is None else weights, alpha)
+    )
     shares = weights / nonzero(total(weights))
-    x_mean, y_mean = shares.mT @ design, shares.mT @ y
-    centred = design - x_mean
+    heaviest = xp.argmax(weights, axis=1, keepdims=True)
+    shift = masked(pick_rows(ops.stop_gradient(raw), heaviest))
+    shifted = ops.stored(masked(raw - shift))
+    offset = shares.mT @ shifted
+    x_mean, y_mean = shift + offset, shares.mT @ y
     variances = xp.ones_like(alpha)
     if model.standardize:
-        measured = shares.mT @ (centred * centred)
+        measured = shares.mT @ (shifted * shifted) - offset * offset
         varies = measured > (RANK_CUTOFF * model.design_eps * x_mean) ** 2
         variances = xp.where(varies, measured, nonzero(x_mean * x_mean)).mT
-    if model.intercept:
-        return _Centred(centred, y - y_mean, weights, alpha, variances, x_mean, y_mean, True)
-    return _Centred(design, y, weights, alpha, variances, 0 * x_mean, 0 * y_mean, False)
+    design = _Design(shifted, offset)
+    if not model.intercept:
+        x_mean, y_mean = xp.zeros_like(x_mean), xp.zeros_like(y_mean)
+        design = _Design(masked(raw), x_mean)
+    return _Centred(design, y - y_mean, weights, alpha, variances, x_mean, y_mean, model.intercept)
 
 
 def _moved(data: _Centred, held: _Centred, dual: Array) -> Array:
-    """`(S - S₀) @ dual`, with the difference taken first so that nothing large cancels."""
-    design, weights = data.design - held.design, data.weights - held.weights
-    change = design.mT @ (data.weights * dual) + held.design.mT @ (weights * dual)
+    """`(S - S₀) @ dual`, with the difference taken first: a wide `dual` can be of size 1 / alpha."""
+    design = map_arrays(namespace(dual).subtract, data.design, held.design)
+    change = design.transposed_times(data.weights * dual)
+    change = change + held.design.transposed_times((data.weights - held.weights) * dual)
     metric, held_metric = data.metric_squared(), held.metric_squared()
     return (change - (metric - held_metric) * held.to_coef(dual)) / metric
 
 
 def _solve_for(
-    coef_of: Callable[[Array], Array], equations: Callable[[Array, Array], Array], zero: Array
+    coef_of: Callable[[Array], Array],
+    equations: Callable[[Array, Array], Array],
+    zero: Array,
+    rough: Array,
 ) -> Array:
-    step = backend_of(zero).implicit_root(lambda u: equations(u, coef_of(u)), zero)
-    return coef_of(step)
+    return coef_of(backend_of(zero).implicit_root(lambda u: equations(u, coef_of(u)), zero, rough))
 
 
 def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
@@ -102,14 +133,16 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
     def coef_of(step: Array) -> Array:
         coef = solution.coef + whitener @ step
         pulled = xp.where(deficient, held.metric_squared() * coef, 0.0)
-        return coef + _moved(data, held, held.design @ (whitener @ (whitener.mT @ pulled)))
+        dual = held.design.times(whitener @ (whitener.mT @ pulled))
+        return coef + (data.to_coef(dual) - held.to_coef(dual))
 
     def equations(step: Array, coef: Array) -> Array:
-        residual = data.y - data.design @ coef
-        gradient = data.design.mT @ (data.weights * residual) - data.alpha * data.variances * coef
-        return -(whitener.mT @ gradient)
+        residual = data.y - data.design.times(coef)
+        pull = data.design.transposed_times(data.weights * residual)
+        return whitener.mT @ (data.alpha * data.variances * coef - pull)
 
-    return _solve_for(coef_of, equations, xp.zeros_like(solution.coef))
+    rough = solution.cond > WELL_CONDITIONED
+    return _solve_for(coef_of, equations, xp.zeros_like(solution.coef), rough)
 
 
 def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
@@ -132,15 +165,17 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
         return xp.where(present, through(dropped, misfit), unfitted) * over_alpha
 
     dual = through(whitener, held.y)
-    dual = dual + through(whitener, held.y - held.design @ held.to_coef(dual) - held.alpha * dual)
-    residual = held.y - held.design @ solution.coef
+    dual = dual + through(
+        whitener, held.y - held.design.times(held.to_coef(dual)) - held.alpha * dual
+    )
+    residual = held.y - held.design.times(solution.coef)
     dual = dual + outside(residual, residual)
 
     def parts(step: Array) -> tuple[Array, Array]:
         level = through(cancelled, step)
         inside = through(whitener, step - level)
         change = held.to_coef(inside)
-        idle = outside(step, step - held.design @ change) + level * over_alpha
+        idle = outside(step, step - held.design.times(change)) + level * over_alpha
         return change, dual + inside + idle
 
     def coef_of(step: Array) -> Array:
@@ -148,9 +183,9 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
         return solution.coef + change + _moved(data, held, moved_dual)
 
     def equations(step: Array, coef: Array) -> Array:
-        misfit = data.y - data.design @ coef - data.alpha * parts(step)[1]
+        misfit = data.y - data.design.times(coef) - data.alpha * parts(step)[1]
         # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
-        turned = through(whitener, held.design @ _moved(data, held, misfit))
+        turned = through(whitener, held.design.times(_moved(data, held, misfit)))
         return -(misfit + xp.where(held.alpha > 0, 0.0, turned))
 
-    return _solve_for(coef_of, equations, xp.zeros_like(data.y))
+    return _solve_for(coef_of, equations, xp.zeros_like(data.y), present)
