@@ -11,8 +11,9 @@ ARGS ?=
 demo: $(VENV)/ready
 	$(BIN)/python examples/boston.py
 
+# Each core runs a worker, so BLAS's own threads would only spin.
 test: $(VENV)/ready
-	$(BIN)/pytest -n auto $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -1,7 +1,8 @@
 """One fixture, `library`, runs a test on every array library that is installed.
 
 JAX takes seconds to compile each new shape. So a plain run gives it the tests marked `quick_jax`,
-and `--exhaustive` gives it all of them and adds those marked `slow`.
+and `--exhaustive` gives it all of them and adds those marked `slow`. Its machine code is left
+unoptimised, which halves that time, except in the tests marked `optimised`.
 """
 
 import os
@@ -48,6 +49,16 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--exhaustive"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def _optimise_only_where_marked(request):
+    if not find_spec("jax"):
+        return
+    hasty = not request.node.get_closest_marker("optimised")
+    if hasty != jax.config.read("jax_disable_most_optimizations"):
+        jax.config.update("jax_disable_most_optimizations", hasty)
+        jax.clear_caches()
 
 
 @pytest.fixture

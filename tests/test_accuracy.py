@@ -66,6 +66,7 @@ def check_default(library, solved):
     assert not broken, "\n".join(broken)
 
 
+@pytest.mark.optimised
 @pytest.mark.quick_jax
 @pytest.mark.parametrize("shape", [problems.TALL, problems.WIDE], ids=["tall", "wide"])
 def test_default_in_float64(library, shape):
@@ -76,6 +77,7 @@ def test_default_on_square_problems(library):
     check_default(library, solved_sweep(problems.SQUARE, False))
 
 
+@pytest.mark.optimised
 @pytest.mark.float32
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_default_in_float32(library, shape):
@@ -131,7 +133,8 @@ def test_default_on_odd_shapes_and_options(library, case):
     check_default(library, [(case, exact.ridge(case.X, case.y, case.alpha, **case.options))])
 
 
-@pytest.mark.parametrize(("cond", "weighted"), [(1, False), (1e5, True), (1e11, False)])
+@pytest.mark.optimised
+@pytest.mark.parametrize(("cond", "weighted"), [(1, False), (1e11, False), (1e5, True)])
 def test_blocks_merge_without_loss(library, cond, weighted):
     """Repeating every row changes nothing, so a small exact answer serves a long table."""
     rng = np.random.default_rng(2)

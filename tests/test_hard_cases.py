@@ -64,6 +64,7 @@ def test_centring_comes_before_the_gram_matrix(library, rng):
 
 
 @pytest.mark.float32
+@pytest.mark.optimised
 def test_float32_sums_do_not_drift(library, rng):
     X = rng.integers(5000, 5100, size=(300_000, 2))
     fit = library.run(nq.ols, X.astype(np.float32), (7 + X @ [2, -1]).astype(np.float32))

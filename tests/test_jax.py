@@ -116,6 +116,7 @@ def test_vmap_over_alpha_with_numpy_data(rows):
 
 
 @slow
+@pytest.mark.optimised
 def test_error_free_sums_survive_constant_data():
     X, y = problems.conditioned(np.random.default_rng(0), 12, 4, 1e11, 1)
     assert exact.ridge(X, y).error_of(jax.jit(lambda: nq.ols(jnp.array(X), y))()) < 1e-12

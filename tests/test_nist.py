@@ -1,6 +1,7 @@
 """The default method against NIST's certified coefficients."""
 
 import numpy as np
+import pytest
 
 import normeq_xp as nq
 
@@ -22,6 +23,7 @@ def test_certified_digits(library, reference_data):
     assert min(found.values()) >= 12, found
 
 
+@pytest.mark.optimised
 def test_degree_recovers_what_rounded_powers_lose(library, reference_data):
     filip = nist.load(reference_data)["Filip"]
     assert digits(library, filip, filip.x, degree=10) >= 13
