@@ -12,7 +12,6 @@ from ._regression import fit_fields, report_failure
 from ._rows.table import Table
 from ._solvers import methods, truncated
 from ._solvers.derivative import differentiable
-from ._solvers.per_target import Answer
 from ._solvers.solution import Solution
 
 NAMES = "a", "b"
@@ -78,7 +77,8 @@ def _solve(
     residuals, values = (
         xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
     )
-    return fit_fields(Answer(coef, intercept, *solution[2:-1]), layout), residuals, values
+    answer = solution.answer()._replace(coef=coef, intercept=intercept)
+    return fit_fields(answer, layout), residuals, values
 
 
 def _squared_residuals(inputs: tuple[Table, Array], _: None = None) -> Array:

@@ -14,7 +14,7 @@ from ._numerics.dense import largest, nonzero, power_of_two, total
 from ._prediction import new_rows
 from ._results import STATIC, Result
 from ._rows.polynomial import expand
-from ._solvers.frame import RANK_CUTOFF
+from ._solvers.rank import negligible
 
 
 def polynomial_features(X: Any, degree: int, *, interaction_only: bool = False) -> Array:
@@ -106,7 +106,7 @@ def _learn(problem: Problem, robust: bool) -> tuple[Array, Array, Array]:
         center = total(X) / X.shape[-2]
         center = center + total(X - center) / X.shape[-2]  # exact for a constant column
         variance = total((X - center) ** 2) / X.shape[-2]
-    varies = variance > (RANK_CUTOFF * model.design_eps * center) ** 2
+    varies = variance > negligible(center, model.design_eps) ** 2
     scale = xp.where(varies, xp.sqrt(xp.where(varies, variance, 1.0)) * unit, 1.0)
     finite = xp.all(xp.isfinite(extent))
     return problem.layout.per_target(center * unit), problem.layout.per_target(scale), finite

@@ -12,7 +12,7 @@ from ._numerics.dense import everywhere
 from ._results import Fit
 from ._solvers import per_target
 from ._solvers.methods import METHODS
-from ._solvers.per_target import Answer
+from ._solvers.solution import Answer
 
 #: A fit is `ok` up to this estimated error: a third or so of the digits of each type.
 WORST_OK_ERROR = {32: 1e-2, 64: 1e-6}

@@ -1,9 +1,11 @@
 """Small helpers on stacks of matrices, `(batch, rows, columns)`. Reductions keep their axes."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends.tree import Tree
 
 #: After this many steps the power method is within the fifth root of the size, at worst.
 POWER_STEPS = 2
@@ -33,6 +35,14 @@ def total(a: Array, axis: int | tuple[int, ...] = -2) -> Array:
 
 def largest(a: Array, axis: int | tuple[int, ...] = (-2, -1)) -> Array:
     return namespace(a).max(a, axis=axis, keepdims=True)
+
+
+def smallest(a: Array, axis: int | tuple[int, ...] = (-2, -1)) -> Array:
+    return namespace(a).min(a, axis=axis, keepdims=True)
+
+
+def anywhere(condition: Array) -> Array:
+    return namespace(condition).any(condition, axis=(-2, -1), keepdims=True)
 
 
 def everywhere(condition: Array) -> Array:
@@ -92,6 +102,37 @@ def power_of_two(a: Array) -> Array:
     return backend_of(a).leading_bit(at_least(a, smallest_normal(a) / eps), eps)
 
 
+def unit_for(size: Array) -> Array:
+    """The power of two that brings `size` into `[1, 2)`, or 1 for a size of 0."""
+    return 1 / power_of_two(nonzero(size))
+
+
+def explained_share(error: Array, variance: Array) -> Array:
+    """R². With no variance to explain, it is 1 if there is no error either, and otherwise 0."""
+    xp = namespace(error)
+    return 1 - xp.where(variance == 0, xp.sign(error), error / nonzero(variance))
+
+
+def map_columns(function: Callable[[Any], Tree], arrays: Any) -> Tree:
+    """`function` of each column of `arrays` in turn, stacked along a new first axis."""
+
+    def columns_first(a: Array) -> Array:
+        return namespace(a).moveaxis(a, -1, 0)[..., None]
+
+    return backend_of(arrays[0]).map(function, map_arrays(columns_first, arrays))
+
+
+def as_columns(stacked: Array) -> Array:
+    """A result of `map_columns` that is a column each time, as one array of those columns."""
+    return namespace(stacked).moveaxis(stacked[..., 0], 0, -1)
+
+
+def arbitrary_column(length: int, like: Array) -> Array:
+    """A fixed vector that serves where a random one would."""
+    ops = backend_of(like)
+    return ops.xp.cos(GOLDEN_ANGLE * ops.arange(length, like))[:, None]
+
+
 def diagonal(a: Array) -> Array:
     """The diagonal, as a column."""
     return namespace(a).linalg.diagonal(a)[..., None]
@@ -103,13 +144,12 @@ def diagonal_matrix(column: Array) -> Array:
 
 def spectral_norm(a: Array, column_scales: Array | None = None) -> Array:
     """An estimate, from below, of the largest singular value of `a * column_scales.mT`."""
-    ops = backend_of(a)
-    right = ops.xp.cos(GOLDEN_ANGLE * ops.arange(a.shape[-1], a))[:, None]
+    right = arbitrary_column(a.shape[-1], a)
     left = a @ (right if column_scales is None else right * column_scales)
     for _ in range(POWER_STEPS):
         right = a.mT @ (left / nonzero(norm(left)))
         left = a @ (right if column_scales is None else right * column_scales * column_scales)
-    return ops.xp.sqrt(norm(left))
+    return namespace(a).sqrt(norm(left))
 
 
 def svd(a: Array) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ from math import ceil, log2
 from typing import NamedTuple
 
 from .._backends import Array, namespace
-from .dense import epsilon, largest, power_of_two
+from .dense import epsilon, largest, power_of_two, smallest
 from .pair import Pair, exact_sum, significant_bits
 
 #: Two slices of float64 leave an error near eps², all that a `Pair` can hold.
@@ -33,8 +33,7 @@ class Sliced(NamedTuple):
         """Cut `matrix + low` into `depth` slices, on one grid for each problem."""
         if depth == 0:
             return Sliced((), matrix)
-        xp = namespace(matrix)
-        size = xp.maximum(largest(matrix), -xp.min(matrix, axis=(-2, -1), keepdims=True))
+        size = namespace(matrix).maximum(largest(matrix), -smallest(matrix))
         bits = 2 * _vector_bits(matrix, max(matrix.shape[1:]))
         slices, remainders = _cut(matrix, size, bits, depth)
         return Sliced(tuple(slices), remainders[-1] if low is None else remainders[-1] + low)

@@ -1,7 +1,7 @@
 """The largest weighted entry of each column: a pass that cannot overflow or underflow."""
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import largest, nonzero, power_of_two
+from .._numerics.dense import largest, unit_for
 from .table import Table, Units
 
 
@@ -16,4 +16,4 @@ def safe_units(table: Table) -> Units:
         return x_extent.mT, y_extent, largest(roots)
 
     x, y, root = table.fold(kernel, lambda a, b: map_arrays(namespace(a[0]).maximum, a, b))
-    return Units(*(1 / power_of_two(nonzero(extent)) for extent in (x / root, y / root, root)))
+    return Units(unit_for(x / root), unit_for(y / root), unit_for(root))

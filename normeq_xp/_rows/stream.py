@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .._backends import Array, namespace
-from .._numerics.dense import largest, nonzero, power_of_two, total
+from .._numerics.dense import explained_share, largest, nonzero, power_of_two, total
 from .scatter import Mean
 from .table import Table
 from .triangle import Triangle
@@ -38,7 +38,7 @@ class Stream(NamedTuple):
         factor = factor / xp.sqrt(weight)
         bias = residuals(shift) - intercept + residuals(offset)
         error, variance = total(residuals(factor) ** 2) + bias * bias, total(factor[..., p:] ** 2)
-        return error, 1 - xp.where(variance == 0, xp.sign(error), error / nonzero(variance))
+        return error, explained_share(error, variance)
 
 
 def _summarise(rows: Table) -> Stream:

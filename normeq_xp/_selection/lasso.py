@@ -158,7 +158,7 @@ def _solve(problem: Problem, settings: Settings) -> dict[str, Array]:
 def _solve_one(table: Table, alpha: Array, settings: Settings) -> tuple[Outcome, Array]:
     normalised = Normalised.of(table, all_sums(table))
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    return outcome, normalised.intercept(outcome.coef)
+    return outcome, normalised.frame.intercept(outcome.coef)
 
 
 def _select(
@@ -202,7 +202,7 @@ def _score(
     steps, optimality, finished = map_arrays(of_all, path[1:], in_folds[1:])
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    return alphas, errors, path.coef, Outcome(coef, *worst), whole.intercept(coef)
+    return alphas, errors, path.coef, Outcome(coef, *worst), whole.frame.intercept(coef)
 
 
 def _fit_fields(

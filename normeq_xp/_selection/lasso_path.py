@@ -4,13 +4,13 @@ from functools import partial
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import at_most, largest, nonzero, pick_rows, smallest_normal
+from .._numerics.dense import at_most, largest, map_columns, nonzero, pick_rows, smallest_normal
 from .._rows.scatter import Scatter, scatter
 from .._rows.table import Table
 from .._solvers import active_set
 from .._solvers.active_set import Columns, Lasso, Outcome
 from .._solvers.cholesky import equations_of
-from .._solvers.frame import RANK_CUTOFF, Frame, survey
+from .._solvers.frame import Frame, survey
 from .scores import centred_rows
 
 
@@ -37,8 +37,8 @@ class Normalised(NamedTuple):
         frame, sums, units = survey(
             table, alpha, partial(scatter, products=not table.is_wide), sums
         )
-        varies = frame.spread > RANK_CUTOFF * table.model.design_eps * frame.size
-        x, y = xp.where(varies, 1 / nonzero(frame.spread), 0.0), 1 / nonzero(frame.y_spread)
+        x = xp.where(frame.varies(table.model), 1 / nonzero(frame.spread), 0.0)
+        y = 1 / nonzero(frame.y_spread)
         to_x, to_y = x * frame.units.x, y * frame.units.y
         if table.is_wide:
             design, targets, _ = centred_rows(table, frame)
@@ -52,10 +52,6 @@ class Normalised(NamedTuple):
             columns, correlations = Columns(gram * x * x.mT, None), cross * x * y
         root = xp.sqrt(frame.weight)
         return Normalised(frame, columns, correlations, to_x * root, to_y * root)
-
-    def intercept(self, coef: Array) -> Array:
-        frame = self.frame
-        return frame.y_mean.high / frame.units.y - (frame.mean / frame.units.x).mT @ coef
 
     def first_alpha(self) -> Array:
         """The least `alpha * l1_ratio` at which every coefficient is zero."""
@@ -95,7 +91,7 @@ def solve(problem: Normalised, alphas: Array, settings: Settings) -> Outcome:
         return ops.loop(lambda state: state[0] < length, advance, first)[2]
 
     by_target = correlations, y_scale, xp.broadcast_to(alphas, (batch, length, k))
-    outcomes = ops.map(of_target, map_arrays(lambda a: xp.moveaxis(a, -1, 0)[..., None], by_target))
+    outcomes = map_columns(of_target, by_target)
     coef, steps, optimality, finished = map_arrays(lambda a: xp.moveaxis(a, 0, -1), outcomes)
     coef = coef * (x_scale / y_scale)[:, None, ...]
     valid = (frame.is_valid & (alphas >= 0) & xp.isfinite(alphas))[:, :, None, :]

@@ -14,7 +14,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import at_least, at_most, count, epsilon, largest, total
+from .._numerics.dense import (
+    at_least,
+    at_most,
+    count,
+    epsilon,
+    largest,
+    smallest,
+    total,
+)
 from .._rows.table import Table
 from .._solvers.factor import STABLE_NOISE
 from .ridge_path import SCORE_MARGIN, Anchor, Training, allowed_error, errors_on, interpolates
@@ -54,7 +62,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         step = xp.where(exact, 1.0, alphas - anchor.alpha)
         return step * anchor.stiffness * anchor.filters(alphas)
 
-    shares, least = removed(alphas), removed(-largest(-alphas))
+    shares, least = removed(alphas), removed(smallest(alphas))
     # Where the anchor interpolates, the rounding of U is judged against the root of the gap.
     least_exact_gap = (epsilon(least) / allowed_error(least)) ** 2 * largest(least)
     growth = total((frame.norms / (units.x * units.row) * anchor.basis) ** 2)

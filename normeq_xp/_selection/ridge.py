@@ -5,12 +5,11 @@ from typing import Any
 from .._backends import Array, backend_of, namespace
 from .._inputs.frames import column_names
 from .._inputs.problem import Layout, Problem
-from .._numerics.dense import epsilon, finite, largest, nonzero
+from .._numerics.dense import epsilon, finite, largest, nonzero, smallest
 from .._regression import fit_problem
 from .._rows.scatter import Scatter
 from .._rows.table import Table
 from .._solvers.factor import GRAM_NOISE
-from .._solvers.frame import RANK_CUTOFF
 from . import leave_one_out
 from .folds import Folds, check_folds
 from .ridge_path import Anchor, Training, along_grid, errors_on
@@ -132,8 +131,8 @@ def _default_grid(table: Table, sums: Scatter, dtype: Any) -> Array:
     values = xp.linalg.eigvalsh(finite(matrix))[..., None]
     top = nonzero(largest(values))
     resolved = values > GRAM_NOISE * matrix.shape[-1] * epsilon(top) * top
-    least = -largest(-xp.where(resolved, values, top))
+    least = smallest(xp.where(resolved, values, top))
     if not table.is_wide:  # a small column's eigenvalue is lost in the rounding of large ones
-        varies = frame.spread > RANK_CUTOFF * table.model.design_eps * frame.size
-        least = -largest(-xp.where(varies, xp.minimum((frame.spread / unit) ** 2, least), least))
+        squares = xp.where(frame.varies(table.model), (frame.spread / unit) ** 2, least)
+        least = xp.minimum(smallest(squares), least)
     return log_grid(LEAST_SHRINKAGE * least, MOST_SHRINKAGE * top, DEFAULT_ALPHAS, dtype)

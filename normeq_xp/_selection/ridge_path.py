@@ -22,6 +22,7 @@ from .._numerics.dense import (
     everywhere,
     largest,
     nonzero,
+    smallest,
     smallest_normal,
     svd,
     total,
@@ -30,7 +31,8 @@ from .._rows.scatter import Scatter, deviations, scatter
 from .._rows.table import Table
 from .._solvers import cholesky, rotation
 from .._solvers.cholesky import NormalEquations
-from .._solvers.frame import RANK_CUTOFF, Frame, survey
+from .._solvers.frame import Frame, survey
+from .._solvers.rank import negligible
 from .._solvers.svd import data_rounding, row_space_whitener
 from .scores import centred_rows, held_out_errors
 
@@ -91,7 +93,7 @@ class Anchor(NamedTuple):
 
     def reaches(self, alphas: Array) -> Array:
         xp, step = namespace(alphas), alphas - self.alpha
-        spread = step * largest(self.stiffness) / (1 - step * largest(-self.stiffness))
+        spread = step * largest(self.stiffness) / (1 + step * smallest(self.stiffness))
         return xp.sqrt(spread) * epsilon(step) < allowed_error(step) / 10
 
 
@@ -111,7 +113,7 @@ def along_grid(
 
     def serve(state: State) -> State:
         waiting, from_zero, results = state
-        lowest = -largest(xp.where(waiting, -alphas, -largest(alphas)))
+        lowest = smallest(xp.where(waiting, alphas, largest(alphas)))
         anchor = _anchor(training, xp.where(from_zero, 0.0, lowest), lowest > 0)
         # At alpha 0 the least norm is in the caller's units, whatever `standardize` says.
         general = anchor.is_complete & ((lowest > 0) | (not table.model.standardize))
@@ -233,7 +235,7 @@ def _from_kernel(table: Table, frame: Frame, alpha: Array) -> tuple[Anchor, Arra
     kept = ops.arange(n, values) >= n - rank
     sizes = frame.size / (frame.units.x * frame.units.row * frame.metric)
     noise = epsilon(y) / allowed_error(y) * largest(values)
-    rounding = (RANK_CUTOFF * table.model.design_eps) ** 2 * total(sizes * sizes)
+    rounding = total(negligible(sizes, table.model.design_eps) ** 2)
     trusted = everywhere(~kept | (values > noise + rounding + smallest_normal(y) ** 0.5))
     stiffness = xp.where(kept, 1 / nonzero(values), 0.0)
     basis = design.mT @ (vectors * stiffness) / frame.metric

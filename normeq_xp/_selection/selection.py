@@ -14,10 +14,11 @@ from .._numerics.dense import (
     at_least,
     at_most,
     everywhere,
+    explained_share,
     float_limits,
     largest,
-    nonzero,
     pick_rows,
+    smallest,
 )
 from .._results import LinearFit, Result
 from .._rows.polynomial import column_count
@@ -135,7 +136,7 @@ def selection_fields(
 ) -> dict[str, Array]:
     """The arrays of a `Selection`, in the caller's shapes and float type."""
     xp, alpha = namespace(mse), best_alpha(alphas, mse, per_target)
-    lowest, highest = -largest(-alphas), largest(alphas)
+    lowest, highest = smallest(alphas), largest(alphas)
     at_edge = (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
 
     def shaped(a: Array) -> Array:
@@ -157,9 +158,10 @@ def selection_fields(
     }
     if errors is not None:
         squares, variation, weight = errors
-        unexplained = xp.where(variation == 0, xp.sign(squares), squares / nonzero(variation))
         fields["fold_mse"] = shaped(squares / weight)
-        fields["fold_r2"] = shaped(xp.where(weight > 0, 1 - unexplained, xp.nan))
+        fields["fold_r2"] = shaped(
+            xp.where(weight > 0, explained_share(squares, variation), xp.nan)
+        )
     return fields
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import (
-    GOLDEN_ANGLE,
+    arbitrary_column,
     at_least,
     at_most,
     count,
@@ -163,7 +163,7 @@ def _step(problem: Lasso, now: _Search) -> _Search:
     # stalls, a slight tilt slides the weight along the dependence, at no cost, until one is zero.
     crowded = count(coef != 0, coef) >= problem.capacity + (problem.capacity == p)
     crowded &= now.repeats > 0
-    tilt = epsilon(coef) ** 0.6 * norm(coef) * xp.cos(GOLDEN_ANGLE * ops.arange(n, coef))[:, None]
+    tilt = epsilon(coef) ** 0.6 * norm(coef) * arbitrary_column(n, coef)
     direction = columns.solve(active, ridge, xp.where(crowded, slope + tilt, slope))
 
     shrinks = direction * signs < 0

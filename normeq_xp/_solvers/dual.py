@@ -26,8 +26,9 @@ from .._numerics.sliced import rounding
 from .._rows.scatter import Scatter, deviations
 from .._rows.table import Model, Table
 from .factor import GRAM_NOISE, STABLE_NOISE, error_scale, intercept_scale
-from .frame import RANK_CUTOFF, Frame, frame_of, is_in_range, unscaled
+from .frame import Frame, frame_of, is_in_range, unscaled
 from .iteration import Estimate
+from .rank import negligible
 from .solution import Inverse, Solution, code_of
 from .wide_cond import cond_of_rows, with_penalty_counted
 
@@ -109,11 +110,11 @@ def factorise(table: Table, alpha: Array, method: str) -> DualFactor:
     solved = ops.solve(matrix, y) if method == "lu" else whitener @ whitened
     dual = per_weight(solved, roots, model)
     coef = design.mT @ (roots * dual) / frame.metric
-    intercept = frame.y_mean.high / frame.units.y - (frame.mean / frame.units.x).mT @ coef
+    intercept = frame.intercept(coef)
 
     to_frame = frame.units.x * frame.units.row * frame.metric
     size, spread, norms = (a / to_frame for a in (frame.size, frame.spread, frame.norms))
-    reach, rounded = spectral_norm(whitener), RANK_CUTOFF * model.design_eps * size
+    reach, rounded = spectral_norm(whitener), negligible(size, model.design_eps)
     varying = xp.where(norms > rounded, norms, 0.0)
     rank = count(roots > 0, alpha) - float(model.intercept)
     cond = cond_of_rows(design, varying, rank, spectral_norm(root) * reach, alpha == 0)

@@ -19,7 +19,8 @@ from .._numerics.dense import (
 )
 from .._numerics.pair import Pair
 from .._rows.table import Model
-from .frame import RANK_CUTOFF, Frame
+from .frame import Frame
+from .rank import negligible
 from .solution import Inverse, Solution, code_of
 
 #: The error of a Gram matrix with unit diagonal, in eps. Sums of random numbers stay near 1, and
@@ -61,7 +62,7 @@ class Factor(NamedTuple):
     def keeps_all_directions(self, model: Model) -> Array:
         """True only if the rank rule would drop nothing. False also if the factor failed."""
         raw_cond = norm(self.frame.raw_norms * self.lengths) * self.cond / self.reach
-        return RANK_CUTOFF * model.design_eps * raw_cond < 1
+        return negligible(raw_cond, model.design_eps) < 1
 
     def solution(self, params: Pair, error: Array, model: Model) -> Solution:
         """Back in the caller's units. `error` is relative, for each target."""

@@ -18,18 +18,17 @@ from .._numerics.dense import (
     nonzero,
     power_of_two,
     smallest_normal,
+    unit_for,
 )
 from .._numerics.pair import Pair, exact_sum
 from .._rows.extent import safe_units
 from .._rows.scatter import Scatter, scatter
-from .._rows.table import Block, Table, Units
+from .._rows.table import Block, Model, Table, Units
 from .._rows.triangle import Triangle
+from .rank import RANK_CUTOFF as RANK_CUTOFF
+from .rank import negligible
 
 Sums = TypeVar("Sums", Scatter, Triangle)
-
-#: A direction this many eps of its columns' uncentred norms, or less, is rounding. Columns
-#: computed from others lie within 6 eps of dependence; condition 1e4 in float32 is 840 eps.
-RANK_CUTOFF = 32
 
 
 class Frame(NamedTuple):
@@ -63,6 +62,14 @@ class Frame(NamedTuple):
         isfinite = namespace(self.size).isfinite
         numbers = everywhere(isfinite(self.size + self.penalty)) & everywhere(isfinite(self.y_size))
         return numbers & (self.weight > 0)
+
+    def varies(self, model: Model) -> Array:
+        """Whether each column is more than a constant and its rounding."""
+        return self.spread > negligible(self.size, model.design_eps)
+
+    def intercept(self, coef: Array) -> Array:
+        """The one that goes with `coef`, both in the caller's units."""
+        return self.y_mean.high / self.units.y - (self.mean / self.units.x).mT @ coef
 
     def penalised(self, alpha: Array, metric: Array) -> "Frame":
         """The same coordinates, with the penalty `alpha * |metric * coef|²`."""
@@ -136,11 +143,9 @@ def frame_of(
         metric = xp.where(alpha > 0, deviation, metric)
     penalty_norm = xp.sqrt(alpha) * (units.row * row) * (metric * units.x)
     largest_norm = at_most(xp.maximum(x_size, penalty_norm), epsilon(row) / smallest_normal(row))
-    x, y = (1 / power_of_two(nonzero(a)) for a in (largest_norm, size[..., p:]))
-    combined = Units(units.x * x, units.y * y, units.row * row)
-    penalty_unit = metric * combined.x * combined.row
+    x, y = unit_for(largest_norm), unit_for(size[..., p:])
     frame = Frame(
-        units=combined,
+        units=Units(units.x * x, units.y * y, units.row * row),
         weight=weight,
         mean=mean.high[..., :p].mT * x,
         mean_low=mean.low[..., :p].mT * x,
@@ -149,10 +154,10 @@ def frame_of(
         y_mean=Pair(mean.high[..., p:] * y, mean.low[..., p:] * y),
         y_spread=at_least(spread[..., p:], epsilon(y) * size[..., p:]) * y,
         y_size=size[..., p:] * y,
-        penalty=alpha * penalty_unit * penalty_unit,
+        penalty=None,
         metric=metric,
     )
-    return frame, Units(x, y, row)
+    return frame.penalised(alpha, metric), Units(x, y, row)
 
 
 def _standard_deviations(
@@ -166,7 +171,7 @@ def _standard_deviations(
     xp, p = namespace(sums.squares), table.columns
     deviation = xp.sqrt(at_least(sums.squares[..., :p], 0.0) / sums.mean.weight)
     level = xp.abs(sums.mean.shift[..., :p])
-    varies = deviation > RANK_CUTOFF * table.model.design_eps * level
+    varies = deviation > negligible(level, table.model.design_eps)
     return xp.where(varies, deviation, nonzero(level)).mT
 
 

@@ -13,13 +13,24 @@ from functools import partial
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import at_least, count, epsilon, everywhere, largest, nonzero, norm
+from .._numerics.dense import (
+    anywhere,
+    at_least,
+    count,
+    epsilon,
+    everywhere,
+    largest,
+    nonzero,
+    norm,
+    smallest,
+)
 from .._rows.scatter import scatter
 from .._rows.table import Table
 from . import per_target
 from .descent import Point, Quadratic, dot
-from .frame import RANK_CUTOFF, Frame, survey
+from .frame import Frame, survey
 from .probe import Findings, probe
+from .rank import negligible
 
 #: Without a `tol`, the relative error to aim for, by the bits of the result's type.
 AIMED_ERROR = {32: 1e-5, 64: 1e-10}
@@ -112,14 +123,14 @@ class Run:
         settings = settings._replace(max_iter=xp.where(self.valid, settings.max_iter, 0))
         self.frame, self.settings, self.has_intercept = frame, settings, model.intercept
         design, y = _centred(table, frame)
-        live = frame.norms > RANK_CUTOFF * model.design_eps * frame.raw_norms
+        live = frame.norms > negligible(frame.raw_norms, model.design_eps)
         self.unit = unit = xp.where(live, 1 / nonzero(frame.norms), 0.0)
 
         # No eigenvalue lies below the least share that the penalty has of a column.
-        held = -largest(xp.where(live, -frame.penalty * unit * unit, -1.0), -2)
+        held = smallest(xp.where(live, frame.penalty * unit * unit, 1.0), -2)
         wide = _is_wide(table, y)
         flattest, dependent = _examine(design, frame, table, settings, held, wide)
-        self.is_deficient = ~everywhere(~dependent) | wide
+        self.is_deficient = anywhere(dependent) | wide
         scale = _shared_scale(frame, unit, live & (dependent | wide))
         self.problem = Quadratic(design, y, frame.penalty, scale * scale)
         # The choice of least norm magnifies an error by as much as the sharing columns differ.
@@ -180,7 +191,7 @@ class Run:
         else:
             allowed_here = everywhere(misfit <= self.ceiling) | self.exhaustive
         moving = (misfit > self.goal) & allowed_here & allowed
-        running = moving if moving.shape[-1] == 1 else ~everywhere(~moving)
+        running = moving if moving.shape[-1] == 1 else anywhere(moving)
         running = running | (self.exhaustive & allowed)
         return _State(point, offset, steps, stray, misfit, noise, moving, running)
 
@@ -215,7 +226,7 @@ def _examine(
     design: Array, frame: Frame, table: Table, settings: Settings, held: Array, wide: Array
 ) -> Findings:
     """Probe the design, as far as the answer or the decision to stop depends on it."""
-    xp, held = namespace(held), -largest(-held)
+    xp, held = namespace(held), smallest(held)
     enough = at_least(held / PENALTY_SUFFICES, epsilon(held))
     if settings.tol is not None:
         # Only the least norm is at stake, and a penalty that `tol` can feel settles that.

@@ -15,7 +15,6 @@ from .._numerics.dense import (
     at_least,
     at_most,
     count,
-    diagonal_matrix,
     epsilon,
     finite,
     largest,
@@ -30,31 +29,12 @@ from .._numerics.sliced import FULL_DEPTH, Sliced, rounding
 from .._rows.residual import ExactRows
 from .._rows.table import Table
 from .factor import STABLE_NOISE
-from .frame import RANK_CUTOFF, Frame
+from .frame import Frame
 from .iteration import SLOWEST_CONTRACTION, tolerance
+from .rank import Spectrum, negligible
 
 #: Up to this ratio of sizes, rounding in a share is not amplified enough to be worth clearing.
 HARMLESS_RATIO = 2
-
-
-class Spectrum(NamedTuple):
-    """The SVD of the centred columns divided by `norms`. Dropped directions are zero."""
-
-    left: Array
-    dropped: Array  #: the left vectors that `left` lacks
-    values: Array  #: (batch, 1, n), with 1 for dropped directions
-    right: Array  #: (batch, p, n)
-    kept: Array  #: (batch, 1, n)
-    norms: Array  #: (batch, p, 1), uncentred
-    offset_ratio: Array  #: the largest ratio of uncentred to centred norm
-
-    @property
-    def whitener(self) -> Array:
-        return self.right / self.values
-
-    @property
-    def cond(self) -> Array:
-        return at_least(largest(self.values), 1.0) * largest(1 / self.values)
 
 
 class Dependence(NamedTuple):
@@ -81,8 +61,7 @@ def least_norm_basis(
     input_noise = table.model.design_eps * spectrum.cond
     pivots = _choose_pivots(spectrum, sizes, STABLE_NOISE * input_noise)
 
-    padding = diagonal_matrix(xp.astype(~spectrum.kept.mT, sizes.dtype))
-    pivot_rows = xp.where(spectrum.kept.mT, pick_rows(spectrum.right, pivots), padding)
+    pivot_rows = xp.where(spectrum.kept.mT, pick_rows(spectrum.right, pivots), spectrum.padding)
     to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
     own = (ops.arange(p, sizes)[:, None] == xp.astype(pivots, sizes.dtype).mT) & spectrum.kept
     free = ~xp.any(own, axis=-1, keepdims=True) & spectrum.kept
@@ -91,10 +70,10 @@ def least_norm_basis(
 
     ratios = at_most(sizes / pick_rows(sizes, pivots).mT, smallest_normal(sizes) ** -0.25)
     # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
-    negligible = at_most(RANK_CUTOFF * input_noise * growth, table.model.design_eps**0.5)
+    mere_rounding = at_most(negligible(growth, input_noise), table.model.design_eps**0.5)
 
     def basis_of(shares: Array, noise: Array) -> tuple[Array, Array]:
-        cleared = free & (xp.abs(shares) <= negligible) & (ratios > HARMLESS_RATIO)
+        cleared = free & (xp.abs(shares) <= mere_rounding) & (ratios > HARMLESS_RATIO)
         weights = xp.where(cleared, 0.0, ratios * ratios)
         basis = shares * weights
         exposure = largest(xp.where(free, weights, 0.0), -2)

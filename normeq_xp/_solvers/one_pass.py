@@ -8,7 +8,13 @@ merge adds to it.
 from dataclasses import replace
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import epsilon, largest, nonzero, power_of_two
+from .._numerics.dense import (
+    as_columns,
+    epsilon,
+    largest,
+    map_columns,
+    unit_for,
+)
 from .._rows.scatter import Mean
 from .._rows.stream import Stream
 from .._rows.table import Model, Table, Units
@@ -16,7 +22,7 @@ from .._rows.triangle import Triangle, square_factor
 from . import qr, svd
 from .factor import Factor
 from .frame import frame_of
-from .per_target import Answer
+from .solution import Answer
 
 #: This many merges can round as much as `STABLE_NOISE` allows for one factorisation. The growth
 #: is linear when the chunks are alike, because each merge then rounds the same way.
@@ -31,8 +37,7 @@ def solve(stream: Stream, p: int, alpha: Array, model: Model) -> Answer:
     """For the first `p` columns of the stream. `alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
     if alpha.shape[-1] == 1:
         return _solve(stream, p, alpha, model)
-    ops = backend_of(alpha)
-    xp = ops.xp
+    xp = namespace(alpha)
 
     def one(target: tuple[Array, ...]) -> Answer:
         shift, offset, factor = map_arrays(
@@ -44,8 +49,8 @@ def solve(stream: Stream, p: int, alpha: Array, model: Model) -> Answer:
     (weight, shift, offset), factor = stream.sums
     columns = shift, offset, factor
     targets = alpha, *(a[..., p:] for a in columns)
-    each = ops.map(one, map_arrays(lambda a: xp.moveaxis(a, -1, 0)[..., None], targets))
-    coef, intercept = (xp.moveaxis(a[..., 0], 0, -1) for a in each[:2])
+    each = map_columns(one, targets)
+    coef, intercept = as_columns(each.coef), as_columns(each.intercept)
     return Answer(
         coef, intercept, xp.min(each.rank, axis=0), *(xp.max(a, axis=0) for a in each[3:])
     )
@@ -74,16 +79,16 @@ def _solve(stream: Stream, p: int, alpha: Array, model: Model) -> Answer:
     factor = ops.patch(doubtful, factor, by_svd, reduced, table)
     growth = 1 + stream.merges / MERGES_PER_FACTORISATION
     factor = factor._replace(coef_error=factor.coef_error * growth, slack=factor.slack * growth)
-    return Answer(*factor.unrefined(model).only_where(frame.is_valid)[:-1])
+    return factor.unrefined(model).only_where(frame.is_valid).answer()
 
 
 def _in_safe_units(sums: Triangle, p: int) -> tuple[Triangle, Units]:
     """The same sums with entries near 1, whose squares neither overflow nor vanish."""
     (weight, shift, offset), factor = sums
     xp = namespace(factor)
-    row = 1 / power_of_two(nonzero(xp.sqrt(weight)))
+    row = unit_for(xp.sqrt(weight))
     extent = xp.maximum(largest(xp.abs(factor), -2) * row, xp.abs(shift))
-    unit = 1 / power_of_two(nonzero(extent))
+    unit = unit_for(extent)
     scaled = Triangle(Mean(weight * row * row, shift * unit, offset * unit), factor * row * unit)
     return scaled, Units(unit[..., :p].mT, unit[..., p:], row)
 

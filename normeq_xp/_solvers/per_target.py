@@ -1,13 +1,15 @@
-"""One alpha for each target. Targets that share a value share a factorisation."""
+"""The way into the direct solvers, for one alpha or for one for each target.
 
-from typing import NamedTuple
+Targets that share a value share a factorisation, so the cost is one fit for each distinct alpha.
+A problem fails if any of its targets does.
+"""
 
-from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import at_least, at_most, pick_rows
+from .._backends import Array, backend_of, map_arrays
+from .._numerics.dense import as_columns, at_least, at_most, map_columns, pick_rows
 from .._rows.table import Table
 from . import methods, sketch
 from .derivative import differentiable
-from .solution import Solution
+from .solution import Answer, Solution
 
 #: Targets solved at once, as a share of the columns: more would cost more than the Gram matrix.
 TARGETS_PER_COLUMN = 0.25
@@ -20,27 +22,18 @@ FREE_TARGETS = 8
 LARGEST_COPY = 2**21
 
 
-class Answer(NamedTuple):
-    """A `Solution` without its factor. Diagnostics are those of the worst target."""
-
-    coef: Array
-    intercept: Array
-    rank: Array
-    cond: Array
-    error: Array
-    factorisation: Array
-
-
 def solve(table: Table, alpha: Array, method: str) -> Answer:
     """Differentiable. `alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
     ops = backend_of(alpha)
     if alpha.shape[-1] == 1:
         if method == "auto" and sketch.is_worth_trying(table):
-            return Answer(*ops.solve_batch(sketch.solve, table, alpha)[:-1])
+            return ops.solve_batch(sketch.solve, table, alpha).answer()
         solution: Solution = ops.solve_batch(methods.solve, table, alpha, method)
-        return Answer(*differentiable(table, alpha, solution), *solution[2:-1])
-    answer = ops.solve_batch(_solve_in_groups, table, alpha, method)
-    coef, intercept = ops.with_derivatives(answer[:2], _solve_singly, (table, alpha, method), None)
+        answer, (coef, intercept) = solution.answer(), differentiable(table, alpha, solution)
+    else:
+        answer = ops.solve_batch(_solve_in_groups, table, alpha, method)
+        inputs = table, alpha, method
+        coef, intercept = ops.with_derivatives(answer[:2], _solve_singly, inputs, None)
     return answer._replace(coef=coef, intercept=intercept)
 
 
@@ -74,7 +67,7 @@ def _solve_in_groups(table: Table, alpha: Array, method: str) -> Answer:
             answer[:2],
         )
         rank = xp.minimum(answer.rank, group.rank)
-        worst = map_arrays(xp.maximum, answer[3:], group[3:-1])
+        worst = map_arrays(xp.maximum, answer[3:], group.answer()[3:])
         return waiting & ~chosen, Answer(coef, intercept, rank, *worst)
 
     zero = ops.full((batch, 1, 1), 0.0, alpha)
@@ -86,12 +79,8 @@ def _solve_in_groups(table: Table, alpha: Array, method: str) -> Answer:
 def _solve_singly(inputs: tuple[Table, Array, str], _: None) -> tuple[Array, Array]:
     """Each target on its own: slower, but equal alphas then keep separate derivatives."""
     table, alpha, method = inputs
-    xp = namespace(alpha)
 
     def one(target: tuple[Array, Array]) -> tuple[Array, Array]:
         return solve(table._replace(y=target[0]), target[1], method)[:2]
 
-    by_target = map_arrays(lambda a: xp.moveaxis(a, -1, 0)[..., None], (table.y, alpha))
-    return map_arrays(
-        lambda a: xp.moveaxis(a[..., 0], 0, -1), backend_of(alpha).map(one, by_target)
-    )
+    return map_arrays(as_columns, map_columns(one, (table.y, alpha)))

@@ -10,10 +10,11 @@ from math import sqrt
 from typing import NamedTuple
 
 from .._backends import Array, backend_of
-from .._numerics.dense import GOLDEN_ANGLE, epsilon, nonzero, norm
+from .._numerics.dense import arbitrary_column, epsilon, nonzero, norm
 from .._rows.table import Model
 from .descent import Point, Quadratic
-from .frame import RANK_CUTOFF, Frame
+from .frame import Frame
+from .rank import negligible
 
 #: The updated residual drifts from the true one by about this many eps of the start.
 RESIDUAL_DRIFT = 4
@@ -38,12 +39,14 @@ def probe(design: Array, frame: Frame, model: Model, max_iter: Array, enough: Ar
     """Gives up after `max_iter` steps, or on meeting a direction as flat as `enough`."""
     ops = backend_of(design)
     xp, eps, (batch, m, p) = ops.xp, epsilon(design), design.shape
-    cutoff = RANK_CUTOFF * model.design_eps
-    unit = xp.where(frame.spread > cutoff * frame.size, 1 / nonzero(frame.spread), 0.0)
+    unit = xp.where(frame.varies(model), 1 / nonzero(frame.spread), 0.0)
     problem = Quadratic(design, ops.full((batch, m, 1), 0.0, unit), 0 * unit, unit * unit)
 
+    def rounding_of(coef: Array) -> Array:
+        return negligible(norm(frame.size * coef), model.design_eps)
+
     def is_settled(point: Point) -> Array:
-        rounding = cutoff * norm(frame.size * point.coef) + RESIDUAL_DRIFT * eps * sqrt(p)
+        rounding = rounding_of(point.coef) + RESIDUAL_DRIFT * eps * sqrt(p)
         return (norm(frame.spread * point.coef) <= sqrt(eps)) | (norm(point.residual) <= rounding)
 
     def unfinished(state: _State) -> Array:
@@ -54,12 +57,12 @@ def probe(design: Array, frame: Frame, model: Model, max_iter: Array, enough: Ar
         point, length = problem.step(state.point, moving, conjugate=True)
         image = xp.sqrt(state.point.power / length)
         # So near the rank rule, a slope cannot be told from a dependence.
-        clear = image > CLEAR_MARGIN * cutoff * norm(frame.size * direction)
+        clear = image > CLEAR_MARGIN * rounding_of(direction)
         met = xp.where(clear, (image / norm(frame.spread * direction)) ** 2, 0.0)
         flattest = xp.where(moving, xp.minimum(state.flattest, met), state.flattest)
         return _State(point, flattest, is_settled(point), state.steps + 1)
 
-    start = problem.at(unit * xp.cos(GOLDEN_ANGLE * ops.arange(p, unit))[:, None])
+    start = problem.at(unit * arbitrary_column(p, unit))
     first = _State(start, xp.ones_like(enough), is_settled(start), xp.zeros_like(max_iter))
     point, flattest, settled, _ = ops.loop(unfinished, step, first)
 

@@ -69,5 +69,4 @@ def _rough_factor(table: Table, alpha: Array) -> Factor:
     single = table._replace(model=replace(table.model, dtype=xp.float32))
     factor = cholesky.factorise(cholesky.normal_equations(single, xp.astype(alpha, xp.float32)))
     factor = map_arrays(lambda a: xp.astype(a, alpha.dtype), factor)
-    unit = factor.frame.units.x * factor.frame.units.row
-    return factor._replace(frame=factor.frame._replace(penalty=alpha * unit * unit))
+    return factor._replace(frame=factor.frame.penalised(alpha, factor.frame.metric))

@@ -20,6 +20,17 @@ class Inverse(NamedTuple):
     dropped: Array | None  #: if wide, orthonormal combinations of rows that vanish, or zeros
 
 
+class Answer(NamedTuple):
+    """A `Solution` without its factor. Diagnostics are those of the worst target."""
+
+    coef: Array
+    intercept: Array
+    rank: Array
+    cond: Array
+    error: Array
+    factorisation: Array
+
+
 class Solution(NamedTuple):
     """In the caller's units and the working float type. Diagnostics are `(batch, 1, 1)`."""
 
@@ -30,6 +41,9 @@ class Solution(NamedTuple):
     error: Array
     factorisation: Array
     inverse: Inverse
+
+    def answer(self) -> Answer:
+        return Answer(*self[:-1])
 
     def only_where(self, answered: Array) -> "Solution":
         """With NaN for the problems that have no answer."""

@@ -1,8 +1,7 @@
 """Least squares of any rank, by the singular value decomposition.
 
-This is the one place that decides rank: a direction is dropped when rounding of the input could
-account for it, which is judged on the centred columns divided by their uncentred norms. The SVD
-is of a `p × p` factor, `p³`, or of a wide design itself, `m² p`. It does not fail, but without
+The SVD is of a `p × p` factor, `p³`, or of a wide design itself, `m² p`. `rank` decides which
+directions to keep, and `least_norm` chooses among the answers. It does not fail, but without
 refinement its error is that of QR.
 """
 
@@ -11,7 +10,6 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
-    at_least,
     count,
     diagonal_matrix,
     entry,
@@ -22,15 +20,15 @@ from .._numerics.dense import (
     norm,
     pick_rows,
     singular_values,
-    svd,
 )
 from .._numerics.sliced import LONGEST_SUM
 from .._rows.scatter import deviations, scatter
 from .._rows.table import Model, Table
 from .factor import Factor, stable_factor
-from .frame import RANK_CUTOFF, Frame, survey
-from .least_norm import Dependence, Leftover, Spectrum, dependence_misfit, least_norm_basis
+from .frame import Frame, survey
+from .least_norm import Dependence, Leftover, dependence_misfit, least_norm_basis
 from .qr import Reduced, with_penalty_rows
+from .rank import Spectrum, negligible, spectrum_of
 from .solution import Inverse
 from .wide_cond import with_penalty_counted
 
@@ -102,27 +100,8 @@ def row_space_whitener(table: Table, frame: Frame, root: Array) -> tuple[Array, 
 def data_rounding(frame: Frame, model: Model) -> Array:
     """The input's eps, or just our own where the penalty holds every direction up."""
     xp = namespace(frame.size)
-    held = everywhere(xp.sqrt(frame.penalty) > RANK_CUTOFF * model.design_eps * frame.size)
+    held = everywhere(xp.sqrt(frame.penalty) > negligible(frame.size, model.design_eps))
     return xp.where(held, epsilon(frame.size), xp.full_like(frame.weight, model.design_eps))
-
-
-def spectrum_of(root: Array, raw_norms: Array, norms: Array, eps: Array | float) -> Spectrum:
-    """The directions of `root` that rounding its columns by `eps` could not account for."""
-    xp = namespace(root)
-    cutoff = RANK_CUTOFF * eps
-    varies = norms > cutoff * raw_norms
-    raw_norms = nonzero(raw_norms)
-    left, values, right = svd(xp.where(varies.mT, root / raw_norms.mT, 0.0))
-    kept = values > cutoff * at_least(largest(values), 1.0)
-    return Spectrum(
-        left=xp.where(kept, left, 0.0),
-        dropped=xp.where(kept, 0.0, left),
-        values=xp.where(kept, values, 1.0),
-        right=xp.where(kept & varies, right, 0.0),
-        kept=kept,
-        norms=raw_norms,
-        offset_ratio=at_least(largest(xp.where(varies, raw_norms / nonzero(norms), 1.0)), 1.0),
-    )
 
 
 def _solve_in_row_space(
@@ -140,8 +119,7 @@ def _solve_in_row_space(
     basis = basis / spectrum.norms
     basis = basis / nonzero(largest(xp.abs(basis), -2))
     data = spectrum.values.mT * (spectrum.right.mT @ (basis * spectrum.norms))
-    padding = diagonal_matrix(xp.astype(~spectrum.kept.mT, data.dtype))
-    root, target = with_penalty_rows(xp.sqrt(penalty) * basis, data + padding, fitted)
+    root, target = with_penalty_rows(xp.sqrt(penalty) * basis, data + spectrum.padding, fitted)
     return _Answer(basis @ ops.invert_upper(root), basis @ ops.solve(root, target), slack)
 
 

@@ -13,7 +13,7 @@ from .._numerics.dense import (
     singular_values,
     spectral_norm,
 )
-from .frame import RANK_CUTOFF
+from .rank import negligible
 
 #: Column norms within this ratio change `cond` by less, so they need not be divided out.
 SIMILAR_NORMS = 4
@@ -46,7 +46,7 @@ def with_penalty_counted(
     """
     ops, inverses = backend_of(design), 1 / nonzero(norms)
     held = penalty_roots * inverses
-    penalised = largest(held) > RANK_CUTOFF * eps
+    penalised = largest(held) > negligible(1.0, eps)
     return ops.patch(penalised, (rank, cond), _penalised, design, inverses, held, rank, cond, eps)
 
 
@@ -59,10 +59,10 @@ def _penalised(
     # `rank + 1` least held. The smallest singular value is between those two.
     rising = xp.sort(held, axis=-2).mT
     lower, upper = rising[..., :1], entry(rising, rank)
-    loose = (upper > CLOSE_BOUNDS * lower) & (upper > RANK_CUTOFF * eps)
+    loose = (upper > CLOSE_BOUNDS * lower) & (upper > negligible(1.0, eps))
     least = ops.patch(loose, xp.sqrt(lower * upper), _least_value, design, inverses, held)
     top = at_least(spectral_norm(design, inverses), 1.0)
-    counts = least > RANK_CUTOFF * eps * top
+    counts = least > negligible(top, eps)
     return xp.where(counts, float(design.shape[-1]), rank), xp.where(counts, top / least, cond)
 
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import at_most, count, norm
 from .._rows.table import Table
-from .._solvers import cholesky, rotation, svd
-from .._solvers.frame import RANK_CUTOFF, Frame
+from .._solvers import cholesky, rotation
+from .._solvers.frame import Frame
+from .._solvers.rank import negligible, spectrum_of
 
 
 class Basis(NamedTuple):
@@ -60,7 +61,7 @@ def basis_of(table: Table) -> tuple[Basis, Frame]:
     no_penalty = xp.zeros_like(xp.astype(table.y[:, :1, :1], model.dtype))
     equations = cholesky.normal_equations(table, no_penalty)
     frame, root, _, _ = rotation.reduce_rows(table, equations)
-    spectrum = svd.spectrum_of(root, frame.raw_norms, frame.norms, model.design_eps)
+    spectrum = spectrum_of(root, frame.raw_norms, frame.norms, model.design_eps)
 
     zeros = ops.full((batch, 1, p), 0.0, root)
     constant = xp.concat([float(model.intercept) / xp.sqrt(frame.weight), zeros], axis=-1)
@@ -72,7 +73,7 @@ def basis_of(table: Table) -> tuple[Basis, Frame]:
         mean=frame.mean.mT,
         whitener=xp.concat([constant, slopes], axis=-2),
         null=xp.concat([zeros, xp.where(rank < p, dropped, 0.0)], axis=-2),
-        noise=no_penalty + RANK_CUTOFF * model.design_eps * sqrt(p),
+        noise=no_penalty + negligible(sqrt(p), model.design_eps),
         rank=rank + float(model.intercept),
         cond=spectrum.cond,
     )

@@ -8,7 +8,7 @@ residual on the diagonal, and cost `3 m p²` for each target.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import at_least, eigh, epsilon, largest, nonzero, norm, total
+from .._numerics.dense import at_least, eigh, epsilon, largest, map_columns, nonzero, norm, total
 from .._rows.table import Table
 from .._solvers.factor import GRAM_NOISE
 from .._solvers.frame import Frame
@@ -65,10 +65,10 @@ def robust(
     def kernel(block: Table) -> Array:
         return ops.gram(weighted_offsets(block, frame) @ basis.whitener * block.y)
 
-    def of_target(column: Array) -> Array:
-        return table._replace(y=column).fold(kernel, xp.add)
+    def of_target(column: tuple[Array]) -> Array:
+        return table._replace(y=column[0]).fold(kernel, xp.add)
 
-    return xp.moveaxis(ops.map(of_target, xp.moveaxis(deviations, -1, 0)[..., None]), 0, 1)
+    return xp.moveaxis(map_columns(of_target, (deviations,)), 0, 1)
 
 
 def wald(fitted: Array, constant: Array, relative: Array, freedom: Array) -> Array:

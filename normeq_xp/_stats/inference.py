@@ -7,7 +7,8 @@ from .._backends import Array, backend_of, namespace
 from .._numerics.dense import at_least, at_most, epsilon, nonzero, norm, total
 from .._rows.scatter import scatter
 from .._rows.table import Table
-from .._solvers.frame import RANK_CUTOFF, Frame
+from .._solvers.frame import Frame
+from .._solvers.rank import negligible
 from . import covariance, residuals
 from .basis import Basis, basis_of, coordinates_of
 from .covariance import Covariance
@@ -92,7 +93,7 @@ def infer(table: Table, coef: Array, intercept: Array, kind: str) -> Inference:
 
     likelihood = _log_likelihood(rows, squares, frame)
     skewness, kurtosis = residuals.shape_of(rows)
-    rounding = model.result_eps * (frame.y_size + RANK_CUTOFF * frame.y_spread)
+    rounding = model.result_eps * frame.y_size + negligible(frame.y_spread, model.result_eps)
     exact = (xp.sqrt(squares) <= rounding) | ((counts.df_resid == 0) & frame.is_valid)
     statistics = (
         distance / _positive(counts.df_model),
@@ -132,7 +133,7 @@ def _correlation(table: Table, frame: Frame) -> tuple[Array, Array]:
     xp, p = namespace(frame.size), table.columns
     sums = scatter(table, frame.centred, centred=True)
     spreads = xp.sqrt(at_least(sums.squares, 0.0))
-    rounding = RANK_CUTOFF * table.model.design_eps * frame.size.mT, epsilon(spreads) * frame.y_size
+    rounding = negligible(frame.size.mT, table.model.design_eps), epsilon(spreads) * frame.y_size
     spreads = xp.where(spreads <= xp.concat(rounding, axis=-1), 0.0, spreads)
     lengths = _positive(spreads[..., :p])
     return at_least(at_most(sums.gram / (lengths * lengths.mT), 1.0), -1.0), spreads

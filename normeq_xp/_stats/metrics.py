@@ -11,7 +11,7 @@ from .._backends import Array, backend_of, namespace
 from .._inputs.arrays import as_arrays, common_backend, float_type, shape_of
 from .._inputs.frames import check_aligned
 from .._inputs.options import check_weights
-from .._numerics.dense import nonzero, total
+from .._numerics.dense import explained_share, nonzero, total
 
 
 def mse(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
@@ -70,8 +70,7 @@ def _explained(y: Array, errors: Array, shares: Array) -> Array:
     mean = total(shares * y)
     mean = mean + total(shares * (y - mean))  # exact for a constant target
     deviations = xp.where(shares > 0, y - mean, 0.0)
-    unexplained, variance = _mean_square(y, errors, shares), _mean_square(y, deviations, shares)
-    return 1 - xp.where(variance == 0, xp.sign(unexplained), unexplained / nonzero(variance))
+    return explained_share(_mean_square(y, errors, shares), _mean_square(y, deviations, shares))
 
 
 def _measure(formula: Callable[..., Array], y_true: Any, y_pred: Any, weights: Any) -> Array:

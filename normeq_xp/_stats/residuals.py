@@ -10,7 +10,8 @@ from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced
 from .._rows.residual import ExactRows
 from .._rows.table import Table
-from .._solvers.frame import RANK_CUTOFF, Frame
+from .._solvers.frame import Frame
+from .._solvers.rank import negligible
 from .basis import Basis, basis_of, coordinates_of, weighted_offsets
 
 
@@ -55,7 +56,7 @@ def residuals_of(
         lambda rows: weighted_offsets(rows, frame) @ rounding, table, width
     )
     eps = epsilon(errors)
-    forced = 1 - leverage < at_most(RANK_CUTOFF * eps * basis.cond, sqrt(eps))
+    forced = 1 - leverage < at_most(negligible(basis.cond, eps), sqrt(eps))
     free = xp.where(forced | (roots == 0), xp.nan, 1 - leverage)
     return Residuals(errors, roots, xp.where(forced, 1.0, leverage), free)
 

@@ -1,0 +1,64 @@
+"""The rank rule: a direction is dropped when rounding of the input could account for it.
+
+That is judged on the centred columns divided by their uncentred norms, so it ignores their units.
+`spectrum_of` applies the rule to a matrix, for the cost of an SVD. Whatever asks if one column is
+constant, or if a cheaper factor is safely of full rank, compares with `negligible`.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, namespace
+from .._numerics.dense import at_least, diagonal_matrix, largest, nonzero, svd
+
+#: A direction this many eps of its columns' uncentred norms, or less, is rounding. Columns
+#: computed from others lie within 6 eps of dependence; condition 1e4 in float32 is 840 eps.
+RANK_CUTOFF = 32
+
+
+def negligible(size: Array, eps: Array | float) -> Array:
+    """The most that rounding by `eps` can account for, in a column of this uncentred size."""
+    return RANK_CUTOFF * eps * size
+
+
+class Spectrum(NamedTuple):
+    """The SVD of the centred columns divided by `norms`. Dropped directions are zero."""
+
+    left: Array
+    dropped: Array  #: the left vectors that `left` lacks
+    values: Array  #: (batch, 1, n), with 1 for dropped directions
+    right: Array  #: (batch, p, n)
+    kept: Array  #: (batch, 1, n)
+    norms: Array  #: (batch, p, 1), uncentred
+    offset_ratio: Array  #: the largest ratio of uncentred to centred norm
+
+    @property
+    def whitener(self) -> Array:
+        return self.right / self.values
+
+    @property
+    def cond(self) -> Array:
+        return at_least(largest(self.values), 1.0) * largest(1 / self.values)
+
+    @property
+    def padding(self) -> Array:
+        """The identity on the dropped directions, which makes a matrix of the rest regular."""
+        return diagonal_matrix(namespace(self.kept).astype(~self.kept.mT, self.values.dtype))
+
+
+def spectrum_of(root: Array, raw_norms: Array, norms: Array, eps: Array | float) -> Spectrum:
+    """The directions of `root` that rounding its columns by `eps` could not account for."""
+    xp = namespace(root)
+    cutoff = RANK_CUTOFF * eps
+    varies = norms > cutoff * raw_norms
+    raw_norms = nonzero(raw_norms)
+    left, values, right = svd(xp.where(varies.mT, root / raw_norms.mT, 0.0))
+    kept = values > cutoff * at_least(largest(values), 1.0)
+    return Spectrum(
+        left=xp.where(kept, left, 0.0),
+        dropped=xp.where(kept, 0.0, left),
+        values=xp.where(kept, values, 1.0),
+        right=xp.where(kept & varies, right, 0.0),
+        kept=kept,
+        norms=raw_norms,
+        offset_ratio=at_least(largest(xp.where(varies, raw_norms / nonzero(norms), 1.0)), 1.0),
+    )
