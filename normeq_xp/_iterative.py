@@ -5,16 +5,12 @@ from numbers import Real
 from typing import Any
 
 from ._backends import Array, backend_of, namespace
-from ._errors import ConvergenceWarning, warn
 from ._inputs.arrays import as_arrays
-from ._inputs.diagnose import raise_for_bad_values
-from ._inputs.frames import Names, column_names
-from ._inputs.options import broadcasts, check_expansion_fits, check_not_negative, whole_number
+from ._inputs.options import check_expansion_fits, whole_number
 from ._inputs.problem import Problem, check_problem
-from ._numerics.dense import everywhere
-from ._regression import WORST_OK_ERROR
+from ._inputs.settings import check_setting
+from ._outcome import WORST_OK_ERROR, linear_fields, report_iterative
 from ._results import IterativeFit
-from ._rows.polynomial import column_count
 from ._solvers import iterative
 from ._solvers.iterative import Settings
 
@@ -68,7 +64,7 @@ def gradient_descent(
     alpha = as_arrays(alpha=alpha, learning_rate=learning_rate)[0]
     model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
     problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
-    return _fit(problem, column_names(X), False, max_iter, tol, learning_rate)
+    return _fit(problem, max_iter, tol, conjugate=False, rate=learning_rate)
 
 
 def conjugate_gradient(
@@ -93,97 +89,61 @@ def conjugate_gradient(
     """
     model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
     problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
-    return _fit(problem, column_names(X), True, max_iter, tol, None)
+    return _fit(problem, max_iter, tol, conjugate=True)
 
 
 def _fit(
-    problem: Problem, names: Names | None, conjugate: bool, max_iter: int, tol: Any, rate: Any
+    problem: Problem, max_iter: int, tol: Any, *, conjugate: bool, rate: Any = None
 ) -> IterativeFit:
     problem.check_in_memory("An iterative solver")
-    ops, layout, degree = backend_of(problem.X), problem.layout, problem.model.degree
+    ops, layout = backend_of(problem.X), problem.layout
     rows_held = DESIGNS_HELD * prod(layout.batch) * layout.rows
-    check_expansion_fits(degree, column_count(layout.features, degree), rows_held)
+    check_expansion_fits(problem.model.degree, problem.columns, rows_held)
     max_iter = min(whole_number("max_iter", max_iter, 1), MOST_STEPS)
     with ops.scope(problem.X):
         settings = Settings(
             conjugate,
             ops.asarray(max_iter, problem.X, ops.xp.int32),
-            _checked_setting(problem, "tol", tol),
-            _checked_setting(problem, "learning_rate", rate),
+            check_setting(problem, "tol", tol),
+            check_setting(problem, "learning_rate", rate),
         )
-    fields, failure = ops.call(_solve, problem, settings)
-    fit = IterativeFit(**fields, feature_names=names, n_features=layout.features, degree=degree)
-    if not ops.is_traced(fit.ok) and not ops.xp.all(fit.ok):
-        _report_failure(problem, settings, fit, *failure)
+    fields, sound, diverged = ops.call(_solve, problem, settings)
+    fit = IterativeFit(**fields, **problem.labels())
+    report_iterative(problem, fit.ok, sound, settings.tol, lambda: _why(fit, settings, diverged))
     return fit
 
 
-def _checked_setting(problem: Problem, name: str, value: Any) -> Array | None:
-    """A number, or one for each problem, as `(batch, 1, 1)` in the working type."""
-    if value is None:
-        return None
-    xp, batch = namespace(problem.X), problem.layout.batch
-    (value,) = as_arrays(**{name: value})
-    check_not_negative(name, value)
-    if not broadcasts(value.shape, batch):
-        raise ValueError(
-            f"{name} has shape {tuple(value.shape)}, but must be a number, or broadcast to one "
-            f"for each problem: {batch}."
-        )
-    value = xp.astype(as_arrays(X=problem.X, **{name: value})[1], problem.model.dtype)
-    return xp.reshape(xp.broadcast_to(value, batch), (prod(batch), 1, 1))
-
-
-def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], tuple[Array, ...]]:
-    xp, layout = namespace(problem.X), problem.layout
+def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array, Array]:
+    """The arrays of the fit; whether the data are sound; and whether the iteration diverged."""
+    layout = problem.layout
     outcome = iterative.solve(problem.table(), problem.penalties(), settings)
-    coef, intercept = layout.rounded(outcome.coef), layout.rounded(outcome.intercept)
-    finite = everywhere(xp.isfinite(coef)) & everywhere(xp.isfinite(intercept))
+    fields, finite = linear_fields(outcome.coef, outcome.intercept, layout)
     if settings.tol is None:
-        converged = outcome.error <= WORST_OK_ERROR[xp.finfo(layout.dtype).bits]
+        converged = outcome.error <= WORST_OK_ERROR[problem.result_bits]
     else:
         converged = outcome.optimality <= settings.tol
-    fields = {
-        "coef": layout.coefficients(coef),
-        "intercept": layout.per_target(intercept),
+    fields |= {
         "ok": layout.per_problem(converged & finite),
         "n_iter": layout.per_problem(outcome.n_iter),
         "optimality": layout.per_problem(layout.rounded(outcome.optimality)),
     }
-    return fields, (outcome.valid & (finite | outcome.diverged), outcome.diverged)
+    return fields, outcome.valid & (finite | outcome.diverged), outcome.diverged
 
 
-def _report_failure(
-    problem: Problem, settings: Settings, fit: IterativeFit, sound: Array, diverged: Array
-) -> None:
-    """Raise if a lone problem's data are at fault. Otherwise warn, unless `tol` is 0."""
-    xp = namespace(sound)
-    if not problem.layout.batch and not xp.all(sound):
-        raise_for_bad_values(problem, fit.feature_names)
-        raise ValueError("The coefficients, or powers of X, overflow. Rescale the data.")
-    if settings.tol is not None and xp.all(sound & (settings.tol == 0)):
-        return
-    if problem.layout.batch:
-        message = (
-            f"{int(xp.sum(xp.astype(~fit.ok, xp.int32)))} of the problems in this batch failed: "
-            "each has ok false, and NaN coefficients if it has no answer. Fit one alone to learn "
-            "the cause."
-        )
-    elif xp.any(diverged):
-        message = (
+def _why(fit: IterativeFit, settings: Settings, diverged: Array) -> str:
+    if namespace(diverged).any(diverged):
+        return (
             f"Gradient descent diverged at step {int(fit.n_iter)}, so the coefficients are NaN. "
             "Lower learning_rate, or leave it out to have a safe step chosen."
         )
-    elif fit.n_iter == settings.max_iter:
+    if fit.n_iter == settings.max_iter:
         rival = "ridge" if settings.conjugate else "conjugate_gradient or ridge"
-        message = (
+        return (
             f"The iteration did not converge in {int(fit.n_iter):,} steps: optimality is "
             f"{float(fit.optimality):.1e}. Raise max_iter or alpha, or use {rival}."
         )
-    else:
-        cause = "the problem is too ill-conditioned" if settings.tol is None else "tol is too small"
-        message = (
-            f"The iteration did not converge: rounding stopped it at an optimality of "
-            f"{float(fit.optimality):.1e}, and {cause} for that to be enough. Use ols or ridge."
-        )
-    warn(message, ConvergenceWarning)
+    cause = "the problem is too ill-conditioned" if settings.tol is None else "tol is too small"
+    return (
+        f"The iteration did not converge: rounding stopped it at an optimality of "
+        f"{float(fit.optimality):.1e}, and {cause} for that to be enough. Use ols or ridge."
+    )

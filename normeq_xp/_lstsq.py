@@ -8,13 +8,11 @@ from ._inputs.frames import check_aligned, column_names
 from ._inputs.options import check_choice
 from ._inputs.problem import Problem, check_problem
 from ._numerics.dense import singular_values, total
-from ._regression import fit_fields, report_failure
+from ._outcome import fit_fields, report_direct
 from ._rows.table import Table
 from ._solvers import methods, truncated
 from ._solvers.derivative import differentiable
 from ._solvers.solution import Solution
-
-NAMES = "a", "b"
 
 
 def lstsq(
@@ -42,16 +40,16 @@ def lstsq(
     if rcond is not None and method not in ("auto", "svd"):
         raise ValueError(f"rcond truncates an SVD, so it cannot be used with method={method!r}.")
     check_aligned(a=a, b=b)
-    columns = column_names(a)
+    names = column_names(a)
     a, b = as_arrays(a=a, b=b, allow_complex=True)
     xp = namespace(a)
     if any(xp.isdtype(part.dtype, "complex floating") for part in (a, b)):
         return _solve_complex(a, b, rcond, method)
-    problem = check_problem(a, b, intercept=False, names=NAMES)
+    problem = check_problem(a, b, intercept=False, arguments=("a", "b"), feature_names=names)
     if rcond is not None:
         rcond = problem.model.result_eps / 2 if rcond < 0 else float(rcond)
     fields, residuals, values = backend_of(a).call(_solve, problem, rcond, method)
-    report_failure(problem, method, fields["ok"], fields["error"], columns, NAMES)
+    report_direct(problem, method, fields["ok"], fields["error"])
     return fields["coef"], residuals, fields["rank"], values
 
 
@@ -78,7 +76,7 @@ def _solve(
         xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
     )
     answer = solution.answer()._replace(coef=coef, intercept=intercept)
-    return fit_fields(answer, layout), residuals, values
+    return fit_fields(answer, problem), residuals, values
 
 
 def _squared_residuals(inputs: tuple[Table, Array], _: None = None) -> Array:

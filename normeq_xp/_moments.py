@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 from ._backends import Array, backend_of, host, map_arrays, namespace
 from ._errors import AccuracyWarning, warn
-from ._inputs.arrays import as_arrays, float_type
+from ._inputs.arrays import as_arrays, float_type, known_to_fail
 from ._inputs.diagnose import raise_for_bad_values
-from ._inputs.frames import Names, column_names
+from ._inputs.frames import Names
 from ._inputs.options import MAX_ELEMENTS, checked_columns, whole_number
 from ._inputs.problem import Problem, check_problem
-from ._regression import fit_fields
+from ._outcome import fit_fields
 from ._results import STATIC, Fit, LinearFit, Result, brief
 from ._rows.polynomial import column_count
 from ._rows.scatter import Mean
@@ -101,15 +101,15 @@ class Moments(Result):
         Moments(weight=3, merges=0)
         """
         problem = check_problem(X, y, weights=weights, degree=degree, allow_empty=True)
-        layout, names = problem.layout, column_names(X)
+        layout, names = problem.layout, problem.layout.feature_names
         narrow = layout.dtype != problem.model.dtype
         columns = Columns(layout.features, problem.model.degree, layout.targets, names, narrow)
         _check_size(columns, layout.batch)
         if layout.rows == 0:
             return _zeros(columns, layout.batch, problem.alpha)
         stream, finite = backend_of(problem.X).call(_summarise, problem)
-        if not (layout.batch or backend_of(finite).is_traced(finite) or finite):
-            raise_for_bad_values(problem, names)
+        if not layout.batch and known_to_fail(finite):
+            raise_for_bad_values(problem)
             raise ValueError("The sums of X, its powers or y overflow. Rescale the data.")
         return Moments(stream, columns)
 
@@ -230,18 +230,16 @@ class Moments(Result):
         return map_arrays(lambda a: as_arrays(moments=a, other=like)[0], self._stream)
 
     def _check_has_rows(self) -> None:
-        weight = self.weight
-        if not (weight.ndim or backend_of(weight).is_traced(weight)) and weight == 0:
+        if self.weight.ndim == 0 and known_to_fail(self.weight != 0):
             raise ValueError("This summary has no rows, or only rows of weight 0.")
 
     def _report_failure(self, fit: Fit) -> None:
-        ops = backend_of(fit.ok)
-        if ops.is_traced(fit.ok) or ops.xp.all(fit.ok):
+        if not known_to_fail(fit.ok):
             return
         self._check_has_rows()
         if fit.ok.ndim:
             warn("Some problems in this batch failed, and have ok false.", AccuracyWarning)
-        elif ops.xp.isnan(fit.error):
+        elif namespace(fit.error).isnan(fit.error):
             raise ValueError(
                 "There is no answer: a chunk held NaN, inf or a negative weight, "
                 "or the coefficients overflow."
@@ -295,7 +293,7 @@ def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
     answer = ops.solve_batch(
         one_pass.solve, _with_batch(stream), problem.layout.features, alpha, problem.model
     )
-    return fit_fields(ops.with_derivatives(answer, _no_derivative, alpha, None), problem.layout)
+    return fit_fields(ops.with_derivatives(answer, _no_derivative, alpha, None), problem)
 
 
 def _no_derivative(inputs: Any, constants: None) -> NoReturn:

@@ -5,7 +5,7 @@ from math import ceil, floor, prod
 from typing import Any
 
 from ._backends import Array, backend_of, namespace
-from ._inputs.arrays import as_arrays, float_type
+from ._inputs.arrays import as_arrays, float_type, known_to_fail
 from ._inputs.diagnose import raise_for_bad_values
 from ._inputs.frames import Names, column_names
 from ._inputs.options import check_expansion_fits, checked_columns, whole_number
@@ -65,10 +65,10 @@ class Scaler(Result):
     def of(X: Any, *, robust: bool = False) -> "Scaler":
         """Learn from `(..., m, p)` or `(m,)`; if `robust`, by quartiles, which ignore outliers."""
         names, X = column_names(X), _as_columns(X)
-        problem, ops = check_problem(X, X), backend_of(X)
+        problem, ops = check_problem(X, X, feature_names=names), backend_of(X)
         center, scale, finite = ops.computed(ops.call(_learn, problem, bool(robust)))
-        if not (problem.layout.batch or ops.is_traced(finite) or finite):
-            raise_for_bad_values(problem, names)
+        if not problem.layout.batch and known_to_fail(finite):
+            raise_for_bad_values(problem)
         return Scaler(center, scale, names)
 
     def transform(self, X: Any) -> Array:

@@ -8,6 +8,9 @@ from array_api_compat import is_array_api_obj
 from .._backends import Array, Backend, backend_of, host
 from . import frames
 
+#: What messages call NumPy's kinds of value that are not numbers. The rest are records.
+KINDS_REFUSED = {"m": "date", "M": "date", "S": "text", "U": "text", "T": "text"}
+
 
 def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:
     """The arguments as arrays, in order and in their own number types. None stays None.
@@ -35,6 +38,15 @@ def common_backend(*arrays: Array | None) -> Backend:
 def shape_of(array: Array) -> tuple[Any, ...]:
     """The shape, with infinity, which unlike NaN equals itself, for a size not yet known."""
     return tuple(inf if isinstance(size, float) else size for size in array.shape)
+
+
+def known_to_fail(condition: Array) -> bool:
+    """Whether `condition` is false anywhere. Under tracing that cannot be known."""
+    ops = backend_of(condition)
+    if ops.is_traced(condition):
+        return False
+    holds = ops.xp.all(condition) if condition.ndim else condition
+    return not (ops.is_traced(holds) or holds)  # inside `jit`, even work on constants is traced
 
 
 def to_host(values: Any) -> Array:
@@ -79,13 +91,7 @@ def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
     ops = backend_of(array)
     if ops is host and array.dtype.kind not in "biufc":
         if array.dtype.kind != "O":
-            kind = (
-                "date"
-                if array.dtype.kind in "mM"
-                else "text"
-                if array.dtype.kind in "SUT"
-                else "record"
-            )
+            kind = KINDS_REFUSED.get(array.dtype.kind, "record")
             raise TypeError(frames.not_numbers(name, f"{kind} values ({array.dtype})"))
         array = frames.objects_to_floats(array, name)
     if not allow_complex and ops.xp.isdtype(array.dtype, "complex floating"):

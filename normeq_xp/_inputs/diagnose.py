@@ -3,33 +3,43 @@
 Solvers notice bad values in their sums at no cost, so the rows are searched only after a failure.
 """
 
+from typing import NoReturn
+
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._rows.table import Table
 from .frames import Names, listed
+from .options import NO_WEIGHT
 from .problem import Problem
 
 
-def raise_for_bad_values(
-    problem: Problem, feature_names: Names | None, names: tuple[str, str] = ("X", "y")
-) -> None:
+def raise_for_bad_values(problem: Problem) -> None:
     """Raise for NaN, infinity, negative weights or no weight. Return if there is none."""
-    table, target_names = problem.table(), problem.layout.target_names
+    table, layout = problem.table(), problem.layout
+    (x_name, y_name), target_names = layout.arguments, layout.target_names
     ops = backend_of(table.X)
     found = ops.call(_find_faults, map_arrays(ops.stop_gradient, table))
     in_x, in_y, in_weights, negative, positive = found
     xp = namespace(in_x)
     advice = "Drop those rows, or fill the values in."
     if xp.any(in_x):
-        raise ValueError(f"{names[0]} has NaN or inf in {_columns(in_x, feature_names)}. {advice}")
+        where = _columns(in_x, layout.feature_names)
+        raise ValueError(f"{x_name} has NaN or inf in {where}. {advice}")
     if xp.any(in_y):
         where = f" in {_columns(in_y, target_names)}" if target_names or in_y.shape[0] > 1 else ""
-        raise ValueError(f"{names[1]} has NaN or inf{where}. {advice}")
+        raise ValueError(f"{y_name} has NaN or inf{where}. {advice}")
     if xp.any(in_weights):
         raise ValueError(f"weights has NaN or inf. {advice}")
     if xp.any(negative):
         raise ValueError("weights has negative values. Each must be zero or more.")
     if not xp.any(positive):
-        raise ValueError("weights are all zero, so no rows are left.")
+        raise ValueError(NO_WEIGHT)
+
+
+def raise_for_no_answer(problem: Problem) -> NoReturn:
+    """For a solver that takes any problem, and so fails only on bad values or by overflow."""
+    raise_for_bad_values(problem)
+    x_name = problem.layout.arguments[0]
+    raise ValueError(f"The coefficients, or powers of {x_name}, overflow. Rescale the data.")
 
 
 def _find_faults(table: Table) -> tuple[Array, ...]:

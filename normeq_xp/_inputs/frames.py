@@ -108,9 +108,9 @@ def not_numbers(label: str, what: str) -> str:
     return f"{label} holds {what}, not numbers. Encode it as numbers, or leave it out."
 
 
-def listed(labels: Sequence[Any]) -> str:
-    more = len(labels) - MOST_NAMED
-    return ", ".join(map(repr, labels[:MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
+def listed(labels: Sequence[Any], most: int = MOST_NAMED) -> str:
+    more = len(labels) - most
+    return ", ".join(map(repr, labels[:most])) + (f" and {more} more" if more > 0 else "")
 
 
 def _is_frame(value: Any) -> bool:

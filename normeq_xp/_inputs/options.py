@@ -1,12 +1,12 @@
 """Checks of the arguments that are not data."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, namespace
 from .._rows.polynomial import column_count
-from .arrays import shape_of
+from .arrays import known_to_fail, shape_of
 
 #: Higher powers overflow or vanish for almost any data, and take long to enumerate.
 MAX_DEGREE = 100
@@ -16,6 +16,8 @@ MAX_COLUMNS = 1_000_000
 
 #: 8 GB in float64: the most that an expansion may make the package hold at once.
 MAX_ELEMENTS = 1_000_000_000
+
+NO_WEIGHT = "weights are all zero, so no rows are left."
 
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
@@ -29,6 +31,14 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
     return int(value)
+
+
+def real_number(name: str, value: Any, most: float) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a Python number, not {value!r}.")
+    if not 0 <= float(value) <= most:
+        raise ValueError(f"{name} must be from 0 to {most}, not {value}.")
+    return float(value)
 
 
 def checked_columns(features: int, degree: int, interaction_only: bool = False) -> int:
@@ -57,8 +67,7 @@ def check_not_negative(name: str, values: Array) -> None:
     """Refuse negative and non-finite values, unless they are traced and so unknown."""
     ops = backend_of(values)
     values = ops.xp.astype(values, ops.widest_float(values))
-    good = ops.xp.all(ops.xp.isfinite(values) & (values >= 0))
-    if not ops.is_traced(good) and not good:
+    if known_to_fail(ops.xp.isfinite(values) & (values >= 0)):
         raise ValueError(f"{name} is negative, NaN or inf, but must be finite and zero or more.")
 
 
@@ -70,10 +79,9 @@ def check_weights(weights: Array, shape: tuple[int, ...], *, values: bool) -> No
         )
     if values:
         check_not_negative("weights", weights)
-        ops = backend_of(weights)
-        present = ops.xp.any(ops.xp.astype(weights, ops.xp.bool))
-        if not ops.is_traced(present) and not present:
-            raise ValueError("weights are all zero, so no rows are left.")
+        xp = namespace(weights)
+        if known_to_fail(xp.any(xp.astype(weights, xp.bool))):
+            raise ValueError(NO_WEIGHT)
 
 
 def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import float_limits
+from .._rows.polynomial import column_count
 from .._rows.table import Model, Table
 from . import frames
 from .arrays import as_arrays, common_backend, float_type, shape_of
@@ -31,8 +32,11 @@ class Layout:
     features: int
     targets: tuple[int, ...]  #: `(k,)`, or `()` if y has no axis for targets
     dtype: Any  #: of the results
-    #: For messages only, so new names compile nothing.
+
+    # Compiled code reads no names, so new ones compile nothing.
+    feature_names: frames.Names | None = field(default=None, compare=False)
     target_names: frames.Names | None = field(default=None, compare=False)
+    arguments: tuple[str, str] = field(default=("X", "y"), compare=False)  #: as messages call them
 
     def per_problem(self, a: Array) -> Array:
         """From `(batch, 1, 1)`, in its own type."""
@@ -62,6 +66,23 @@ class Problem(NamedTuple):
     alpha: Array
     model: Model
     layout: Layout
+
+    @property
+    def columns(self) -> int:
+        """`p`, the width of the design."""
+        return column_count(self.layout.features, self.model.degree)
+
+    @property
+    def result_bits(self) -> int:
+        return int(namespace(self.X).finfo(self.layout.dtype).bits)
+
+    def labels(self) -> dict[str, Any]:
+        """The fields of a `LinearFit` that describe its columns."""
+        return {
+            "feature_names": self.layout.feature_names,
+            "n_features": self.layout.features,
+            "degree": self.model.degree,
+        }
 
     def table(self) -> Table:
         ops, batch, rows = backend_of(self.X), self.layout.batch, self.layout.rows
@@ -99,31 +120,36 @@ def check_problem(
     intercept: bool = True,
     degree: int = 1,
     standardize: bool = False,
-    names: tuple[str, str] = ("X", "y"),
+    arguments: tuple[str, str] = ("X", "y"),
+    feature_names: frames.Names | None = None,
     allow_empty: bool = False,
     counted: bool = False,
 ) -> Problem:
     """Check all that can be checked without reading the rows. `diagnose` does the rest.
 
-    If `counted`, rows that a lazy array cannot count without reading them are read.
+    If `counted`, rows that a lazy array cannot count without reading them are read. Give
+    `feature_names` if X has already been taken out of its frame.
     """
     degree = whole_number("degree", degree, 1)
-    for name, value in (*zip(names, (X, y), strict=True), ("alpha", alpha)):
+    data = dict(zip(arguments, (X, y), strict=True))
+    for name, value in (*data.items(), ("alpha", alpha)):
         if value is None:
             raise TypeError(f"{name} is None, not numbers.")
-    frames.check_aligned(**{names[0]: X, names[1]: y, "weights": weights})
-    target_names = frames.column_names(y)
+    frames.check_aligned(**data, weights=weights)
+    feature_names, target_names = feature_names or frames.column_names(X), frames.column_names(y)
     (alpha,) = as_arrays(alpha=alpha)
     alpha = backend_of(alpha).computed(alpha)
     check_not_negative("alpha", alpha)
-    X, y, weights, alpha = as_arrays(**{names[0]: X, names[1]: y}, weights=weights, alpha=alpha)
+    X, y, weights, alpha = as_arrays(**data, weights=weights, alpha=alpha)
     ops = common_backend(X, y, weights)
     X, y, weights = ops.paired((X, y, weights), counted=counted)
 
-    layout = replace(_layout(X, y, *names), target_names=target_names)
+    layout = replace(
+        _layout(X, y, arguments), feature_names=feature_names, target_names=target_names
+    )
     batch, rows = layout.batch, layout.rows
     if rows == 0 and not allow_empty:
-        raise ValueError(f"{names[0]} has no rows: its shape is {tuple(X.shape)}.")
+        raise ValueError(f"{arguments[0]} has no rows: its shape is {tuple(X.shape)}.")
     if weights is not None:
         check_weights(weights, (*batch, rows), values=False)
     if not (broadcasts(alpha.shape, batch) or broadcasts(alpha.shape, batch + layout.targets)):
@@ -147,8 +173,8 @@ def check_problem(
     return Problem(X, y, weights, alpha, model, layout)
 
 
-def _layout(X: Array, y: Array, x_name: str, y_name: str) -> Layout:
-    x_shape, y_shape = shape_of(X), shape_of(y)
+def _layout(X: Array, y: Array, arguments: tuple[str, str]) -> Layout:
+    (x_name, y_name), x_shape, y_shape = arguments, shape_of(X), shape_of(y)
     if not x_shape:
         raise ValueError(f"{x_name} is a single number, but needs the shape (rows, columns).")
     *batch, rows, features = x_shape if len(x_shape) > 1 else (*x_shape, 1)
@@ -165,7 +191,7 @@ def _layout(X: Array, y: Array, x_name: str, y_name: str) -> Layout:
             raise ValueError(f"{x_name} has no {what}: its shape is {x_shape}.")
     if targets == (0,):
         raise ValueError(f"{y_name} has no targets: its shape is {y_shape}.")
-    return Layout(tuple(batch), rows, features, targets, float_type(X, y))
+    return Layout(tuple(batch), rows, features, targets, float_type(X, y), arguments=arguments)
 
 
 def _scalar_if_empty(a: Array) -> Array:

@@ -1,31 +1,26 @@
 """`lasso` and `lasso_cv`: from the caller's arguments to their results."""
 
 from math import inf
-from numbers import Real
 from typing import Any
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._errors import ConvergenceWarning, warn
-from .._inputs.diagnose import raise_for_bad_values
-from .._inputs.frames import Names, column_names
-from .._inputs.options import whole_number
+from .._inputs.folds import Folds, check_folds
+from .._inputs.options import real_number, whole_number
 from .._inputs.problem import Layout, Problem, check_problem
+from .._inputs.settings import as_grid, check_grid
 from .._numerics.dense import everywhere, largest, nonzero
+from .._outcome import linear_fields, report_iterative
 from .._results import IterativeFit
-from .._rows.polynomial import column_count
 from .._rows.scatter import Scatter
 from .._rows.table import Table
 from .._solvers.active_set import Outcome
 from . import lasso_path
-from .folds import Folds, check_folds
 from .lasso_path import Normalised, Settings
 from .scores import FoldErrors, all_sums, cross_validate, held_out_errors
 from .selection import (
     Selection,
-    as_grid,
     best_alpha,
     best_place,
-    check_grid,
     log_grid,
     mean_errors,
     raise_if_unscored,
@@ -83,7 +78,7 @@ def lasso(
     model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
     problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
     settings = _checked_settings(problem, l1_ratio, max_iter, tol)
-    return _fit(problem, settings, backend_of(problem.X).call(_solve, problem, settings), X)
+    return _fit(problem, settings, *backend_of(problem.X).call(_solve, problem, settings))
 
 
 def lasso_cv(
@@ -124,32 +119,22 @@ def lasso_cv(
         raise ValueError("The lasso has no shortcut to leave-one-out. Give cv a number of folds.")
     folds = check_folds(cv, seed, problem, X, y)
     fields, fit = backend_of(problem.X).call(_select, problem, alphas, folds, settings)
-    raise_if_unscored(problem, fields["alpha"], column_names(X))
-    return Selection(**fields, fit=_fit(problem, settings, fit, X))
+    raise_if_unscored(problem, fields["alpha"])
+    return Selection(**fields, fit=_fit(problem, settings, *fit))
 
 
 def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -> Settings:
-    layout = problem.layout
     if max_iter is None:
-        columns = column_count(layout.features, problem.model.degree)
-        max_iter = STEPS_PER_COLUMN * (min(columns, layout.rows) + STEPS_PER_COLUMN)
-    tol = TOLERANCE[namespace(problem.X).finfo(layout.dtype).bits] if tol is None else tol
+        max_iter = STEPS_PER_COLUMN * (min(problem.columns, problem.layout.rows) + STEPS_PER_COLUMN)
+    tol = TOLERANCE[problem.result_bits] if tol is None else tol
     return Settings(
-        _number("l1_ratio", l1_ratio, 1),
+        real_number("l1_ratio", l1_ratio, 1),
         whole_number("max_iter", max_iter, 1),
-        _number("tol", tol, inf),
+        real_number("tol", tol, inf),
     )
 
 
-def _number(name: str, value: Any, most: float) -> float:
-    if not isinstance(value, Real):
-        raise TypeError(f"{name} must be a Python number, not {value!r}.")
-    if not 0 <= float(value) <= most:
-        raise ValueError(f"{name} must be from 0 to {most}, not {value}.")
-    return float(value)
-
-
-def _solve(problem: Problem, settings: Settings) -> dict[str, Array]:
+def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array]:
     table, alpha = problem.table(), problem.penalties()
     outcome, intercept = backend_of(alpha).solve_batch(_solve_one, table, alpha, settings)
     return _fit_fields(problem.layout, settings, outcome, intercept)
@@ -163,7 +148,7 @@ def _solve_one(table: Table, alpha: Array, settings: Settings) -> tuple[Outcome,
 
 def _select(
     problem: Problem, alphas: Array | None, folds: Folds, settings: Settings
-) -> tuple[dict[str, Array], dict[str, Array]]:
+) -> tuple[dict[str, Array], tuple[dict[str, Array], Array]]:
     table, layout = problem.table(), problem.layout
     alphas, errors, path, outcome, intercept = backend_of(table.X).solve_batch(
         _score, table, as_grid(alphas, problem), folds.for_batch(table.X.shape[0]), settings, layout
@@ -207,55 +192,30 @@ def _score(
 
 def _fit_fields(
     layout: Layout, settings: Settings, outcome: Outcome, intercept: Array
-) -> dict[str, Array]:
+) -> tuple[dict[str, Array], Array]:
+    """The arrays of the fit, and whether there is an answer at all."""
     xp = namespace(intercept)
-    coef, intercept = layout.rounded(outcome.coef), layout.rounded(intercept)
-    representable = everywhere(xp.isfinite(coef)) & everywhere(xp.isfinite(intercept))
+    fields, representable = linear_fields(outcome.coef, intercept, layout)
     optimality = xp.where(representable, largest(outcome.optimality), xp.nan)
-    return {
-        "coef": layout.coefficients(coef),
-        "intercept": layout.per_target(intercept),
+    fields |= {
         "ok": layout.per_problem(everywhere(outcome.finished) & (optimality <= settings.tol)),
         "n_iter": layout.per_problem(xp.astype(largest(outcome.steps), xp.int32)),
         "optimality": layout.per_problem(layout.rounded(optimality)),
     }
+    return fields, ~xp.isnan(optimality)
 
 
-def _fit(problem: Problem, settings: Settings, fields: dict[str, Array], X: Any) -> IterativeFit:
-    names = column_names(X)
-    fit = IterativeFit(
-        **fields,
-        feature_names=names,
-        n_features=problem.layout.features,
-        degree=problem.model.degree,
-    )
-    ops = backend_of(fit.ok)
-    if not ops.is_traced(fit.ok) and not ops.xp.all(fit.ok):
-        _report_failure(problem, settings, fit, names)
-    return fit
+def _fit(
+    problem: Problem, settings: Settings, fields: dict[str, Array], answered: Array
+) -> IterativeFit:
+    fit = IterativeFit(**fields, **problem.labels())
 
-
-def _report_failure(
-    problem: Problem, settings: Settings, fit: IterativeFit, names: Names | None
-) -> None:
-    """Raise if a lone problem's data are at fault. Otherwise warn, unless `tol` is 0."""
-    xp = namespace(fit.ok)
-    unanswered = xp.any(xp.isnan(fit.optimality))
-    if unanswered and not problem.layout.batch:
-        raise_for_bad_values(problem, names)
-        raise ValueError("The coefficients, or powers of X, overflow. Rescale the data.")
-    if settings.tol == 0 and not unanswered:
-        return
-    if problem.layout.batch:
-        message = (
-            f"{int(xp.sum(xp.astype(~fit.ok, xp.int32)))} of the problems in this batch failed: "
-            "each has ok false, and NaN coefficients if it has no answer. Fit one alone to learn "
-            "the cause."
-        )
-    else:
+    def why() -> str:
         remedy = "max_iter or alpha" if fit.n_iter >= settings.max_iter else "tol or alpha"
-        message = (
+        return (
             f"The lasso did not converge: after {int(fit.n_iter):,} steps, optimality is "
             f"{float(fit.optimality):.1e}. Raise {remedy}, or drop nearly dependent columns."
         )
-    warn(message, ConvergenceWarning)
+
+    report_iterative(problem, fit.ok, answered, settings.tol, why)
+    return fit

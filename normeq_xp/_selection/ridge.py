@@ -3,22 +3,20 @@
 from typing import Any
 
 from .._backends import Array, backend_of, namespace
-from .._inputs.frames import column_names
+from .._inputs.folds import Folds, check_folds
 from .._inputs.problem import Layout, Problem
+from .._inputs.settings import as_grid, check_grid
 from .._numerics.dense import epsilon, finite, largest, nonzero, smallest
 from .._regression import fit_problem
 from .._rows.scatter import Scatter
 from .._rows.table import Table
 from .._solvers.factor import GRAM_NOISE
 from . import leave_one_out
-from .folds import Folds, check_folds
 from .ridge_path import Anchor, Training, along_grid, errors_on
 from .scores import FoldErrors, all_sums, centred_rows, cross_validate
 from .selection import (
     Selection,
-    as_grid,
     best_alpha,
-    check_grid,
     log_grid,
     mean_errors,
     raise_if_unscored,
@@ -76,9 +74,8 @@ def ridge_cv(
     else:
         folds = check_folds(cv, seed, problem, X, y)
     alpha, fields = backend_of(problem.X).call(_select, problem, alphas, folds, bool(per_target))
-    names = column_names(X)
-    raise_if_unscored(problem, alpha, names)
-    return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha), "auto", names))
+    raise_if_unscored(problem, alpha)
+    return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha)))
 
 
 def _select(

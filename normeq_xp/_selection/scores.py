@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.tree import Tree
+from .._inputs.folds import Folds
 from .._numerics.dense import epsilon, everywhere
 from .._rows.scatter import Scatter, scatter
 from .._rows.table import Block, Table
 from .._solvers.frame import Frame
-from .folds import Folds
 
 #: Residuals are formed for this many alphas times targets at once: enough for a fast product.
 COLUMNS_AT_ONCE = 256

@@ -1,15 +1,12 @@
 """The result of choosing alpha, and the steps to it that ridge and the lasso share."""
 
 from dataclasses import dataclass, field
-from math import prod
 from typing import Any
 
 from .._backends import Array, backend_of, namespace
-from .._inputs.arrays import as_arrays
+from .._inputs.arrays import known_to_fail
 from .._inputs.diagnose import raise_for_bad_values
-from .._inputs.frames import Names
-from .._inputs.options import MAX_ELEMENTS, check_not_negative
-from .._inputs.problem import Layout, Problem, check_problem
+from .._inputs.problem import Layout, Problem
 from .._numerics.dense import (
     at_least,
     at_most,
@@ -21,7 +18,6 @@ from .._numerics.dense import (
     smallest,
 )
 from .._results import LinearFit, Result
-from .._rows.polynomial import column_count
 from .scores import FoldErrors
 
 
@@ -60,42 +56,6 @@ class Selection(Result):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\n{self.fit!r}"
-
-
-def check_grid(X: Any, y: Any, alphas: Any, default: int, **options: Any) -> tuple[Problem, Array]:
-    """The problem, and `alphas` as a vector beside it, or None for a grid of `default` values."""
-    if alphas is None:
-        problem = check_problem(X, y, counted=True, **options)
-    else:
-        (alphas,) = as_arrays(alphas=alphas)
-        alphas = backend_of(alphas).computed(alphas)
-        if alphas.ndim > 1 or 0 in alphas.shape:
-            raise ValueError(
-                f"alphas has shape {tuple(alphas.shape)}, but must list one or more numbers."
-            )
-        check_not_negative("alphas", alphas)
-        alphas = namespace(alphas).reshape(alphas, (-1,))
-        problem = check_problem(X, y, alpha=alphas[0], counted=True, **options)
-        alphas, _ = as_arrays(alphas=alphas, alpha=problem.alpha)
-    layout, count = problem.layout, default if alphas is None else alphas.shape[0]
-    size = (
-        count
-        * column_count(layout.features, problem.model.degree)
-        * prod(layout.batch + layout.targets)
-    )
-    if size > MAX_ELEMENTS:
-        raise ValueError(
-            f"The path of {count:,} alphas needs {size:,} numbers in memory, and the limit is "
-            f"{MAX_ELEMENTS:,}. Use fewer alphas, or fewer targets at a time."
-        )
-    return problem, alphas
-
-
-def as_grid(alphas: Array | None, problem: Problem) -> Array | None:
-    if alphas is None:
-        return None
-    xp, shape = namespace(alphas), (prod(problem.layout.batch), alphas.shape[0], 1)
-    return xp.broadcast_to(xp.astype(alphas, problem.model.dtype)[:, None], shape)
 
 
 def log_grid(first: Array, last: Array, count: int, dtype: Any) -> Array:
@@ -165,12 +125,11 @@ def selection_fields(
     return fields
 
 
-def raise_if_unscored(problem: Problem, alpha: Array, feature_names: Names | None) -> None:
+def raise_if_unscored(problem: Problem, alpha: Array) -> None:
     """Outside tracing, name the reason why a lone problem has no best alpha."""
-    ops = backend_of(alpha)
-    if problem.layout.batch or ops.is_traced(alpha) or not ops.xp.any(ops.xp.isnan(alpha)):
+    if problem.layout.batch or not known_to_fail(~namespace(alpha).isnan(alpha)):
         return
-    raise_for_bad_values(problem, feature_names)
+    raise_for_bad_values(problem)
     raise ValueError(
         "The alphas cannot be scored: a fold has no training rows with any weight, no test row "
         "has any, or the squared errors overflow. Check cv and weights, or rescale the data."

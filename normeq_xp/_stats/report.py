@@ -6,6 +6,7 @@ from math import isnan, prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._backends import Array, backend_of, namespace
+from .._inputs.frames import listed
 
 if TYPE_CHECKING:
     from .result import Summary
@@ -96,8 +97,7 @@ def _notes(summary: "Summary") -> Iterator[str]:
         yield f"Not shown: {left_out} more of the targets."
     groups = summary.dependent
     for group in groups[:MOST_NAMED]:
-        names = ", ".join(map(repr, group[:MOST_NAMED]))
-        names += f" and {len(group) - MOST_NAMED} more" if len(group) > MOST_NAMED else ""
+        names = listed(group, MOST_NAMED)
         yield f"{names} {'depend on each other' if len(group) > 1 else 'is zero in every row'}."
     if len(groups) > MOST_NAMED:
         yield f"Not shown: {len(groups) - MOST_NAMED} more of the groups in `dependent`."

@@ -4,11 +4,9 @@ from math import prod
 from typing import Any, NoReturn
 
 from .._backends import Array, backend_of, map_arrays
-from .._inputs.frames import column_names
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
 from .._regression import fit_problem
-from .._rows.polynomial import column_count
 from .covariance import COVARIANCES
 from .inference import infer
 from .result import Summary
@@ -46,19 +44,19 @@ def summary(
     """
     check_choice("cov", cov, COVARIANCES)
     problem = check_problem(X, y, weights=weights, intercept=intercept, degree=degree)
-    rows, columns = problem.layout.rows, column_count(problem.layout.features, degree)
+    rows, columns = problem.layout.rows, problem.columns
     if columns > max(rows, MOST_WIDE_COLUMNS):
         raise ValueError(
             f"X gives {columns:,} columns but has only {rows:,} rows, which cannot identify so "
             "many coefficients. Use fewer columns, or fit with ridge_cv or lasso_cv."
         )
     problem.check_in_memory("summary")
-    fit = fit_problem(problem, "auto", column_names(X))
+    fit = fit_problem(problem)
     fields = backend_of(problem.X).call(_summarise, problem, fit.coef, fit.intercept, cov)
     return Summary(
         fit=fit,
         cov=cov,
-        target_names=column_names(y),
+        target_names=problem.layout.target_names,
         has_intercept=bool(intercept),
         has_weights=weights is not None,
         **fields,

@@ -5,7 +5,6 @@ from typing import Any, Self
 from sklearn.utils.metaestimators import available_if
 
 from .._backends import Array, backend_of, namespace
-from .._inputs import frames
 from .._inputs.arrays import as_arrays
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
@@ -87,7 +86,7 @@ class LinearRegression(_Mergeable):
 
     def _solve(self, X: Any, y: Any, weights: Any) -> Fit:
         problem = check_problem(X, y, weights=weights, intercept=self.fit_intercept)
-        fit = fit_problem(problem, "auto", frames.column_names(X))
+        fit = fit_problem(problem)
         self.rank_ = int(fit.rank)
         self.singular_ = backend_of(problem.X).call(_singular_values, problem)
         return fit

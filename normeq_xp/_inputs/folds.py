@@ -5,10 +5,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
-from .._inputs import frames
-from .._inputs.options import MAX_ELEMENTS, whole_number
-from .._inputs.problem import Problem
 from .._rows.table import Table
+from . import frames
+from .options import MAX_ELEMENTS, whole_number
+from .problem import Problem
 
 np = host.xp
 
@@ -89,9 +89,7 @@ def _on_host(values: Any) -> Array:
             "cv is traced, but the folds set the shape of the result. "
             "Close over them in place of passing them to the compiled function."
         )
-    return (
-        np.asarray(values) if backend_of(values) is host else np.from_dlpack(values, device="cpu")
-    )
+    return backend_of(values).to_host(values)
 
 
 def _numbered(labels: Any, rows: int) -> Array:
