@@ -6,7 +6,7 @@ WITH ?=
 # More arguments for pytest, such as --exhaustive.
 ARGS ?=
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu-check
 
 demo: $(VENV)/ready
 	$(BIN)/python examples/boston.py
@@ -22,6 +22,9 @@ lint: $(VENV)/ready
 
 benchmark: $(VENV)/ready
 	$(BIN)/pytest benchmarks --benchmark-only $(ARGS)
+
+gpu-check: $(VENV)/ready
+	$(BIN)/python -m benchmarks.gpu_check
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -11,6 +11,7 @@ A page asks for figures with a pair of comments, and what lies between them is r
     machine          the hardware and versions
     ratios PATTERN   a row for each contestant of the groups that match, as a shell pattern
     grid PATTERN     the same, with a row for each group and a column for each contestant
+    plot PATTERN     time against condition number, for groups that record one
     crossover PART   see `crossover_report.PARTS`
 
 A region is left as it is if the run has nothing for it. Later files override earlier ones.
@@ -21,6 +22,8 @@ import json
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from . import crossover_report
 from .harness import Timing, duration, markdown, ratios
@@ -65,6 +68,18 @@ def ratio_grid(timings):
     return markdown(["Task", *names], rows)
 
 
+def conditioning_plot(timings, folder):
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    ax = figure.subplots()
+    for name in dict.fromkeys(timing.name for timing in timings):
+        points = sorted((t.facts["cond"], t.seconds) for t in timings if t.name == name)
+        ax.semilogx(*zip(*points, strict=True), "o-", label=name.replace("`", ""))
+    ax.set(xlabel="condition number", ylabel="seconds", ylim=(0, None))
+    ax.legend(frameon=False)
+    figure.savefig(folder / "img" / "conditioning.png", dpi=100)
+    return "![Time against condition number](img/conditioning.png)"
+
+
 def _times(ratio):
     return "" if ratio is None else f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
 
@@ -73,7 +88,7 @@ def render(kind, argument, timings, info, folder):
     """The Markdown of one region, or None if the run has nothing for it."""
     if kind == "machine":
         return machine(info)
-    if kind not in ("ratios", "grid", "crossover"):
+    if kind not in ("ratios", "grid", "plot", "crossover"):
         raise ValueError(f"{kind!r} is no kind of region. See python -m benchmarks.report --help.")
     pattern = "crossover: *" if kind == "crossover" else argument
     chosen = [timing for timing in timings if fnmatchcase(timing.group, pattern)]
@@ -81,6 +96,8 @@ def render(kind, argument, timings, info, folder):
         return None
     if kind == "crossover":
         return crossover_report.render(argument, chosen, folder)
+    if kind == "plot":
+        return conditioning_plot(chosen, folder)
     return (ratio_rows if kind == "ratios" else ratio_grid)(chosen)
 
 

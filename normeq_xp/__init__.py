@@ -4,6 +4,7 @@ from ._data import load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError
 from ._iterative import conjugate_gradient, gradient_descent
 from ._lstsq import lstsq
+from ._metrics import mae, mse, r2, rmse
 from ._moments import Moments
 from ._preprocessing import Scaler, polynomial_features
 from ._regression import ols, ridge
@@ -11,7 +12,6 @@ from ._results import Fit, IterativeFit
 from ._selection.lasso import lasso, lasso_cv
 from ._selection.ridge import ridge_cv
 from ._selection.selection import Selection
-from ._stats.metrics import mae, mse, r2, rmse
 from ._stats.result import Summary
 from ._stats.summary import summary
 

@@ -9,15 +9,34 @@ from ._backends import host
 
 
 class SingularError(host.xp.linalg.LinAlgError):  # type: ignore[misc, name-defined]
-    """A named method met a problem that is singular to it. `method="auto"` solves those."""
+    """A named method met a problem that is singular to it. `method="auto"` solves those.
+
+    >>> try:
+    ...     nq.ols([[0, 0], [1, 1], [2, 2]], [0, 2, 4], method="cholesky")
+    ... except nq.SingularError:
+    ...     nq.ols([[0, 0], [1, 1], [2, 2]], [0, 2, 4]).coef
+    array([1., 1.])
+    """
 
 
 class AccuracyWarning(UserWarning):
-    """The estimated error of a fit is too large for it to be trusted."""
+    """The estimated error of a fit is too large for it to be trusted.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=nq.AccuracyWarning):
+    ...     nq.ols([[[0], [1]], [[0], [np.nan]]], [[1, 2], [1, 2]]).ok
+    array([ True, False])
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """An iterative solver diverged, or stopped before it reached `tol`."""
+    """An iterative solver diverged, or stopped before it reached `tol`.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=nq.ConvergenceWarning):
+    ...     print(nq.gradient_descent([0, 10, 20], [1, 2, 3], learning_rate=1.0).ok)
+    False
+    """
 
 
 def require(module: str, package: str, needed_by: str) -> None:

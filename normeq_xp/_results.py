@@ -7,10 +7,10 @@ from typing import Any, Self
 from ._backends import Array, backend_of, namespace, register_result
 from ._inputs.arrays import as_arrays
 from ._inputs.frames import Names, check_aligned
+from ._metrics import r2
 from ._prediction import predict
 from ._rows.polynomial import term_names
 from ._solvers.solution import FACTORISATIONS
-from ._stats.metrics import r2
 
 #: A printed fit lists no more coefficients than this.
 MOST_PRINTED = 20
@@ -107,6 +107,10 @@ class Fit(LinearFit):
             norm of its column.
         factorisation: `(...)`, `method` as a place in `("cholesky", "lu", "qr", "svd")`, which
             compiled code can read.
+
+    >>> fit = nq.ols([[0, 0], [1, 1], [2, 2]], [1, 3, 5])
+    >>> int(fit.rank), fit.method, bool(fit.error < 1e-12), fit.predict([3, 3])
+    (1, 'svd', True, array([7.]))
     """
 
     rank: Array
@@ -131,6 +135,10 @@ class IterativeFit(LinearFit):
     Attributes:
         n_iter: `(...)`, the steps taken.
         optimality: `(...)`, the relative residual that is compared with `tol`.
+
+    >>> fit = nq.conjugate_gradient([0, 1, 2], [1, 3, 5])
+    >>> fit.coef, bool(fit.ok), int(fit.n_iter)
+    (array([2.]), True, 1)
     """
 
     n_iter: Array

@@ -39,7 +39,8 @@ def pytest_generate_tests(metafunc):
 
     def tier(name):
         quick = not name.startswith("jax") or (name != "jax" and "quick_jax" in marks)
-        return [] if quick else [pytest.mark.slow]
+        wanted = {"slow": not quick, "eager_jax": name == "jax", "jitted_jax": name[:4] == "jax-"}
+        return [getattr(pytest.mark, mark) for mark in wanted if wanted[mark]]
 
     params = [pytest.param(name, marks=tier(name)) for name in names]
     metafunc.parametrize("library", params, indirect=True)

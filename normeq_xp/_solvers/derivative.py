@@ -21,7 +21,6 @@ from .._rows.table import Table
 from .frame import RANK_CUTOFF
 from .solution import Solution
 
-
 #: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
 WELL_CONDITIONED = 30
 
@@ -108,7 +107,7 @@ def _centre(table: Table, alpha: Array, answered: Array) -> _Centred:
 
 
 def _moved(data: _Centred, held: _Centred, dual: Array) -> Array:
-    """`(S - S₀) @ dual`, with the difference taken first: a wide `dual` can be of size 1 / alpha."""
+    """`(S - S₀) @ dual`, with the difference taken first: a wide `dual` can reach 1 / alpha."""
     design = map_arrays(namespace(dual).subtract, data.design, held.design)
     change = design.transposed_times(data.weights * dual)
     change = change + held.design.transposed_times((data.weights - held.weights) * dual)

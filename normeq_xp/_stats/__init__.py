@@ -1,1 +1,1 @@
-"""Measures of a fit: errors of predictions, standard errors and diagnostics."""
+"""What `summary` says of a fit: standard errors, tests and diagnostics."""

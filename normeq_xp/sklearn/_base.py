@@ -16,9 +16,9 @@ from .._errors import warn
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, float_type
 from .._inputs.options import check_choice
+from .._metrics import r2
 from .._prediction import predict
 from .._results import LinearFit
-from .._stats.metrics import r2
 
 
 class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]

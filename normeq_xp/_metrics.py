@@ -7,11 +7,11 @@ mean over the targets, as scikit-learn does: one number for each problem.
 from collections.abc import Callable
 from typing import Any
 
-from .._backends import Array, backend_of, namespace
-from .._inputs.arrays import as_arrays, common_backend, float_type, shape_of
-from .._inputs.frames import check_aligned
-from .._inputs.options import check_weights
-from .._numerics.dense import explained_share, nonzero, total
+from ._backends import Array, backend_of, namespace
+from ._inputs.arrays import as_arrays, common_backend, float_type, shape_of
+from ._inputs.frames import check_aligned
+from ._inputs.options import check_weights
+from ._numerics.dense import explained_share, nonzero, total
 
 
 def mse(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:

@@ -1,0 +1,38 @@
+"""Imports point one way, and only the backend layer names an array library."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FILES = sorted(path.relative_to(ROOT) for path in (ROOT / "normeq_xp").rglob("*.py"))
+
+#: A part may import itself and the parts before it.
+ORDER = """
+    _backends _errors _numerics _rows _solvers _inputs _metrics _prediction _results _data
+    _preprocessing _regression _lstsq _iterative _moments _selection _stats plot sklearn __init__
+""".split()  # noqa: SIM905
+
+ARRAY_LIBRARIES = {"numpy", "jax", "torch", "cupy", "cupyx", "dask"}
+
+
+def imports_of(file):
+    """Each imported name, in full and split at its dots."""
+    package = ".".join(file.parent.parts)
+    for node in ast.walk(ast.parse((ROOT / file).read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("file", FILES, ids=str)
+def test_imports(file):
+    part = file.parts[1].removesuffix(".py")
+    allowed = ORDER[: ORDER.index(part) + 1]
+    for name in imports_of(file):
+        assert name[0] != "normeq_xp" or name[1] in allowed, name
+        assert name[0] not in ARRAY_LIBRARIES or part == "_backends", name
