@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import normeq_xp as nq
 
+from .libraries import to_numpy
 from .refits import ALPHAS, assert_equals_refits, by_label, table
 
 
@@ -103,3 +104,43 @@ def test_bad_input_is_named(function, arguments, error, message):
 def test_the_lasso_has_no_leave_one_out():
     with pytest.raises(ValueError, match="no shortcut to leave-one-out"):
         nq.lasso_cv(*table("tall")[:2], cv=None)
+
+
+SCALES = [2.0**-565, 2.0**565]  # near 1e-170 and 1e170, where the squares of y are no floats
+
+
+@pytest.mark.parametrize("scale", SCALES, ids=["tiny", "huge"])
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("shape", ["tall", "wide"])
+def test_ridge_cv_chooses_alike_in_any_units_of_y(library, shape, cv, scale):
+    X, y, w = table(shape)
+    y, alphas = np.column_stack([y * [1, 3], 0 * y[:, 0]]), [1e3, 1e9, 30, 1, 1e-3]
+    expected = nq.ridge_cv(X, y, alphas, cv=cv, weights=w)
+    selection = library.run(nq.ridge_cv, X, scale * y, alphas, cv=cv, weights=w)
+    assert float(selection.alpha) == expected.alpha != alphas[0]
+    if cv:
+        assert_allclose(to_numpy(selection.fold_r2), expected.fold_r2, rtol=1e-7)
+
+
+def test_each_target_may_have_units_of_its_own(boston):
+    y, alphas = boston.y[:, None] * [SCALES[0], 1, SCALES[1]], [100, 3, 0]
+    selection = nq.ridge_cv(boston.X, y, alphas, standardize=True, per_target=True)
+    assert selection.alpha.tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("scale", SCALES, ids=["tiny", "huge"])
+def test_lasso_cv_chooses_alike_in_any_units_of_y(boston, scale):
+    alphas = np.array([1, 0.1, 0.01])
+    expected = nq.lasso_cv(boston.X, boston.y, alphas, standardize=True)
+    selection = nq.lasso_cv(boston.X, scale * boston.y, scale * alphas, standardize=True)
+    assert selection.alpha / scale == expected.alpha != alphas[0]
+    assert_allclose(selection.fit.coef / scale, expected.fit.coef, rtol=1e-9)
+
+
+@pytest.mark.parametrize("scale", SCALES, ids=["tiny", "huge"])
+def test_the_estimator_chooses_alike_in_any_units_of_y(boston, scale):
+    pytest.importorskip("sklearn")
+    from normeq_xp.sklearn import RidgeCV
+
+    model = RidgeCV([1e4, 0.01, 100])
+    assert model.fit(boston.X, scale * boston.y).alpha_ == 0.01

@@ -16,15 +16,12 @@ from .._rows.table import Table
 from .._solvers.active_set import Outcome
 from . import lasso_path
 from .lasso_path import Normalised, Settings
-from .scores import FoldErrors, all_sums, cross_validate, held_out_errors
+from .scores import all_sums, cross_validate, held_out_errors
 from .selection import (
+    Scores,
     Selection,
-    best_alpha,
-    best_place,
     log_grid,
-    mean_errors,
     raise_if_unscored,
-    selection_fields,
 )
 
 #: The default `tol`, for results of each width in bits.
@@ -150,20 +147,21 @@ def _select(
     problem: Problem, alphas: Array | None, folds: Folds, settings: Settings
 ) -> tuple[dict[str, Array], tuple[dict[str, Array], Array]]:
     table, layout = problem.table(), problem.layout
-    alphas, errors, path, outcome, intercept = backend_of(table.X).solve_batch(
+    scores, outcome, intercept = backend_of(table.X).solve_batch(
         _score, table, as_grid(alphas, problem), folds.for_batch(table.X.shape[0]), settings, layout
     )
     return (
-        selection_fields(layout, alphas, mean_errors(errors), errors, path, False),
+        scores.fields(layout, per_target=False),
         _fit_fields(layout, settings, outcome, intercept),
     )
 
 
 def _score(
     table: Table, alphas: Array | None, folds: Folds, settings: Settings, layout: Layout
-) -> tuple[Array, FoldErrors, Array, Outcome, Array]:
+) -> tuple[Scores, Outcome, Array]:
     sums = all_sums(table)
     xp, whole = namespace(sums.squares), Normalised.of(table, sums)
+    y_unit = whole.frame.units.y
     if alphas is None:
         first = nonzero(whole.first_alpha()) / settings.l1_ratio
         alphas = log_grid(first, DEFAULT_SPAN * first, DEFAULT_ALPHAS, layout.dtype)
@@ -171,15 +169,17 @@ def _score(
     def errors_of(train: Table, sums: Scatter, test: Table) -> tuple[Array, Outcome]:
         normalised = Normalised.of(train, sums)
         path = lasso_path.solve(normalised, alphas, settings)
-        return held_out_errors(test, normalised.frame, path.coef), path._replace(coef=None)
+        squares = held_out_errors(test, normalised.frame, y_unit, path.coef * y_unit[:, None, ...])
+        return squares, path._replace(coef=None)
 
-    errors, in_folds = cross_validate(table, sums, folds, errors_of)
-    path, mse = lasso_path.solve(whole, alphas, settings), mean_errors(errors)
-    place = best_place(mse, False)[..., None]
+    errors, in_folds = cross_validate(table, sums, folds, y_unit, errors_of)
+    path = lasso_path.solve(whole, alphas, settings)
+    scores = Scores(alphas, errors.mse, errors, y_unit, path.coef)
+    place = scores.best_place(per_target=False)[..., None]
     coef = xp.take_along_axis(
         path.coef, xp.broadcast_to(place, path.coef[:, :1, ...].shape), axis=1
     )
-    coef = xp.where(xp.isnan(best_alpha(alphas, mse, False)), xp.nan, coef[:, 0, ...])
+    coef = xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
 
     def of_all(in_path: Array, in_folds: Array) -> Array:
         return xp.concat([in_path[:, None, ...], in_folds], axis=1)
@@ -187,7 +187,7 @@ def _score(
     steps, optimality, finished = map_arrays(of_all, path[1:], in_folds[1:])
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    return alphas, errors, path.coef, Outcome(coef, *worst), whole.frame.intercept(coef)
+    return scores, Outcome(coef, *worst), whole.frame.intercept(coef)
 
 
 def _fit_fields(

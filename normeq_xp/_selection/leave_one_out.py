@@ -53,10 +53,10 @@ class _Rows(NamedTuple):
 
 
 def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
-    """The weighted sums of squared leave-one-out residuals."""
+    """The weighted sums of squared leave-one-out residuals, in the frame's unit of y."""
     ops, table, frame = backend_of(alphas), training.table, training.frame
     xp, units = ops.xp, frame.units
-    exact = interpolates(table, anchor)
+    anchor, exact = anchor.in_unit(units.y), interpolates(table, anchor)
 
     def removed(alphas: Array) -> Array:
         step = xp.where(exact, 1.0, alphas - anchor.alpha)
@@ -72,7 +72,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
     def plainly(rows: Table) -> _Whitened:
         design, y, weights = centred_rows(rows, frame)
         weights = xp.ones_like(y[..., :1]) if weights is None else weights
-        return _Whitened(design @ anchor.basis, y, weights)
+        return _Whitened(design @ anchor.basis, y * units.y, weights)
 
     whiten: _Whiten = plainly
     if table.columns >= table.y.shape[1] - 1:  # only such a shape is likely to interpolate
@@ -152,6 +152,6 @@ def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Ar
         train = Training.of(rest, all_sums(rest), alphas)
         frame = train.frame._replace(metric=training.frame.metric)
         train = train._replace(equations=train.equations._replace(frame=frame))
-        return waiting & ~first, squares + errors_on(test, train, alphas)
+        return waiting & ~first, squares + errors_on(test, train, alphas, training.frame.units.y)
 
     return backend_of(alphas).loop(lambda state: state[0], refit, (doubtful, squares))[1]

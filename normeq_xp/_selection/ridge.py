@@ -13,14 +13,12 @@ from .._rows.table import Table
 from .._solvers.factor import GRAM_NOISE
 from . import leave_one_out
 from .ridge_path import Anchor, Training, along_grid, errors_on
-from .scores import FoldErrors, all_sums, centred_rows, cross_validate
+from .scores import all_sums, centred_rows, cross_validate
 from .selection import (
+    Scores,
     Selection,
-    best_alpha,
     log_grid,
-    mean_errors,
     raise_if_unscored,
-    selection_fields,
 )
 
 #: The size of the default grid: about five values a decade for a well-conditioned table.
@@ -84,35 +82,31 @@ def _select(
     """The best alpha, unrounded, and the arrays of the `Selection`."""
     table, layout = problem.table(), problem.layout
     folds = folds and folds.for_batch(table.X.shape[0])
-    alphas, mse, errors, path = backend_of(table.X).solve_batch(
-        _score, table, as_grid(alphas, problem), folds, layout
-    )
-    fields = selection_fields(layout, alphas, mse, errors, path, per_target)
-    alpha = best_alpha(alphas, mse, per_target)
+    scores = backend_of(table.X).solve_batch(_score, table, as_grid(alphas, problem), folds, layout)
+    alpha, fields = scores.best_alpha(per_target), scores.fields(layout, per_target)
     return namespace(alpha).reshape(alpha, fields["alpha"].shape), fields
 
 
-def _score(
-    table: Table, alphas: Array | None, folds: Folds | None, layout: Layout
-) -> tuple[Array, Array, FoldErrors | None, Array]:
+def _score(table: Table, alphas: Array | None, folds: Folds | None, layout: Layout) -> Scores:
     sums = all_sums(table)
     alphas = _default_grid(table, sums, layout.dtype) if alphas is None else alphas
     training, p, k = Training.of(table, sums, alphas), table.columns, table.y.shape[-1]
+    frame, y_unit = training.frame, training.frame.units.y
     if folds is None:
 
         def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, Array]:
             return anchor.path(alphas), leave_one_out.errors(training, anchor, alphas)
 
         path, squares = along_grid(training, alphas, evaluate, [(p, k), (k,)])
-        row = training.frame.units.row
-        return alphas, squares * row * row / training.frame.weight, None, path
+        mse = squares * frame.units.row * frame.units.row / frame.weight
+        return Scores(alphas, mse, None, y_unit, path)
 
     def errors_of(train: Table, sums: Scatter, test: Table) -> tuple[Array, None]:
-        return errors_on(test, Training.of(train, sums, alphas), alphas), None
+        return errors_on(test, Training.of(train, sums, alphas), alphas, y_unit), None
 
-    errors, _ = cross_validate(table, sums, folds, errors_of)
+    errors, _ = cross_validate(table, sums, folds, y_unit, errors_of)
     (path,) = along_grid(training, alphas, lambda anchor, alphas: (anchor.path(alphas),), [(p, k)])
-    return alphas, mean_errors(errors), errors, path
+    return Scores(alphas, errors.mse, errors, y_unit, path)
 
 
 def _default_grid(table: Table, sums: Scatter, dtype: Any) -> Array:

@@ -85,6 +85,10 @@ class Anchor(NamedTuple):
     def coordinates(self, filters: Array) -> Array:
         return filters[..., None] * self.projections[:, None, ...]
 
+    def in_unit(self, y_unit: Array) -> "Anchor":
+        """For the targets multiplied by `y_unit`."""
+        return self._replace(projections=self.projections * y_unit)
+
     def path(self, alphas: Array) -> Array:
         basis, filters = self.basis[:, None, ...], self.filters(alphas)
         if self.projections.shape[-1] > basis.shape[-2]:  # filter the smaller operand
@@ -134,15 +138,16 @@ def along_grid(
     return ops.loop(lambda state: state[0], serve, start)[2]
 
 
-def errors_on(test: Table, training: Training, alphas: Array) -> Array:
-    """The weighted sums of squared residuals on `test`."""
+def errors_on(test: Table, training: Training, alphas: Array, y_unit: Array) -> Array:
+    """The weighted sums of squared residuals on `test`, in `y_unit`."""
     frame, k = training.frame, test.y.shape[-1]
 
     def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array]:
+        anchor = anchor.in_unit(y_unit)
         if alphas.shape[1] * k <= anchor.basis.shape[-1]:  # cheaper than rotating the rows
-            return (held_out_errors(test, frame, anchor.path(alphas)),)
+            return (held_out_errors(test, frame, y_unit, anchor.path(alphas)),)
         filters = anchor.filters(alphas)
-        return (held_out_errors(test, frame, filters, anchor.basis, anchor.coordinates),)
+        return (held_out_errors(test, frame, y_unit, filters, anchor.basis, anchor.coordinates),)
 
     return along_grid(training, alphas, evaluate, [(k,)])[0]
 

@@ -1,7 +1,8 @@
 """Errors on test rows, for every alpha in one pass, and the training sums of each fold.
 
 Errors come from the residuals themselves. A test Gram matrix would give them too, but with none
-of their digits once the fit is good.
+of their digits once the fit is good. Residuals are multiplied by a `y_unit`, a power of two for
+each target, so that their squares neither overflow nor vanish.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from .._backends.tree import Tree
 from .._inputs.folds import Folds
 from .._numerics.dense import epsilon, everywhere
 from .._rows.scatter import Scatter, scatter
-from .._rows.table import Block, Table
+from .._rows.table import Block, Table, Units
 from .._solvers.frame import Frame
 
 #: Residuals are formed for this many alphas times targets at once: enough for a fast product.
@@ -30,11 +31,16 @@ WORST_CANCELLATION = 16
 
 
 class FoldErrors(NamedTuple):
-    """Sums over the test rows of each fold."""
+    """Sums over the test rows of each fold, in `y_unit`."""
 
     squares: Array  #: (batch, F, A, k), of the residuals
     variation: Array  #: (batch, F, 1, k), of y about its mean
     weight: Array  #: (batch, F, 1, 1)
+
+    @property
+    def mse(self) -> Array:
+        xp = namespace(self.weight)
+        return xp.sum(self.squares, axis=1) / xp.sum(self.weight, axis=1)
 
 
 def all_sums(table: Table) -> Scatter:
@@ -45,6 +51,7 @@ def cross_validate(
     table: Table,
     sums: Scatter,
     folds: Folds,
+    y_unit: Array,
     errors_of: Callable[[Table, Scatter, Table], tuple[Array, Tree]],
 ) -> tuple[FoldErrors, Tree]:
     """Fold by fold, `errors_of(training rows, their sums, test rows)`: squares, and any notes."""
@@ -61,16 +68,18 @@ def cross_validate(
     def of_fold(number: Array) -> tuple[FoldErrors, Tree]:
         train, test = folds.split(table, number)
         squares, notes = errors_of(train, training_sums(train, test), test)
-        return FoldErrors(squares, *_variation(test)), notes
+        return FoldErrors(squares, *_variation(test, y_unit)), notes
 
     numbers = ops.xp.astype(ops.arange(folds.total, sums.squares), ops.xp.int32)
     return map_arrays(lambda a: ops.xp.moveaxis(a, 0, 1), ops.map(of_fold, numbers))
 
 
-def _variation(table: Table) -> tuple[Array, Array]:
+def _variation(table: Table, y_unit: Array) -> tuple[Array, Array]:
     """The sum of squares of y about its mean, which is 0 if y is constant; and the weight."""
     targets = table._replace(X=table.y[..., :1], model=replace(table.model, degree=1))
-    sums = scatter(targets, centred=True, products=False)
+    one = namespace(y_unit).ones_like(y_unit[..., :1])
+    units = Units(one, y_unit, one)
+    sums = scatter(targets, lambda block: block.scaled(units), centred=True, products=False)
     weight, level, squares = sums.mean.weight, sums.mean.shift[..., 1:], sums.squares[..., 1:]
     constant = squares <= weight * (epsilon(level) * level) ** 2
     return namespace(level).where(constant, 0.0, squares), weight
@@ -96,18 +105,19 @@ def centred_rows(rows: Table, frame: Frame) -> Block:
 def held_out_errors(
     test: Table,
     frame: Frame,
+    y_unit: Array,
     path: Array,
     basis: Array | None = None,
     unpack: Callable[[Array], Array] = lambda run: run,
 ) -> Array:
     """The weighted sums of squared residuals of the coefficients `basis @ unpack(path)`.
 
-    Only a run of alphas is unpacked at a time.
+    Those are in `y_unit` already. Only a run of alphas is unpacked at a time.
     """
 
     def kernel(rows: Table) -> Array:
         design, y, _ = centred_rows(rows, frame)
-        design = design if basis is None else design @ basis
+        design, y = design if basis is None else design @ basis, y * y_unit
         return by_runs(lambda run: squares_of(misfits(design, unpack(run), y)), y.shape[-1], path)
 
     return test.fold(kernel, namespace(path).add, longest_block(test, path.shape[1]))

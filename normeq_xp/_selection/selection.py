@@ -1,7 +1,7 @@
 """The result of choosing alpha, and the steps to it that ridge and the lasso share."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._inputs.arrays import known_to_fail
@@ -14,7 +14,9 @@ from .._numerics.dense import (
     explained_share,
     float_limits,
     largest,
+    nonzero,
     pick_rows,
+    power_of_two,
     smallest,
 )
 from .._results import LinearFit, Result
@@ -67,62 +69,61 @@ def log_grid(first: Array, last: Array, count: int, dtype: Any) -> Array:
     return xp.astype(xp.astype(grid, dtype), grid.dtype)
 
 
-def mean_errors(errors: FoldErrors) -> Array:
-    xp = namespace(errors.weight)
-    return xp.sum(errors.squares, axis=1) / xp.sum(errors.weight, axis=1)
+class Scores(NamedTuple):
+    """A scored grid. Errors are those of the targets times `y_unit`, where they cannot overflow."""
 
+    alphas: Array
+    mse: Array
+    folds: FoldErrors | None
+    y_unit: Array  #: (batch, 1, k)
+    path: Array  #: in the caller's units
 
-def best_place(mse: Array, per_target: bool) -> Array:
-    """The first place of least error: `(batch, 1, k)` if `per_target`, else `(batch, 1, 1)`."""
-    xp = namespace(mse)
-    scores = mse if per_target else xp.mean(mse, axis=-1, keepdims=True)
-    return xp.argmin(scores, axis=1, keepdims=True)
+    def best_place(self, per_target: bool) -> Array:
+        """The first place of least error: `(batch, 1, k)` if `per_target`, else `(batch, 1, 1)`."""
+        xp, mse = namespace(self.mse), self.mse
+        if not per_target and mse.shape[-1] > 1:
+            # Targets count as they do in the caller's units, with the largest error brought near 1.
+            worst = largest(xp.sqrt(mse) / self.y_unit)
+            relative = nonzero(self.y_unit * power_of_two(worst))
+            mse = xp.mean(mse / relative / relative, axis=-1, keepdims=True)
+        return xp.argmin(mse, axis=1, keepdims=True)
 
+    def best_alpha(self, per_target: bool) -> Array:
+        """Shaped like `best_place`, and NaN for a problem that lacks a score."""
+        xp = namespace(self.mse)
+        alpha = pick_rows(self.alphas, self.best_place(per_target).mT).mT
+        return xp.where(everywhere(xp.isfinite(self.mse)), alpha, xp.nan)
 
-def best_alpha(alphas: Array, mse: Array, per_target: bool) -> Array:
-    """Shaped like `best_place`, and NaN for a problem that lacks a score."""
-    xp = namespace(mse)
-    alpha = pick_rows(alphas, best_place(mse, per_target).mT).mT
-    return xp.where(everywhere(xp.isfinite(mse)), alpha, xp.nan)
+    def fields(self, layout: Layout, per_target: bool) -> dict[str, Array]:
+        """The arrays of a `Selection`, in the caller's shapes, units and float type."""
+        alphas, mse, folds, y_unit, path = self
+        xp, alpha = namespace(mse), self.best_alpha(per_target)
+        lowest, highest = smallest(alphas), largest(alphas)
+        at_edge = (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
 
+        def shaped(a: Array) -> Array:
+            return xp.reshape(layout.rounded(a), (*layout.batch, *a.shape[1:-1], *layout.targets))
 
-def selection_fields(
-    layout: Layout,
-    alphas: Array,
-    mse: Array,
-    errors: FoldErrors | None,
-    path: Array,
-    per_target: bool,
-) -> dict[str, Array]:
-    """The arrays of a `Selection`, in the caller's shapes and float type."""
-    xp, alpha = namespace(mse), best_alpha(alphas, mse, per_target)
-    lowest, highest = smallest(alphas), largest(alphas)
-    at_edge = (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
+        def like_alpha(a: Array) -> Array:
+            if per_target and layout.targets:
+                return xp.reshape(a, layout.batch + layout.targets)
+            return layout.per_problem(a)
 
-    def shaped(a: Array) -> Array:
-        return xp.reshape(layout.rounded(a), (*layout.batch, *a.shape[1:-1], *layout.targets))
-
-    def like_alpha(a: Array) -> Array:
-        if per_target and layout.targets:
-            return xp.reshape(a, layout.batch + layout.targets)
-        return layout.per_problem(a)
-
-    fields = {
-        "alpha": like_alpha(layout.rounded(alpha)),
-        "at_edge": like_alpha(at_edge),
-        "alphas": xp.reshape(layout.rounded(alphas), (*layout.batch, alphas.shape[1])),
-        "mse": shaped(mse),
-        "fold_mse": None,
-        "fold_r2": None,
-        "path": shaped(path),
-    }
-    if errors is not None:
-        squares, variation, weight = errors
-        fields["fold_mse"] = shaped(squares / weight)
-        fields["fold_r2"] = shaped(
-            xp.where(weight > 0, explained_share(squares, variation), xp.nan)
-        )
-    return fields
+        fields = {
+            "alpha": like_alpha(layout.rounded(alpha)),
+            "at_edge": like_alpha(at_edge),
+            "alphas": xp.reshape(layout.rounded(alphas), (*layout.batch, alphas.shape[1])),
+            "mse": shaped(mse / y_unit / y_unit),
+            "fold_mse": None,
+            "fold_r2": None,
+            "path": shaped(path),
+        }
+        if folds is not None:
+            (squares, variation, weight), y_unit = folds, y_unit[:, None, ...]
+            r2 = xp.where(weight > 0, explained_share(squares, variation), xp.nan)
+            fields["fold_mse"] = shaped(squares / weight / y_unit / y_unit)
+            fields["fold_r2"] = shaped(r2)
+        return fields
 
 
 def raise_if_unscored(problem: Problem, alpha: Array) -> None:
@@ -132,5 +133,5 @@ def raise_if_unscored(problem: Problem, alpha: Array) -> None:
     raise_for_bad_values(problem)
     raise ValueError(
         "The alphas cannot be scored: a fold has no training rows with any weight, no test row "
-        "has any, or the squared errors overflow. Check cv and weights, or rescale the data."
+        "has any, or the coefficients overflow. Check cv and weights, or rescale the data."
     )

@@ -55,12 +55,14 @@ class RidgeCV(LinearModel):
         # The scores are one number for each alpha, fold and target, so the host can choose.
         np = host.xp
         alphas = to_host(selection.alphas)
-        scores, mse = self._scores(selection, weights), to_host(selection.mse)
-        scores, mse = (a.reshape(len(alphas), -1) for a in (scores, mse))
+        scores = self._scores(selection, weights).reshape(len(alphas), -1)
+        mse = to_host(selection.mse).reshape(scores.shape)
         if not per_target or mse.shape[1] == 1:
             scores, mse = scores.mean(axis=1), mse.mean(axis=1)
-        # Folds of one row have no R², and tie. The error then decides.
-        best = np.lexsort((mse, -scores), axis=0)[0]
+        # Folds of one row have no R², and tie. The error then decides; or `selection`, if the
+        # squares of y leave the range of floats.
+        passed_over = np.not_equal.outer(alphas, to_host(selection.alpha)).reshape(scores.shape)
+        best = np.lexsort((mse, passed_over, -scores), axis=0)[0]
         given = alphas if self.alphas is None else np.ravel(to_host(self.alphas)).astype(float)
         self.alpha_, self.best_score_ = (
             a if a.ndim else float(a) for a in (given[best], scores.max(axis=0))
