@@ -1,7 +1,6 @@
 """The package leaves the process as it found it, and waits for a device only a few times."""
 
 import multiprocessing
-import signal
 import subprocess
 import sys
 import threading
@@ -83,9 +82,11 @@ def test_concurrent_calls(table):
 
 
 def test_ctrl_c(table, on_each_block):
+    caller = threading.current_thread()
+
     def interrupt():
-        if threading.current_thread() is threading.main_thread():
-            signal.raise_signal(signal.SIGINT)
+        if threading.current_thread() is caller:
+            raise KeyboardInterrupt  # as Python's handler does; a test runner may ignore SIGINT
 
     on_each_block(interrupt)
     running = threading.active_count()
