@@ -45,9 +45,9 @@ def factorise(equations: NormalEquations) -> Factor:
     factor = stable_factor(frame, root, whitener, coef, residual, "cholesky")
 
     # On top of a stable method's errors come those of the matrix and target themselves.
-    noise = GRAM_NOISE * epsilon(coef)
-    squared = noise * (factor.cond**2 + factor.reach * norm(frame.norms * factor.lengths))
-    from_matrix = squared / factor.reach * norm(frame.norms * coef)
+    noise, norms = GRAM_NOISE * epsilon(coef), frame.norms
+    squared = noise * (factor.cond**2 + factor.reach * norm(norms * factor.lengths))
+    from_matrix = squared / factor.reach * norm(norms * coef)
     from_target = noise * norm(frame.spread * factor.lengths) * frame.y_spread
     return factor._replace(
         contraction=factor.contraction + squared, coef_error=from_matrix + from_target

@@ -100,11 +100,12 @@ def stable_factor(
 ) -> Factor:
     """The factor of full rank from a backward stable factorisation, `rootᵀ root = ZᵀZ + Λ`."""
     xp, noise = namespace(coef), STABLE_NOISE * epsilon(coef)
-    reach = spectral_norm(frame.norms * whitener)
-    top = spectral_norm(root / nonzero(frame.norms).mT)
+    norms, raw_norms = frame.norms, frame.raw_norms
+    reach = spectral_norm(norms * whitener)
+    top = spectral_norm(root / nonzero(norms).mT)
     lengths = norm(whitener, -1)
     gain = norm(frame.size * lengths)
-    moved = top * norm(frame.raw_norms * coef) + at_most(gain, 1.0) * frame.y_spread
+    moved = top * norm(raw_norms * coef) + at_most(gain, 1.0) * frame.y_spread
     to_caller = frame.units.x * frame.units.row
     return Factor(
         frame=frame,
@@ -113,7 +114,7 @@ def stable_factor(
         coef=coef,
         coef_error=noise * (moved + gain * residual),
         residual=residual,
-        contraction=noise * top * norm(frame.raw_norms * lengths),
+        contraction=noise * top * norm(raw_norms * lengths),
         reach=reach,
         slack=xp.zeros_like(reach),
         rank=xp.full_like(reach, float(coef.shape[-2])),

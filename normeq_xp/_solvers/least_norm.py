@@ -4,25 +4,23 @@ Those solutions are the row space, with each column's entry multiplied by the sq
 Applied to singular vectors, that would bury small columns under the rounding of large ones. So
 the row space is put in echelon form: each column as a combination of a few pivots, the largest
 in the caller's units. Shares that are mere rounding can then be seen, and cleared.
+
+Costs `p n²` for `n` directions, and a pass over the rows for each refinement of the shares. The
+error grows with `cond` and with the ratio of the dependent columns' sizes, and is returned too.
 """
 
 from collections.abc import Callable
-from math import sqrt
 from typing import NamedTuple, TypeAlias
 
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
     at_least,
     at_most,
-    count,
     epsilon,
-    finite,
     largest,
-    norm,
     pick_rows,
     power_of_two,
     smallest_normal,
-    total,
 )
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced, rounding
@@ -31,6 +29,7 @@ from .._rows.table import Table
 from .factor import STABLE_NOISE
 from .frame import Frame
 from .iteration import SLOWEST_CONTRACTION, tolerance
+from .pivots import choose_pivots
 from .rank import Spectrum, negligible
 
 #: Up to this ratio of sizes, rounding in a share is not amplified enough to be worth clearing.
@@ -58,8 +57,9 @@ def least_norm_basis(
     ops = backend_of(spectrum.right)
     xp, eps, (_, p, n) = ops.xp, epsilon(spectrum.right), spectrum.right.shape
     sizes = spectrum.norms / (frame.units.x * frame.metric)
-    input_noise = table.model.design_eps * spectrum.cond
-    pivots = _choose_pivots(spectrum, sizes, STABLE_NOISE * input_noise)
+    cond = spectrum.cond
+    input_noise = table.model.design_eps * cond
+    pivots = choose_pivots(spectrum, sizes, STABLE_NOISE * input_noise)
 
     pivot_rows = xp.where(spectrum.kept.mT, pick_rows(spectrum.right, pivots), spectrum.padding)
     to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
@@ -67,6 +67,7 @@ def least_norm_basis(
     free = ~xp.any(own, axis=-1, keepdims=True) & spectrum.kept
     shares = xp.where(free, spectrum.right @ to_pivots, xp.astype(own, sizes.dtype))
     growth = at_least(largest(xp.abs(shares), -2), 1.0)
+    most_growth = largest(growth)
 
     ratios = at_most(sizes / pick_rows(sizes, pivots).mT, smallest_normal(sizes) ** -0.25)
     # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
@@ -78,13 +79,13 @@ def least_norm_basis(
         basis = shares * weights
         exposure = largest(xp.where(free, weights, 0.0), -2)
         tilt = largest(noise * exposure / at_least(largest(xp.abs(basis), -2), 1.0))
-        return basis, tilt * largest(growth)  # nearly parallel pivots magnify a tilt
+        return basis, tilt * most_growth  # nearly parallel pivots magnify a tilt
 
-    contraction = STABLE_NOISE * eps * spectrum.cond * largest(growth)
+    contraction = STABLE_NOISE * eps * cond * most_growth
     noise = contraction * growth
     if leftover is None:
         return basis_of(shares, noise)
-    floor = rounding(sizes, FULL_DEPTH, n) * spectrum.cond * growth
+    floor = rounding(sizes, FULL_DEPTH, n) * cond * growth
     if not table.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
         floor = floor + contraction * noise
 
@@ -122,55 +123,3 @@ def dependence_misfit(rows: Table, frame: Frame, spectrum: Spectrum, found: Depe
     misfit = (design[..., :-1] - fitted.high) - fitted.low
     misfit = misfit if low is None else misfit + low[..., :-1]
     return (misfit if weights is None else misfit * xp.sqrt(weights)) / norms.mT
-
-
-class _Search(NamedTuple):
-    found: Array  #: how many pivots so far
-    pivots: Array
-    axes: Array  #: orthonormal rows that span the pivots
-    outside: Array  #: the squared part of each column outside that span, to within rounding
-    bound: Array  #: the same part as last measured, unsquared; 0 once a column is out of the race
-
-
-def _choose_pivots(spectrum: Spectrum, sizes: Array, noise: Array) -> Array:
-    """Gram-Schmidt that takes the column with the largest new part in the caller's units.
-
-    Running estimates of those parts keep only half their digits, so each candidate is measured,
-    and put back if it falls short of its estimate.
-    """
-    vectors = spectrum.right
-    ops = backend_of(vectors)
-    xp, (batch, p, n) = ops.xp, vectors.shape
-    # A size of NaN would win every round, and the search would never end.
-    rank, log_sizes = count(spectrum.kept, vectors), finite(xp.log(sizes))
-    noise = at_most(noise, 0.1 / sqrt(p))  # some column always has a new part of 1 / √p
-    slots, columns = ops.arange(n, vectors)[:, None], ops.arange(p, vectors)[:, None]
-
-    def unfinished(search: _Search) -> Array:
-        return (search.found < rank) & (largest(search.bound) > 0)
-
-    def try_best(search: _Search) -> _Search:
-        found, pivots, axes, outside, bound = search
-        estimates = xp.minimum(xp.sqrt(at_least(outside, 0.0) + n * epsilon(vectors)), bound)
-        best = xp.argmax(log_sizes + xp.log(estimates), axis=1, keepdims=True)
-        part = pick_rows(vectors, best)
-        for _ in range(2):  # once leaves rounding that a small part cannot afford
-            part = part - (part @ axes.mT) @ axes
-        length = norm(part, -1)
-        taken = (found < rank) & (length > noise) & (2 * length >= pick_rows(estimates, best))
-        axis = xp.where(taken, part / length, 0.0)
-        slot = (slots == found) & taken
-        measured = xp.where(taken | ~(length > noise), 0.0, length)
-        return _Search(
-            found=found + xp.astype(taken, found.dtype),
-            pivots=xp.where(slot, best, pivots),
-            axes=xp.where(slot, axis, axes),
-            outside=outside - (vectors @ axis.mT) ** 2,
-            bound=xp.where(columns == xp.astype(best, columns.dtype), measured, bound),
-        )
-
-    outside = total(vectors * vectors, -1)
-    no_axes = ops.full((batch, n, n), 0.0, vectors)
-    no_pivots = xp.argmax(no_axes, axis=-1, keepdims=True)
-    start = _Search(xp.zeros_like(rank), no_pivots, no_axes, outside, xp.sqrt(outside))
-    return ops.loop(unfinished, try_best, start).pivots

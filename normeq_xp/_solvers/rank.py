@@ -7,7 +7,7 @@ constant, or if a cheaper factor is safely of full rank, compares with `negligib
 
 from typing import NamedTuple
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
 from .._numerics.dense import at_least, diagonal_matrix, largest, nonzero, svd
 
 #: A direction this many eps of its columns' uncentred norms, or less, is rounding. Columns
@@ -38,6 +38,12 @@ class Spectrum(NamedTuple):
     @property
     def cond(self) -> Array:
         return at_least(largest(self.values), 1.0) * largest(1 / self.values)
+
+    @property
+    def null_projector(self) -> Array:
+        """`(batch, p, p)`, onto the combinations of the scaled columns that vanish."""
+        identity = backend_of(self.right).eye(self.right.shape[-2], self.right)
+        return identity - self.right @ self.right.mT
 
     @property
     def padding(self) -> Array:

@@ -67,7 +67,7 @@ def basis_of(table: Table) -> tuple[Basis, Frame]:
     constant = xp.concat([float(model.intercept) / xp.sqrt(frame.weight), zeros], axis=-1)
     slopes = xp.concat([zeros.mT, spectrum.whitener / spectrum.norms], axis=-1)
     rank = count(spectrum.kept, root)
-    dropped = (ops.eye(p, root) - spectrum.right @ spectrum.right.mT) / spectrum.norms
+    dropped = spectrum.null_projector / spectrum.norms
     basis = Basis(
         unit=frame.units.x.mT,
         mean=frame.mean.mT,
