@@ -100,7 +100,8 @@ def _solve_complex(
     """As the real problem of twice the size, which has each singular value twice."""
     xp, real = namespace(a), float_type(a, b)
     dtype = xp.complex64 if real == xp.float32 else xp.complex128
-    a, b = (xp.astype(part, dtype) for part in (a[:, None] if a.ndim == 1 else a, b))
+    a, b = xp.astype(a, dtype), xp.astype(b, dtype)
+    a = a[:, None] if a.ndim == 1 else a
     rows = a.ndim - 2
     upper = xp.concat([xp.real(a), -xp.imag(a)], axis=-1)
     lower = xp.concat([xp.imag(a), xp.real(a)], axis=-1)

@@ -1,55 +1,21 @@
 """`Moments`: all that a linear fit needs of any number of rows, in a size that does not grow."""
 
 from dataclasses import dataclass, field, replace
-from math import prod
 from typing import Any, NoReturn
 
 from ._backends import Array, backend_of, host, map_arrays, namespace
 from ._errors import AccuracyWarning, warn
 from ._inputs.arrays import as_arrays, float_type, known_to_fail
+from ._inputs.columns import Columns
 from ._inputs.diagnose import raise_for_bad_values
-from ._inputs.frames import Names
-from ._inputs.options import MAX_ELEMENTS, checked_columns, whole_number
+from ._inputs.options import checked_columns, whole_number
 from ._inputs.problem import Problem, check_problem
 from ._outcome import fit_fields
 from ._results import STATIC, Fit, LinearFit, Result, brief
-from ._rows.polynomial import column_count
 from ._rows.scatter import Mean
 from ._rows.stream import Stream
 from ._rows.triangle import Triangle
 from ._solvers import one_pass
-
-
-@dataclass(frozen=True)
-class Columns:
-    """What the rows of a summary look like."""
-
-    features: int
-    degree: int
-    targets: tuple[int, ...]  #: `(k,)`, or `()` if y has no axis for targets
-    names: Names | None
-    narrow: bool  #: whether results are float32 although the summary is wider
-
-    @property
-    def terms(self) -> int:
-        return column_count(self.features, self.degree)
-
-    @property
-    def width(self) -> int:
-        return self.terms + prod(self.targets)
-
-    def __str__(self) -> str:
-        targets = f"{self.targets[0]} target columns" if self.targets else "a 1-D target"
-        return f"{self.features} features at degree {self.degree} and {targets}"
-
-    def check_alike(self, other: "Columns", what: str) -> None:
-        if str(self) != str(other):
-            raise ValueError(f"This summary has {self}, but {what} has {other}.")
-        if self.names and other.names and self.names != other.names:
-            raise ValueError(
-                f"This summary has the columns {self.names}, but {what} has {other.names}. "
-                "Select the same columns, in the same order."
-            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +70,7 @@ class Moments(Result):
         layout, names = problem.layout, problem.layout.feature_names
         narrow = layout.dtype != problem.model.dtype
         columns = Columns(layout.features, problem.model.degree, layout.targets, names, narrow)
-        _check_size(columns, layout.batch)
+        columns.check_size(layout.batch)
         if layout.rows == 0:
             return _zeros(columns, layout.batch, problem.alpha)
         stream, finite = backend_of(problem.X).call(_summarise, problem)
@@ -136,7 +102,7 @@ class Moments(Result):
         checked_columns(features, degree)
         narrow = float_type(like) != backend_of(like).widest_float(like)
         columns = Columns(features, degree, shape, None, narrow)
-        _check_size(columns, ())
+        columns.check_size(())
         return _zeros(columns, (), like)
 
     def __add__(self, other: "Moments | int") -> "Moments":
@@ -251,14 +217,6 @@ class Moments(Result):
                 "penalty, use longer chunks, or give all the rows to ols or ridge, which refine.",
                 AccuracyWarning,
             )
-
-
-def _check_size(columns: Columns, batch: tuple[int, ...]) -> None:
-    if (size := prod(batch) * columns.width**2) > MAX_ELEMENTS:
-        raise ValueError(
-            f"A summary of {columns.width:,} columns needs {size:,} numbers, and the limit is "
-            f"{MAX_ELEMENTS:,}. Use fewer columns, or give all the rows to ols or ridge."
-        )
 
 
 def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:

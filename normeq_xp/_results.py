@@ -1,7 +1,6 @@
 """What the fitting functions return: immutable, picklable, and pytrees to JAX."""
 
 from dataclasses import dataclass, field, fields
-from math import prod
 from typing import Any, Self
 
 from ._backends import Array, backend_of, namespace, register_result
@@ -74,7 +73,8 @@ class LinearFit(Result):
         check_aligned(X=X, y=y, weights=weights)
         predicted, y = as_arrays(X=self.predict(X), y=y)
         if not self._has_targets:
-            predicted, y = predicted[..., None], y[..., None] if y.ndim <= predicted.ndim else y
+            y = y[..., None] if y.ndim <= predicted.ndim else y
+            predicted = predicted[..., None]
         return r2(y, predicted, weights=weights)
 
     @property
@@ -149,7 +149,7 @@ def brief(value: Any) -> str:
     """A number as itself, and an array by its shape, which copies nothing from a device."""
     if not is_known(value):
         return repr(value)
-    if value.ndim or prod(value.shape) != 1:
+    if value.ndim:
         return f"<{'×'.join(map(str, value.shape))} array>"
     is_bool = namespace(value).isdtype(value.dtype, "bool")
     return str(bool(value)) if is_bool else f"{_number(value):.4g}"

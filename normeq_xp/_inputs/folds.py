@@ -42,9 +42,7 @@ def check_folds(cv: Any, seed: Any, problem: Problem, X: Any, y: Any) -> Folds:
         folds = _from_labels(_equal_folds(cv, seed, rows))
     elif seed is not None:
         raise ValueError("seed shuffles the rows only when cv is a number of folds.")
-    elif isinstance(cv, str | bytes | type) or not (
-        hasattr(cv, "split") or isinstance(cv, Iterable)
-    ):
+    elif not _describes_splits(cv):
         raise TypeError(
             f"cv must be a number of folds, a label for each row, or a splitter, not {cv!r}."
         )
@@ -56,6 +54,12 @@ def check_folds(cv: Any, seed: Any, problem: Problem, X: Any, y: Any) -> Folds:
     else:
         folds = _from_splits(cv, rows)
     return map_arrays(lambda a: backend_of(problem.X).asarray(a[None], problem.X), folds)
+
+
+def _describes_splits(cv: Any) -> bool:
+    if isinstance(cv, str | bytes | type):  # text has `split` too, and so has a splitter's class
+        return False
+    return hasattr(cv, "split") or isinstance(cv, Iterable)
 
 
 def _equal_folds(count: Any, seed: Any, rows: int) -> Array:
@@ -74,7 +78,8 @@ def _equal_folds(count: Any, seed: Any, rows: int) -> Array:
 def _readable(problem: Problem) -> tuple[Array, Array | None]:
     """What a splitter gets: the number of rows, and y where it is one problem's, on the host."""
     on_host = backend_of(problem.y) is host and not problem.layout.batch
-    return np.broadcast_to(0.0, (problem.layout.rows, 1)), problem.y if on_host else None
+    y = problem.y if on_host else None
+    return np.broadcast_to(0.0, (problem.layout.rows, 1)), y
 
 
 def _holds_pairs(items: list[Any]) -> bool:

@@ -96,6 +96,12 @@ class Problem(NamedTuple):
         weights = ops.xp.broadcast_to(self.weights, (*batch, rows)) if batch else self.weights
         return Table(X, y, stacked(weights, 1), self.model)
 
+    def parameters(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
+        """A fit's own, back in the solvers' shapes and float type."""
+        xp, shape = namespace(coef), (prod(self.layout.batch), -1, prod(self.layout.targets))
+        coef, intercept = (xp.astype(a, self.model.dtype) for a in (coef, intercept))
+        return xp.reshape(coef, shape), xp.reshape(intercept, shape)
+
     def check_in_memory(self, what: str) -> None:
         if backend_of(self.X).is_lazy:
             raise TypeError(

@@ -40,8 +40,8 @@ def check_grid(X: Any, y: Any, alphas: Any, default: int, **options: Any) -> tup
         alphas = namespace(alphas).reshape(alphas, (-1,))
         problem = check_problem(X, y, alpha=alphas[0], counted=True, **options)
         alphas, _ = as_arrays(alphas=alphas, alpha=problem.alpha)
-    layout, count = problem.layout, default if alphas is None else alphas.shape[0]
-    size = count * problem.columns * prod(layout.batch + layout.targets)
+    count = default if alphas is None else alphas.shape[0]
+    size = count * problem.columns * prod(problem.layout.batch + problem.layout.targets)
     if size > MAX_ELEMENTS:
         raise ValueError(
             f"The path of {count:,} alphas needs {size:,} numbers in memory, and the limit is "

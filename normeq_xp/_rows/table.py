@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from .._backends import Array, backend_of, namespace
+from .._numerics.dense import total
 from .polynomial import column_count, expand, expand_exactly
 
-Summary = TypeVar("Summary")
+Sums = TypeVar("Sums")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class Units(NamedTuple):
     x: Array  #: (batch, p, 1)
     y: Array  #: (batch, 1, k)
     row: Array  #: (batch, 1, 1), for the square roots of the weights
+
+    @property
+    def weighted_x(self) -> Array:
+        """The unit of a column times the roots of the weights, and so of its norm."""
+        return self.x * self.row
+
+    @property
+    def weighted_y(self) -> Array:
+        return self.y * self.row
 
 
 class Block(NamedTuple):
@@ -69,6 +79,17 @@ class Table(NamedTuple):
         """Whether the columns outnumber the rows, of which the intercept uses up one."""
         return bool(self.columns > self.X.shape[-2] - self.model.intercept)
 
+    def freedom(self, like: Array) -> Array:
+        """The rows that have weight, less one for an intercept. `like` is `(batch, 1, 1)`."""
+        if self.weights is None:
+            rows = namespace(like).full_like(like, float(self.y.shape[1]))
+        else:
+            ops = backend_of(self.weights)
+            rows = ops.computed(
+                total(ops.xp.astype(self._widened(self.weights) != 0, like.dtype), (-2, -1))
+            )
+        return rows - float(self.model.intercept)
+
     def reweighted(self, factors: Array) -> "Table":
         """With each row's weight multiplied by its entry of `factors`, which may be booleans."""
         factors = self._widened(backend_of(self.X).beside(factors, self.X))
@@ -95,10 +116,10 @@ class Table(NamedTuple):
 
     def fold(
         self,
-        kernel: Callable[["Table"], Summary],
-        merge: Callable[[Summary, Summary], Summary],
+        kernel: Callable[["Table"], Sums],
+        merge: Callable[[Sums, Sums], Sums],
         longest: int | None = None,
-    ) -> Summary:
+    ) -> Sums:
         """One pass over the rows: `merge` what `kernel` makes of each run of them."""
         width = self.columns + self.y.shape[-1]
         return backend_of(self.X).fold_rows(kernel, merge, self, width, longest)

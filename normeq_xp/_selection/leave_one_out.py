@@ -65,7 +65,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
     shares, least = removed(alphas), removed(smallest(alphas))
     # Where the anchor interpolates, the rounding of U is judged against the root of the gap.
     least_exact_gap = (epsilon(least) / allowed_error(least)) ** 2 * largest(least)
-    growth = total((frame.norms / (units.x * units.row) * anchor.basis) ** 2)
+    growth = total((frame.norms / units.weighted_x * anchor.basis) ** 2)
     to_mean = float(table.model.intercept) * units.row * units.row / frame.weight
     longest = longest_block(table, alphas.shape[1])
 

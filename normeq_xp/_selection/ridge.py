@@ -114,7 +114,7 @@ def _default_grid(table: Table, sums: Scatter, dtype: Any) -> Array:
     ops = backend_of(sums.squares)
     xp = ops.xp
     _, (frame, matrix, _) = Training.of(table, sums, xp.ones_like(sums.mean.weight))
-    unit = frame.units.x * frame.units.row * frame.metric
+    unit = frame.metric_unit
     if table.is_wide:
         matrix = ops.gram((centred_rows(table, frame).design / frame.metric.mT).mT)
     else:

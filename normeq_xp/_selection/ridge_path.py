@@ -134,7 +134,8 @@ def along_grid(
     unknown = tuple(xp.broadcast_to(nan, (*alphas.shape[:2], *shape)) for shape in shapes)
     # Only at alpha 0 do the rows of a wide problem have a leverage of exactly 1, which
     # leave-one-out needs to know. So those start there.
-    start = valid & (alphas >= 0), valid if table.is_wide else xp.zeros_like(valid), unknown
+    from_zero = valid if table.is_wide else xp.zeros_like(valid)
+    start = valid & (alphas >= 0), from_zero, unknown
     return ops.loop(lambda state: state[0], serve, start)[2]
 
 
@@ -154,15 +155,7 @@ def errors_on(test: Table, training: Training, alphas: Array, y_unit: Array) -> 
 
 def interpolates(table: Table, anchor: Anchor) -> Array:
     """Whether the anchor fits any target exactly."""
-    return (anchor.alpha == 0) & (anchor.rank == _freedom(table, anchor.alpha))
-
-
-def _freedom(table: Table, like: Array) -> Array:
-    rows = namespace(like).full_like(like, float(table.y.shape[1]))
-    if table.weights is not None:
-        ops = backend_of(table.weights)
-        rows = ops.computed(total(ops.xp.astype(table.weights != 0, like.dtype), (-2, -1)))
-    return rows - float(table.model.intercept)
+    return (anchor.alpha == 0) & (anchor.rank == table.freedom(anchor.alpha))
 
 
 def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
@@ -180,7 +173,7 @@ def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
     # The closer the fit, the more digits its residuals need of the coefficients.
     trusted = everywhere(factor.coef_error <= SCORE_MARGIN * limit * factor.residual)
     trusted &= (factor.contraction < limit) & factor.keeps_all_directions(table.model)
-    root = factor.inverse.root * (frame.units.x * frame.units.row).mT
+    root = factor.inverse.root * frame.units.weighted_x.mT
     quick = _Factored(root, factor.whitener.mT @ data.target, factor.whitener, factor.rank, trusted)
     factored = ops.patch(~trusted & frame.is_valid, quick, _by_rotation, table, frame, data)
     return _diagonalised(table, frame, alpha, factored)
@@ -213,7 +206,7 @@ def _from_rows(table: Table, frame: Frame, alpha: Array) -> Anchor:
 
 def _diagonalised(table: Table, frame: Frame, alpha: Array, factored: _Factored) -> Anchor:
     units, (root, target, whitener, rank, squared) = frame.units, factored
-    to_caller = units.x * units.row
+    to_caller = units.weighted_x
     _, values, axes = svd(frame.metric * to_caller * whitener)
     basis, stiffness = whitener @ axes, values * values
     whitened = root @ basis
@@ -222,8 +215,8 @@ def _diagonalised(table: Table, frame: Frame, alpha: Array, factored: _Factored)
     # close fit, so the projections are corrected once.
     pull = namespace(alpha).where(squared, 0.0, alpha * stiffness.mT) * projections
     projections = projections + (whitened.mT @ (target - whitened @ projections) - pull)
-    projections = projections / (units.y * units.row)
-    full_rank = rank == (_freedom(table, rank) if table.is_wide else table.columns)
+    projections = projections / units.weighted_y
+    full_rank = rank == (table.freedom(rank) if table.is_wide else table.columns)
     complete = full_rank | (data_rounding(frame, table.model) == epsilon(rank))
     return Anchor(alpha, to_caller * basis, projections, stiffness, rank, complete, squared)
 
@@ -235,10 +228,10 @@ def _from_kernel(table: Table, frame: Frame, alpha: Array) -> tuple[Anchor, Arra
     design, y, _ = centred_rows(table, frame)
     design = design / frame.metric.mT if table.model.standardize else design
     values, vectors = eigh(ops.gram(design.mT))
-    n, rank = min(design.shape[1:]), _freedom(table, alpha)
+    n, rank = min(design.shape[1:]), table.freedom(alpha)
     values, vectors = values[:, -n:, :].mT, vectors[..., -n:]
     kept = ops.arange(n, values) >= n - rank
-    sizes = frame.size / (frame.units.x * frame.units.row * frame.metric)
+    sizes = frame.size / frame.metric_unit
     noise = epsilon(y) / allowed_error(y) * largest(values)
     rounding = total(negligible(sizes, table.model.design_eps) ** 2)
     trusted = everywhere(~kept | (values > noise + rounding + smallest_normal(y) ** 0.5))

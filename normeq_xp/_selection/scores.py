@@ -117,7 +117,8 @@ def held_out_errors(
 
     def kernel(rows: Table) -> Array:
         design, y, _ = centred_rows(rows, frame)
-        design, y = design if basis is None else design @ basis, y * y_unit
+        design = design if basis is None else design @ basis
+        y = y * y_unit
         return by_runs(lambda run: squares_of(misfits(design, unpack(run), y)), y.shape[-1], path)
 
     return test.fold(kernel, namespace(path).add, longest_block(test, path.shape[1]))

@@ -3,6 +3,9 @@
 1. Cholesky, and one correction with ordinary products: two passes over the rows.
 2. The same factor, with corrections in extra precision.
 3. A stable factor that reveals rank, with corrections in extra precision.
+
+The first rung costs `m p²`, or `m² p` if the problem is wide, and the last several times that. Only
+bad values and overflow leave it without an answer. Past `cond` 1e12 the error grows, and says so.
 """
 
 from .._backends import Array, backend_of

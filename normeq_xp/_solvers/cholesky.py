@@ -27,7 +27,7 @@ def normal_equations(table: Table, alpha: Array) -> NormalEquations:
 
 def equations_of(frame: Frame, sums: Scatter, units: Units) -> NormalEquations:
     """`units` lead from those of `sums` to `frame`."""
-    x, y = units.x * units.row, units.y * units.row
+    x, y = units.weighted_x, units.weighted_y
     matrix = sums.gram * x
     matrix *= x.mT
     matrix += diagonal_matrix(frame.penalty)

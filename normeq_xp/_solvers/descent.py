@@ -2,7 +2,8 @@
 
 A step costs one product with `Z` and one with `Zᵀ`, `4 m p` operations in all. To gain a digit,
 gradient descent needs about `cond²` steps and conjugate gradients about `cond`. Conjugate gradients
-take the form known as CGLS, which updates the residual and so never meets `ZᵀZ`.
+take the form known as CGLS, which updates the residual and so never meets `ZᵀZ`. Neither can
+diverge, but both stall once the gradient is rounding.
 """
 
 from typing import NamedTuple

@@ -112,7 +112,7 @@ def factorise(table: Table, alpha: Array, method: str) -> DualFactor:
     coef = design.mT @ (roots * dual) / frame.metric
     intercept = frame.intercept(coef)
 
-    to_frame = frame.units.x * frame.units.row * frame.metric
+    to_frame = frame.metric_unit
     size, spread, norms = (a / to_frame for a in (frame.size, frame.spread, frame.norms))
     reach, rounded = spectral_norm(whitener), negligible(size, model.design_eps)
     varying = xp.where(norms > rounded, norms, 0.0)

@@ -1,10 +1,11 @@
 """Iterative refinement of a wide problem, in its dual.
 
 `coef` is rebuilt from `dual` at each step, so it stays in the row space to the precision of the
-products. Each correction costs three products with the design.
+products. Each correction costs three products with the design. It stalls if the factor has no
+correct digit, and the estimated error then says so.
 """
 
-from .._backends import Array, namespace
+from .._backends import Array, map_arrays, namespace
 from .._numerics.dense import norm, power_of_two
 from .._numerics.sliced import Sliced
 from .._rows.table import Table
@@ -29,7 +30,7 @@ def _refine(table: Table, factor: DualFactor, first: Estimate, depth: int) -> So
     # Columns go to the slices at about the size that the penalty sees, and absent rows not at all.
     present, lift = namespace(roots).sign(roots), 1 / power_of_two(frame.metric)
     if model.standardize or weights is not None:
-        design, low = design * present * lift.mT, None if low is None else low * present * lift.mT
+        design, low = map_arrays(lambda a: a * present * lift.mT, (design, low))
     matrix, ones = Sliced.of(design, depth, low), Sliced.of(present, depth)
     mean, inverse_metric = frame.mean / frame.units.x * lift, 1 / (frame.metric * lift) ** 2
 

@@ -106,7 +106,7 @@ def stable_factor(
     lengths = norm(whitener, -1)
     gain = norm(frame.size * lengths)
     moved = top * norm(raw_norms * coef) + at_most(gain, 1.0) * frame.y_spread
-    to_caller = frame.units.x * frame.units.row
+    to_caller = frame.units.weighted_x
     return Factor(
         frame=frame,
         whitener=whitener,

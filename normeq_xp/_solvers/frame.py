@@ -57,6 +57,11 @@ class Frame(NamedTuple):
         return namespace(self.size).sqrt(self.size * self.size + self.penalty)
 
     @property
+    def metric_unit(self) -> Array:
+        """The unit of the norm of a column that has been divided by its `metric`."""
+        return self.units.weighted_x * self.metric
+
+    @property
     def is_valid(self) -> Array:
         """False for NaN, infinity, a negative weight or alpha, or no weight at all."""
         isfinite = namespace(self.size).isfinite

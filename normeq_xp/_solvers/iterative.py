@@ -3,7 +3,7 @@
 Columns are scaled to unit norm, so that their units do not slow the descent. That alone would pick
 the answer of least *scaled* norm where there are several. So the columns that depend on others
 share one scale, which keeps the steps in the row space and ends at the least norm in the caller's
-units. Descent is slow if those columns differ much in size.
+units. Descent is slow if those columns differ much in size. `descent` gives the cost of a step.
 
 The error is at most the gradient over the smallest eigenvalue. Without a `tol`, that bound decides
 when to stop and whether to trust the answer; it certifies nothing past `cond` 1e4 or so in float64.
@@ -16,7 +16,6 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import (
     anywhere,
     at_least,
-    count,
     epsilon,
     everywhere,
     largest,
@@ -128,7 +127,7 @@ class Run:
 
         # No eigenvalue lies below the least share that the penalty has of a column.
         held = smallest(xp.where(live, frame.penalty * unit * unit, 1.0), -2)
-        wide = _is_wide(table, y)
+        wide = table.freedom(frame.weight) < table.columns  # absent rows can make it so
         flattest, dependent = _examine(design, frame, table, settings, held, wide)
         self.is_deficient = anywhere(dependent) | wide
         scale = _shared_scale(frame, unit, live & (dependent | wide))
@@ -213,13 +212,6 @@ def _centred(table: Table, frame: Frame) -> tuple[Array, Array]:
     design -= frame.mean.mT  # in place, as `scaled` made a copy
     design *= roots
     return design, (y - frame.y_mean.high - frame.y_mean.low) * roots
-
-
-def _is_wide(table: Table, like: Array) -> Array:
-    """Whether so few rows are present that the columns must be dependent."""
-    xp = namespace(like)
-    weights = xp.ones_like(like[..., :1]) if table.weights is None else table.weights
-    return count(xp.astype(weights, xp.bool), like) - float(table.model.intercept) < table.columns
 
 
 def _examine(

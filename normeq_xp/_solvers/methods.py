@@ -1,4 +1,8 @@
-"""The direct methods by name. A named method neither refines nor falls back."""
+"""The direct methods by name. A named method neither refines nor falls back.
+
+Each has a form for tall problems, `m p²`, and one for wide ones, `m² p`. All but `"auto"` and
+`"svd"` refuse a problem whose factor might have lost a direction, or every digit.
+"""
 
 from .._backends import Array
 from .._rows.table import Table

@@ -58,7 +58,7 @@ def _solve_in_groups(table: Table, alpha: Array, method: str) -> Answer:
             y = backend_of(table.y).map_rows(lambda y: pick_rows(y.mT, members).mT, table.y, k)
             place = at_most(at_least(place, 0), width - 1)
         else:
-            y, place = table.y, xp.astype(targets[None, ...], first.dtype) + 0 * first
+            y, place = table.y, xp.broadcast_to(xp.astype(targets, first.dtype), place.shape)
         group = ops.solve_batch(methods.solve, table._replace(y=y), shared, method)
 
         coef, intercept = map_arrays(

@@ -30,8 +30,8 @@ def reduce_rows(table: Table, alpha: Array) -> Reduced:
 def reduce_triangle(frame: Frame, sums: Triangle, units: Units) -> Reduced:
     """`units` lead from those of `sums` to `frame`."""
     p = units.x.shape[-2]
-    data = sums.factor[:, :p, :p] * (units.x * units.row).mT
-    y = sums.factor[:, :, p:] * (units.y * units.row)
+    data = sums.factor[:, :p, :p] * units.weighted_x.mT
+    y = sums.factor[:, :, p:] * units.weighted_y
     penalty_rows = diagonal_matrix(namespace(y).sqrt(frame.penalty))
     root, target = with_penalty_rows(penalty_rows, data, y[:, :p, :])
     return Reduced(frame, root, target, norm(y[:, p:, :]))

@@ -2,7 +2,8 @@
 
 With `g = Xᵀ W (y - X coef - b) - Λ coef`, a correction is `T Tᵀ g`. The factor `T` only sets how
 fast that converges. Where it converges to is set by the precision of `g`, which is bought in
-steps of `depth`. Each correction costs one pass over the rows.
+steps of `depth`. Each correction costs one pass over the rows. It stalls if the factor has no
+correct digit, and the estimated error then says so.
 """
 
 from .._backends import Array, namespace

@@ -3,6 +3,7 @@
 The first Gram matrix resolves singular values down to √eps of the largest. The rotation puts the
 rest in columns of their own, where scaling lets the second resolve them down to eps. It costs
 `3 m p²`, all in matrix products, which is faster than QR, and its summaries merge by addition.
+It does not fail on dependent columns: it leaves them for `svd` to judge.
 """
 
 from .._backends import namespace

@@ -160,7 +160,7 @@ def _wide_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Depend
 def _wide_inverse(frame: Frame, alpha: Array, design: Array, spectrum: Spectrum) -> Inverse:
     ops = backend_of(design)
     xp, left = ops.xp, spectrum.left
-    columns = (design.mT @ left) / (frame.units.x * frame.units.row * frame.metric)
+    columns = (design.mT @ left) / frame.metric_unit
     ridge = diagonal_matrix(xp.where(spectrum.kept.mT, xp.sqrt(alpha), 1.0))
     root = ops.qr_upper(xp.concat([columns, ridge], axis=-2))
     whitener = left @ ops.invert_upper(root)

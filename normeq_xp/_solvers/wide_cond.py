@@ -1,4 +1,8 @@
-"""Rank and condition number of a wide problem, without the `p × p` matrix that defines them."""
+"""Rank and condition number of a wide problem, without the `p × p` matrix that defines them.
+
+Most problems need only a few products with the design, `m p`. Uneven columns or penalties cost
+`m² p`. `cond` is an estimate, within a factor of 10.
+"""
 
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (

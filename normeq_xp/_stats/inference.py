@@ -92,7 +92,7 @@ def infer(table: Table, coef: Array, intercept: Array, kind: str) -> Inference:
     uncertainty = Covariance(basis, sd / frame.units.y, relative)
 
     likelihood = _log_likelihood(rows, squares, frame)
-    skewness, kurtosis = residuals.shape_of(rows)
+    skewness, kurtosis = residuals.skewness_and_kurtosis(rows)
     rounding = model.result_eps * frame.y_size + negligible(frame.y_spread, model.result_eps)
     exact = (xp.sqrt(squares) <= rounding) | ((counts.df_resid == 0) & frame.is_valid)
     statistics = (

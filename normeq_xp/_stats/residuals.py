@@ -80,8 +80,8 @@ def durbin_watson(rows: Residuals, has_weights: bool) -> Array:
     return total(steps * steps) / total(errors * errors)
 
 
-def shape_of(rows: Residuals) -> tuple[Array, Array]:
-    """The skewness and kurtosis of the residuals. A normal sample has 0 and 3."""
+def skewness_and_kurtosis(rows: Residuals) -> tuple[Array, Array]:
+    """Of the residuals. A normal sample has 0 and 3."""
     scores = _scores(rows.errors, rows)
     return total(scores**3) / rows.observations, total(scores**4) / rows.observations
 

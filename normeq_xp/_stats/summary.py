@@ -1,6 +1,5 @@
 """`summary`: from the caller's arguments to a `Summary`."""
 
-from math import prod
 from typing import Any, NoReturn
 
 from .._backends import Array, backend_of, map_arrays
@@ -66,10 +65,7 @@ def summary(
 def _summarise(problem: Problem, coef: Array, intercept: Array, kind: str) -> dict[str, Any]:
     ops, table, layout = backend_of(coef), problem.table(), problem.layout
     xp = ops.xp
-    shape = prod(layout.batch), -1, prod(layout.targets)
-    coef, intercept = (
-        xp.reshape(xp.astype(a, table.model.dtype), shape) for a in (coef, intercept)
-    )
+    coef, intercept = problem.parameters(coef, intercept)
     found = ops.solve_batch(infer, table, coef, intercept, kind)
     if ops.is_traced(coef):
         found = ops.with_derivatives(found, _refuse_derivative, table, None)

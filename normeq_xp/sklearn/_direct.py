@@ -159,7 +159,7 @@ def _singular_values(problem: Problem) -> Array:
         values = singular_values(deviations(table.block(), problem.model.intercept)[0])
     else:
         frame, gram, _ = normal_equations(table, problem.penalties())
-        sizes = 1 / (frame.units.x * frame.units.row)
+        sizes = 1 / frame.units.weighted_x
         shares = sizes / largest(sizes)  # in the caller's units the matrix could overflow
         values = xp.sqrt(singular_values(gram * shares * shares.mT)) * largest(sizes)
     return problem.layout.rounded(values[0, 0, :])

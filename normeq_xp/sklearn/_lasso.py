@@ -74,8 +74,7 @@ class Lasso(LinearModel):
 def _duality_gaps(problem: Problem, coef: Array, intercept: Array) -> Array:
     """The lasso's objective less that of the residual, shrunk until it is a feasible dual point."""
     table, alpha, xp = problem.table(), problem.penalties(), namespace(coef)
-    shape = 1, -1, table.y.shape[-1]
-    coef, intercept = (xp.reshape(xp.astype(a, alpha.dtype), shape) for a in (coef, intercept))
+    coef, intercept = problem.parameters(coef, intercept)
 
     def kernel(rows: Table) -> Array:
         design, y, weights = rows.block()

@@ -46,8 +46,8 @@ class RidgeCV(LinearModel):
         self.alpha_per_target = alpha_per_target
 
     def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
-        scorings = [None, "neg_mean_squared_error", *["r2"] * (self.cv is not None)]
-        check_choice("scoring", self.scoring, scorings)
+        only_for_folds = [] if self.cv is None else ["r2"]
+        check_choice("scoring", self.scoring, [None, "neg_mean_squared_error", *only_for_folds])
         options: dict[str, Any] = {"weights": weights, "intercept": self.fit_intercept}
         per_target = bool(self.alpha_per_target)
         selection = ridge_cv(X, y, self.alphas, cv=self.cv, per_target=per_target, **options)
