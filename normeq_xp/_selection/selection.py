@@ -16,7 +16,6 @@ from .._numerics.dense import (
     largest,
     nonzero,
     pick_rows,
-    power_of_two,
     smallest,
 )
 from .._results import LinearFit, Result
@@ -82,10 +81,9 @@ class Scores(NamedTuple):
         """The first place of least error: `(batch, 1, k)` if `per_target`, else `(batch, 1, 1)`."""
         xp, mse = namespace(self.mse), self.mse
         if not per_target and mse.shape[-1] > 1:
-            # Targets count as they do in the caller's units, with the largest error brought near 1.
-            worst = largest(xp.sqrt(mse) / self.y_unit)
-            relative = nonzero(self.y_unit * power_of_two(worst))
-            mse = xp.mean(mse / relative / relative, axis=-1, keepdims=True)
+            # Targets count as they do in the caller's units, with the largest error brought to 1.
+            errors = xp.sqrt(mse) / self.y_unit
+            mse = xp.mean((errors / nonzero(largest(errors))) ** 2, axis=-1, keepdims=True)
         return xp.argmin(mse, axis=1, keepdims=True)
 
     def best_alpha(self, per_target: bool) -> Array:
