@@ -39,6 +39,8 @@ def gradient_descent(
 ) -> IterativeFit:
     """Minimise what `ridge` does, by gradient descent. Shapes and other arguments are the same.
 
+    Derivatives are those of the exact minimiser, not of the steps taken.
+
     Args:
         learning_rate: by default the columns are centred and scaled, and each step goes to the
             lowest point along the gradient, which cannot diverge. A number, or one for each

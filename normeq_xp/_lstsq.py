@@ -23,7 +23,7 @@ def lstsq(
     Args:
         a: `(..., m, p)`, real or complex. Leading dimensions are separate problems.
         b: `(..., m)` or `(..., m, k)`.
-        rcond: drop the singular values of `a` under this share of the largest; a negative value
+        rcond: drop the singular values of `a` under this share of the largest; outside (0, 1) it
             means eps. None drops only what rounding explains, whatever the units of the columns.
         method: as in `ols`.
 
@@ -44,10 +44,11 @@ def lstsq(
     a, b = as_arrays(a=a, b=b, allow_complex=True)
     xp = namespace(a)
     if any(xp.isdtype(part.dtype, "complex floating") for part in (a, b)):
+        check_problem(abs(a), abs(b), arguments=("a", "b"))  # so that errors quote these shapes
         return _solve_complex(a, b, rcond, method)
     problem = check_problem(a, b, intercept=False, arguments=("a", "b"), feature_names=names)
     if rcond is not None:
-        rcond = problem.model.result_eps / 2 if rcond < 0 else float(rcond)
+        rcond = float(rcond) if 0 < rcond < 1 else problem.model.result_eps / 2  # as in LAPACK
     fields, residuals, values = backend_of(a).call(_solve, problem, rcond, method)
     report_direct(problem, method, fields["ok"], fields["error"])
     return fields["coef"], residuals, fields["rank"], values

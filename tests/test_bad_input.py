@@ -1,5 +1,7 @@
 """Bad input gets an error that names the argument and the cause."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -73,6 +75,13 @@ def test_an_expansion_that_cannot_fit_is_refused_at_once(boston):
             expand(boston.X, 30)
     with pytest.raises(ValueError, match=r"27,131 columns.*the limit is 1,000,000,000"):
         nq.ols(np.zeros((100_000, 13)), np.zeros(100_000), degree=6)
+
+
+def test_none_is_named_wherever_it_is_given():
+    fit = nq.ols(X, y)
+    for call in fit.predict, *(partial(f, X) for f in (fit.score, nq.mse, nq.lstsq)):
+        with pytest.raises(TypeError, match="is None"):
+            call(None)
 
 
 def test_two_devices():

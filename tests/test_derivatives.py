@@ -107,14 +107,18 @@ SHAPES = pytest.mark.parametrize("shape", [(9, 4), (5, 8)], ids=["tall", "wide"]
 
 
 @SHAPES
-def test_torch_first_derivatives(shape):
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's own forward mode uses it
+def test_torch_first_and_second_derivatives(shape):
     torch = pytest.importorskip("torch")
-    for path, first, _ in solved_paths(shape):
-        along = partial(params_along, concat=torch.cat, **path.options)
-        inputs = arrays_of(path, torch.tensor)
+    for path, first, second in solved_paths(shape):
+        inputs = dict(
+            zip(("point", "velocity", "bend"), arrays_of(path, torch.tensor), strict=True)
+        )
+        along = partial(params_along, concat=torch.cat, **inputs, **path.options)
         zero = torch.zeros((), dtype=torch.float64)
-        found = torch.autograd.functional.jacobian(lambda t: along(t, *inputs), zero)  # noqa: B023
-        assert_near(found, first, 1e-8, path.name)
+        assert_near(torch.autograd.functional.jacobian(along, zero), first, 1e-8, path.name)
+        assert_near(torch.func.jvp(along, (zero,), (zero + 1,))[1], first, 1e-8, path.name)
+        assert_near(torch.func.jacrev(torch.func.jacrev(along))(zero), second, 1e-8, path.name)
 
 
 @SHAPES

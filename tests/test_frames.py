@@ -200,7 +200,17 @@ def test_rarer_number_types(odd):
 def test_float32_is_kept_unless_a_column_needs_more(kind):
     narrow, y = {"a": X_ARRAY[:, 0].astype("float32")}, np.array(PRICE, "float32")
     assert nq.ols(kind(narrow), y).coef.dtype == np.float32
-    assert nq.ols(kind(narrow | {"b": X_ARRAY[:, 1].astype("int8")}), y).coef.dtype == np.float64
+    stamps = X_ARRAY[:, 1].astype("int32") + 1_700_000_000
+    fit = nq.ols(kind(narrow | {"b": stamps}), y)
+    assert (fit.coef.dtype, fit.rank) == (np.float64, 2)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_counts_and_flags_do_not_hide_the_rounding_of_float32_shares(kind):
+    rng = np.random.default_rng(0)
+    shares = dict(zip("abc", rng.dirichlet([1, 1, 1], 200).astype("float32").T, strict=True))
+    whole = {"count": rng.integers(5, size=200), "flag": rng.random(200) < 0.5}
+    assert nq.ols(kind(shares | whole), rng.normal(size=200)).rank == 4
 
 
 def test_indexes_that_differ_are_an_error():

@@ -58,6 +58,18 @@ def test_offset_is_not_collinearity(library):
     assert round(float(fit.coef[0]), 9) == 5.02223e-4
 
 
+def test_float32_timestamps_are_not_a_constant(library):
+    i = np.arange(1000, dtype=np.float32)
+    assert_exact(library, 1.7e9 + 20 * i, i, rtol=1e-5)
+
+
+@pytest.mark.parametrize("step", [60, 86_400])
+def test_start_end_and_duration(library, step):
+    i = np.arange(40.0)
+    start, duration = 1.7e9 + step * i, i * 7 % 13
+    assert_exact(library, np.c_[start, start + duration, duration], np.sin(i), rtol=1e-9)
+
+
 def test_centring_comes_before_the_gram_matrix(library, rng):
     X = rng.normal(size=(40, 2))
     assert_exact(library, X + np.array([1e8, 0]), X @ [2, -1] + rng.normal(size=40) / 10)

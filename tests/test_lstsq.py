@@ -69,7 +69,8 @@ def test_refines_whenever_nothing_is_dropped(rcond):
 def test_default_rank_ignores_units():
     a, b = np.diag([1, 1e-30]), np.ones(2)
     assert_allclose(nq.lstsq(a, b)[0], [1, 1e30])
-    assert_allclose(nq.lstsq(a, b, -1)[0], [1, 0])
+    for rcond in -1, 0, 1:
+        assert_allclose(nq.lstsq(a, b, rcond)[0], np.linalg.lstsq(a, b, rcond)[0])
 
 
 @pytest.mark.parametrize("rcond", [None, 1e-3])

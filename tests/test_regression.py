@@ -96,6 +96,11 @@ def test_half_precision_computes_in_float32():
     assert (fit.coef.dtype, fit.coef[0], fit.intercept) == (np.float32, 2, 1)
 
 
+def test_bfloat16_on_the_host():
+    half = pytest.importorskip("ml_dtypes").bfloat16
+    assert nq.ols(np.array([0, 1, 2], half), np.array([1, 3, 5], half)).coef == np.float32(2)
+
+
 def test_columns_rounded_to_float32_are_judged_at_that_precision(rng):
     X = rng.normal(size=(30, 2)).astype(np.float32)
     assert nq.ols(np.c_[X, X.sum(axis=1)], rng.normal(size=30)).rank == 2

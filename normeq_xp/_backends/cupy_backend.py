@@ -8,7 +8,7 @@ import cupyx
 from array_api_compat import cupy as xp
 
 from .portable import Backend
-from .tree import Array
+from .tree import Array, map_arrays
 
 #: A true Cholesky factor rebuilds the diagonal to within `size` eps; a failed one misses by far.
 REBUILT_DIAGONAL_TOLERANCE = 1e-3
@@ -49,6 +49,9 @@ class CuPyBackend(Backend):
         identity = cupy.broadcast_to(self.eye(r.shape[-1], r), r.shape)  # CuPy will not broadcast
         return _unbatched_if_single(solve_triangular, r, identity)
 
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        return tuple(_unbatched_if_single(cupy.linalg.eigh, a))
+
     def qr_upper(self, a: Array) -> Array:
         return _unbatched_if_single(lambda block: cupy.linalg.qr(block, mode="r"), a)
 
@@ -56,7 +59,7 @@ class CuPyBackend(Backend):
 def _unbatched_if_single(routine: Callable[..., Array], *arrays: Array) -> Array:
     """The batched CUDA routines are built for many small matrices, and slow on one large one."""
     if arrays[0].shape[0] == 1:
-        return routine(*(a[0] for a in arrays))[None]
+        return map_arrays(lambda a: a[None], routine(*(a[0] for a in arrays)))
     return routine(*arrays)
 
 

@@ -22,6 +22,9 @@ DEVICE_BLOCK_ELEMENTS = 2**25
 #: Merging costs `width²` a block. Blocks of `4 * width` rows, up to this, make that negligible.
 ENOUGH_ROWS = 2048
 
+#: Each Newton step with a fixed Jacobian makes one more order of derivative right.
+HIGHEST_DERIVATIVE = 3
+
 
 class Backend:
     """An array namespace, with what the standard leaves out: control flow, rows, derivatives."""
@@ -240,6 +243,9 @@ class Backend:
         # LU of an upper triangular matrix never pivots, so this is back substitution.
         return self._or_nan(self.xp.linalg.inv, r)
 
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        return self.xp.linalg.eigh(a)  # type: ignore[no-any-return]
+
     def qr_upper(self, a: Array) -> Array:
         """The triangular factor of a QR decomposition."""
         return self.xp.linalg.qr(a)[1]
@@ -278,7 +284,7 @@ class Backend:
         If any of `rough` is true it is only nearly I, and a second step makes up for that.
         """
         root = zero
-        for _ in range(2 if self.xp.any(rough) else 1):
+        for _ in range(HIGHEST_DERIVATIVE):  # the later steps also correct the earlier ones
             misfit = equations(root)
             root = root - (misfit - self.stop_gradient(misfit))  # Newton, for the derivative only
         return root

@@ -22,7 +22,12 @@ _inside_fold = ContextVar("inside_fold", default=False)
 
 @cache
 def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas(), counts, strict=True):
+        library.set_num_threads(count)
 
 
 class _Loan:
@@ -30,30 +35,29 @@ class _Loan:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.borrowers = 0
-        self.threads = 1
-        self.limiter: Any = None
+        self.borrowers: set[object] = set()
+        self.counts: list[int] | None = None  # each library's own, until it has them back
 
-    def borrow(self) -> int:
+    def borrow(self, borrower: object) -> int:
         with self.lock:
-            if self.borrowers == 0:
-                counts = [library.num_threads for library in _blas().lib_controllers]
-                self.threads = min(counts, default=1)
-                self.limiter = _blas().limit(limits=1)
-            self.borrowers += 1
-            return self.threads
+            self.borrowers.add(borrower)
+            if self.counts is None:
+                self.counts = [library.num_threads for library in _blas()]
+                _set_threads([1] * len(self.counts))
+            return min(self.counts, default=1)
 
-    def give_back(self) -> None:
+    def give_back(self, borrower: object) -> None:
+        """Safe to call again, however far it or `borrow` got."""
         with self.lock:
-            self.borrowers -= 1
-            if self.borrowers == 0:
-                self.limiter.restore_original_limits()
+            self.borrowers.discard(borrower)
+            if not self.borrowers and self.counts is not None:
+                _set_threads(self.counts)
+                self.counts = None
 
     def cancel_in_child(self) -> None:
         """The borrowers are threads, and a fork leaves them behind."""
-        if self.borrowers:
-            self.limiter.restore_original_limits()
-        self.lock, self.borrowers = threading.Lock(), 0
+        self.lock, self.borrowers = threading.Lock(), set()
+        self.give_back(None)
 
 
 _loan = _Loan()
@@ -64,11 +68,12 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def blas_threads_borrowed() -> Iterator[int]:
     """Hold BLAS to one thread, and yield the number that it had."""
-    threads = _loan.borrow()
+    borrower = object()
     try:
-        yield threads
+        yield _loan.borrow(borrower)
+        _loan.give_back(borrower)
     finally:
-        _loan.give_back()
+        _loan.give_back(borrower)  # Ctrl-C can land anywhere, even in the line above
 
 
 def fold_on_threads(

@@ -1,4 +1,4 @@
-"""PyTorch: factors that do not wait for the device, and first derivatives through autograd."""
+"""PyTorch: factors that do not wait for the device, and derivatives through autograd."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,16 +15,30 @@ CPU_BLOCK_ELEMENTS = 2**20
 
 
 class _Substitute(torch.autograd.Function):  # type: ignore[misc]
-    """The value of one tensor with the gradient of another."""
+    """The value of one tensor with the derivatives of another."""
+
+    generate_vmap_rule = True
 
     @staticmethod
-    def forward(ctx: Any, value: Array, model: Array) -> Array:
+    def forward(value: Array, model: Array) -> Array:
         return value.clone()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def setup_context(ctx: Any, inputs: Any, output: Array) -> None:
+        """Nothing is kept, but `torch.func` needs this to be apart from `forward`."""
+
+    @staticmethod
     def backward(ctx: Any, gradient: Array) -> tuple[None, Array]:
         return None, gradient
+
+    @staticmethod
+    def jvp(ctx: Any, of_value: Array, of_model: Array) -> Array:
+        return of_model
+
+
+def _is_differentiated(a: Array) -> bool:
+    backward = torch.is_grad_enabled() and a.requires_grad
+    return bool(backward or torch.autograd.forward_ad.unpack_dual(a).tangent is not None)
 
 
 class TorchBackend(Backend):
@@ -55,7 +69,7 @@ class TorchBackend(Backend):
     def with_derivatives(
         self, value: Result, model: Callable[[Tree, Any], Result], inputs: Tree, constants: Any
     ) -> Result:
-        if not (torch.is_grad_enabled() and any(a.requires_grad for a in arrays_in(inputs))):
+        if not any(map(_is_differentiated, arrays_in(inputs))):
             return value
         return map_arrays(_Substitute.apply, value, self.call(model, inputs, constants))
 

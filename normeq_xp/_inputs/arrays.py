@@ -11,16 +11,19 @@ from . import frames
 #: What messages call NumPy's kinds of value that are not numbers. The rest are records.
 KINDS_REFUSED = {"m": "date", "M": "date", "S": "text", "U": "text", "T": "text"}
 
+#: The arguments that may be None, and then stay None.
+OPTIONAL = ("weights", "learning_rate")
+
 
 def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:
-    """The arguments as arrays, in order and in their own number types. None stays None.
+    """The arguments as arrays, in order and in their own number types.
 
     Lists and data frames become NumPy arrays, and those join the one other library present.
     """
     given = {
         name: _as_array(value, name, allow_complex)
         for name, value in arguments.items()
-        if value is not None
+        if value is not None or name not in OPTIONAL
     }
     foreign = {name: a for name, a in given.items() if backend_of(a) is not host}
     if foreign:
@@ -70,6 +73,8 @@ def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
     np = host.xp
     if type(value) is np.ndarray:
         array = value
+    elif value is None:
+        raise TypeError(f"{name} is None, not numbers.")
     elif frames.is_labelled(value):
         array = frames.to_array(value, name)
     elif _is_sparse(value):
@@ -89,6 +94,8 @@ def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
     ops = backend_of(array)
+    if ops is host and array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):
+        array = array.astype(np.float32)  # bfloat16, as JAX hands it to the host
     if ops is host and array.dtype.kind not in "biufc":
         if array.dtype.kind != "O":
             kind = KINDS_REFUSED.get(array.dtype.kind, "record")

@@ -10,6 +10,9 @@ from .._backends import Array, host
 
 Names = tuple[str, ...]
 
+#: Integers below this differ by far more than float32's rounding.
+LARGEST_COUNT = 2**16
+
 #: A message names no more columns than this.
 MOST_NAMED = 5
 
@@ -51,9 +54,12 @@ def to_array(value: Any, argument: str) -> Array:
         raise TypeError(f"{refused[first]}{also}")
     if not columns:
         return np.empty((len(frame), 0))
-    # NumPy would join small integers to float32, but integers always get the widest float.
-    types = {column.dtype if column.dtype.kind in "fc" else np.float64 for column in columns}
-    return np.stack(columns, dtype=np.result_type(*types)).T
+    # Rank is judged at the table's precision, so flags and counts must not widen float32 columns.
+    types = {column.dtype for column in columns if column.dtype.kind in "fc"} or {np.float64}
+    whole = (column for column in columns if column.dtype.kind not in "fc")
+    if not all(abs(1.0 * a).max(initial=0) < LARGEST_COUNT for a in whole):
+        types.add(np.float64)
+    return np.stack(columns, dtype=np.result_type(np.float32, *types), casting="unsafe").T
 
 
 def select(value: Any, names: Sequence[str]) -> Any:

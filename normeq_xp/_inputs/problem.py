@@ -8,6 +8,7 @@ from .._backends import Array, backend_of, namespace
 from .._numerics.dense import float_limits
 from .._rows.polynomial import column_count
 from .._rows.table import Model, Table
+from .._solvers.rank import design_eps
 from . import frames
 from .arrays import as_arrays, common_backend, float_type, shape_of
 from .options import (
@@ -138,9 +139,6 @@ def check_problem(
     """
     degree = whole_number("degree", degree, 1)
     data = dict(zip(arguments, (X, y), strict=True))
-    for name, value in (*data.items(), ("alpha", alpha)):
-        if value is None:
-            raise TypeError(f"{name} is None, not numbers.")
     frames.check_aligned(**data, weights=weights)
     feature_names, target_names = feature_names or frames.column_names(X), frames.column_names(y)
     (alpha,) = as_arrays(alpha=alpha)
@@ -168,13 +166,17 @@ def check_problem(
     if rows <= columns:  # the wide solvers need all rows at once, and those are smaller than p × p
         X, y, weights = ops.computed((X, y, weights))
 
+    input_eps, working_eps, result_eps = (
+        float_limits(ops.xp, dtype)[0]
+        for dtype in (float_type(X), ops.widest_float(X), layout.dtype)
+    )
     model = Model(
         intercept=bool(intercept),
         degree=degree,
         standardize=bool(standardize),
         dtype=ops.widest_float(X),
-        design_eps=float_limits(ops.xp, float_type(X))[0],
-        result_eps=float_limits(ops.xp, layout.dtype)[0],
+        design_eps=design_eps(input_eps, working_eps),
+        result_eps=result_eps,
     )
     return Problem(X, y, weights, alpha, model, layout)
 

@@ -165,5 +165,5 @@ def singular_values(a: Array) -> Array:
 
 def eigh(a: Array) -> tuple[Array, Array]:
     """The eigenvalues of a symmetric matrix, rising, as a column, and its eigenvectors."""
-    values, vectors = namespace(a).linalg.eigh(finite(a))
+    values, vectors = backend_of(a).eigh(finite(a))
     return values[..., None], vectors

@@ -14,6 +14,10 @@ from .table import Block, Table
 #: Rounding errors drift, rather than cancel, in long sums of few distinct values.
 LONGEST_PLAIN_SUM = 16384
 
+#: On a GPU, launching blocks that short would cost more than their products. So blocks are always
+#: as long as the backend would make them for this many columns.
+TYPICAL_WIDTH = 256
+
 
 class Mean(NamedTuple):
     """A weighted mean of rows, as `shift + offset`, with the offset's error small on its scale."""
@@ -98,7 +102,8 @@ def scatter(
     def kernel(rows: Table) -> Scatter:
         return Scatter.of(*deviations(transform(rows.block()), centred), products=products)
 
-    return table.fold(kernel, Scatter.merged, LONGEST_PLAIN_SUM)
+    typical = backend_of(table.X).block_elements(table.X) // TYPICAL_WIDTH
+    return table.fold(kernel, Scatter.merged, max(LONGEST_PLAIN_SUM, typical))
 
 
 def deviations(block: Block, centred: bool) -> tuple[Array, Array, Mean]:

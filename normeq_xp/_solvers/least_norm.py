@@ -18,6 +18,7 @@ from .._numerics.dense import (
     at_most,
     epsilon,
     largest,
+    norm,
     pick_rows,
     power_of_two,
     smallest_normal,
@@ -57,9 +58,8 @@ def least_norm_basis(
     ops = backend_of(spectrum.right)
     xp, eps, (_, p, n) = ops.xp, epsilon(spectrum.right), spectrum.right.shape
     sizes = spectrum.norms / (frame.units.x * frame.metric)
-    cond = spectrum.cond
-    input_noise = table.model.design_eps * cond
-    pivots = choose_pivots(spectrum, sizes, STABLE_NOISE * input_noise)
+    design_eps, cond = table.model.design_eps, spectrum.cond
+    pivots = choose_pivots(spectrum, sizes, STABLE_NOISE * design_eps * cond)
 
     pivot_rows = xp.where(spectrum.kept.mT, pick_rows(spectrum.right, pivots), spectrum.padding)
     to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
@@ -68,10 +68,13 @@ def least_norm_basis(
     shares = xp.where(free, spectrum.right @ to_pivots, xp.astype(own, sizes.dtype))
     growth = at_least(largest(xp.abs(shares), -2), 1.0)
     most_growth = largest(growth)
+    # How far a unit of rounding in a column can move its share in each pivot.
+    reach = at_least(largest(spectrum.values), 1.0) * norm(to_pivots / spectrum.values.mT)
+    reach = xp.minimum(reach, cond * growth)
 
     ratios = at_most(sizes / pick_rows(sizes, pivots).mT, smallest_normal(sizes) ** -0.25)
     # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
-    mere_rounding = at_most(negligible(growth, input_noise), table.model.design_eps**0.5)
+    mere_rounding = at_most(negligible(reach, design_eps), design_eps**0.5)
 
     def basis_of(shares: Array, noise: Array) -> tuple[Array, Array]:
         cleared = free & (xp.abs(shares) <= mere_rounding) & (ratios > HARMLESS_RATIO)
@@ -81,11 +84,11 @@ def least_norm_basis(
         tilt = largest(noise * exposure / at_least(largest(xp.abs(basis), -2), 1.0))
         return basis, tilt * most_growth  # nearly parallel pivots magnify a tilt
 
-    contraction = STABLE_NOISE * eps * cond * most_growth
-    noise = contraction * growth
+    contraction = STABLE_NOISE * eps * largest(reach)
+    noise = STABLE_NOISE * eps * reach * most_growth
     if leftover is None:
         return basis_of(shares, noise)
-    floor = rounding(sizes, FULL_DEPTH, n) * cond * growth
+    floor = rounding(sizes, FULL_DEPTH, n) * reach
     if not table.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
         floor = floor + contraction * noise
 

@@ -8,11 +8,19 @@ constant, or if a cheaper factor is safely of full rank, compares with `negligib
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import at_least, diagonal_matrix, largest, nonzero, svd
+from .._numerics.dense import at_least, diagonal_matrix, epsilon, largest, nonzero, svd
 
 #: A direction this many eps of its columns' uncentred norms, or less, is rounding. Columns
 #: computed from others lie within 6 eps of dependence; condition 1e4 in float32 is 840 eps.
 RANK_CUTOFF = 32
+
+#: Enough where the arithmetic is wider than the input, and so adds no rounding of its own.
+INPUT_ONLY_CUTOFF = 8
+
+
+def design_eps(input_eps: float, working_eps: float) -> float:
+    """The eps by which a design is judged."""
+    return max(working_eps, input_eps * INPUT_ONLY_CUTOFF / RANK_CUTOFF)
 
 
 def negligible(size: Array, eps: Array | float) -> Array:
@@ -58,7 +66,7 @@ def spectrum_of(root: Array, raw_norms: Array, norms: Array, eps: Array | float)
     varies = norms > cutoff * raw_norms
     raw_norms = nonzero(raw_norms)
     left, values, right = svd(xp.where(varies.mT, root / raw_norms.mT, 0.0))
-    kept = values > cutoff * at_least(largest(values), 1.0)
+    kept = values > at_least(negligible(largest(values), epsilon(values)), cutoff)  # ours, theirs
     return Spectrum(
         left=xp.where(kept, left, 0.0),
         dropped=xp.where(kept, 0.0, left),
