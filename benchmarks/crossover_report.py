@@ -93,7 +93,7 @@ def conditioning(results):
             backend=backend, part=solver, error=min(ERRORS), unfinished=False, **facts
         )
         direct = results.one(backend=backend, part="direct", **facts)
-        if runs and direct and (step := _per_step(hardest := max(runs, key=lambda run: run.cond))):
+        if runs and direct and (step := _per_step(hardest := max(runs, key=lambda run: run.steps))):
             affordable = direct.seconds / step
             per_step = direct.columns / affordable
             steps = (hardest.steps * (cond / hardest.cond) ** power for cond in CONDITION_NUMBERS)

@@ -45,8 +45,11 @@ class NumPyBackend(Backend):
         batch, rows, columns = first.shape
         length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
         width = sum(a.shape[-1] for a in arrays_in(args[0]))  # the targets count too
-        nothing_to_pool = batch == 1 and (columns > rows or width > WIDEST_POOLED)
-        if first.size <= BLOCK_ELEMENTS or nothing_to_pool or not isinstance(first, np.ndarray):
+        if first.size <= BLOCK_ELEMENTS:  # NumPy's and SciPy's threads would fight over the cores
+            left_to_blas = min(rows, columns) < SMALLEST_TRIANGULAR
+        else:
+            left_to_blas = batch == 1 and (columns > rows or width > WIDEST_POOLED)
+        if left_to_blas or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
 
         np.empty(SCRATCH_ELEMENTS)

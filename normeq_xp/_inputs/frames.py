@@ -181,7 +181,8 @@ def _numbers(column: "nw.Series[Any]", label: str) -> Array:
     if dtype.is_temporal() or dtype.is_nested() or dtype in (nw.Categorical, nw.Enum):
         raise TypeError(not_numbers(label, f"{dtype.base_type().__name__.lower()} values"))
     if dtype in (nw.Boolean, nw.Decimal, nw.Int128, nw.UInt128):
-        column = column.cast(nw.Float64)  # NumPy would get these as objects, or not at all
+        # NumPy would get these as objects, or not at all.
+        column = column.cast(nw.Int8 if dtype == nw.Boolean else nw.Float64)
     values = host.xp.asarray(column.to_numpy())
     return values if values.dtype.kind in "biufc" else objects_to_floats(values, label)
 

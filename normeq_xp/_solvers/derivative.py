@@ -18,7 +18,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import everywhere, nonzero, norm, pick_rows, total
 from .._rows.table import Table
-from .frame import RANK_CUTOFF
+from .rank import negligible
 from .solution import Solution
 
 #: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
@@ -97,7 +97,7 @@ def _centre(table: Table, alpha: Array, answered: Array) -> _Centred:
     variances = xp.ones_like(alpha)
     if model.standardize:
         measured = shares.mT @ (shifted * shifted) - offset * offset
-        varies = measured > (RANK_CUTOFF * model.design_eps * x_mean) ** 2
+        varies = measured > negligible(x_mean, model.design_eps) ** 2
         variances = xp.where(varies, measured, nonzero(x_mean * x_mean)).mT
     design = _Design(shifted, offset)
     if not model.intercept:

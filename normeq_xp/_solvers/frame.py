@@ -25,7 +25,6 @@ from .._rows.extent import safe_units
 from .._rows.scatter import Scatter, scatter
 from .._rows.table import Block, Model, Table, Units
 from .._rows.triangle import Triangle
-from .rank import RANK_CUTOFF as RANK_CUTOFF
 from .rank import negligible
 
 Sums = TypeVar("Sums", Scatter, Triangle)
