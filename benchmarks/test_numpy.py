@@ -71,18 +71,22 @@ SOLVERS = {
 CHIEF, OTHERS = list(SOLVERS)[:4], list(SOLVERS)[4:]
 
 
-def run(race, group, name, table, peer_error=1e-6, **options):
+def run(race, group, name, table, cond=1.0, **options):
     """Ours is held to its promise. A peer's digits are noted, where it cannot be held to any."""
+    promised, peer_error = (
+        max(1e-12, (np.finfo(float).eps * cond) ** 2),
+        1e-6 if cond <= 1e4 else inf,
+    )
 
     def check(result):
         if name == GRAM:
             return assert_allclose(result[0, 0], np.vdot(table.X[:, 0], table.X[:, 0]), rtol=1e-4)
         if table.X.dtype == np.float32:
             return table.check(result, 1e-5 if name == OURS else 1e-3)
-        return table.check(result, 1e-12 if name == OURS else peer_error)
+        return table.check(result, promised if name == OURS else peer_error)
 
     options.setdefault("rounds", 7 if name in CHIEF[:3] else 3)
-    race(group, name, lambda: SOLVERS[name](table), check=check, **options)
+    race(group, name, lambda: SOLVERS[name](table), check=check, cond=cond, **options)
 
 
 @pytest.mark.parametrize("name", CHIEF)
@@ -137,7 +141,7 @@ def test_variations(race, variation, name):
 )
 def test_conditioning(race, exponent, name):
     table = tables.tall(200_000, 100, 10.0**exponent)
-    run(race, f"conditioning: 1e{exponent}", name, table, inf, rounds=3, cond=10.0**exponent)
+    run(race, f"conditioning: 1e{exponent}", name, table, 10.0**exponent, rounds=3)
 
 
 @pytest.mark.parametrize("name", [OURS, LSTSQ])

@@ -147,6 +147,19 @@ def test_blocks_merge_without_loss(library, cond, weighted):
     )
 
 
+@pytest.mark.parametrize("cond", [1e9, 1e10, 1e11, 1e12])
+def test_a_residual_exactly_orthogonal_to_the_columns(library, cond):
+    """The worst case, since no noise inflates the answer. Pairs of floats run out near 1e10."""
+    rng = np.random.default_rng(4)
+    half = np.round(problems.conditioned(rng, 15, 5, cond)[0] * 2.0**48) / 2.0**48
+    coef, noise = rng.choice([-2.0, -1, 1, 2], 5), rng.integers(-99, 100, 15) / 256
+    X, y = np.vstack([half, half]), np.r_[half @ coef + noise, half @ coef - noise]
+    fit, truth = library.run(nq.ridge, X, y, alpha=0.0, weights=np.ones(30)), exact.ridge(X, y)
+    size = np.linalg.norm(np.linalg.norm(X - X.mean(axis=0), axis=0) * coef)
+    floor = (np.finfo(float).eps * truth.cond) ** 2 * np.linalg.norm(y - X @ coef) / size
+    assert truth.error_of(fit) <= min(max(1e-12, floor), 10 * float(fit.error))
+
+
 @pytest.mark.parametrize("cond", [1, 10, 1e3])
 @pytest.mark.parametrize("offset", [0, 30, 1e9])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
