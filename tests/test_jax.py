@@ -106,6 +106,19 @@ def test_scan_carries_a_fit_and_hessian_passes_through(tasks):
 
 
 @slow
+def test_a_fit_that_a_gradient_holds_constant_still_moves_with_the_outer_one(tasks):
+    X, y = (a[[0, 3]] for a in tasks)
+
+    def total(alpha, scale):
+        fits = jax.lax.map(lambda task: scale * nq.ridge(*task, alpha, method="qr").coef, (X, y))
+        return fits.sum()
+
+    found = jax.jit(jax.jacfwd(jax.grad(total, 1)))(0.5, 1.0)
+    above, below = (nq.ridge(X, y, 0.5 + step).coef.sum() for step in (1e-5, -1e-5))
+    assert_allclose(found, (above - below) / 2e-5, rtol=1e-8)
+
+
+@slow
 @pytest.mark.parametrize("rows", [12, 200_000], ids=["copied", "shared"])
 def test_vmap_over_alpha_with_numpy_data(rows):
     X, y = problems.conditioned(np.random.default_rng(0), rows, 4, 1e9, 1)

@@ -162,7 +162,7 @@ class JaxBackend(Backend):
         self, value: Result, model: Callable[[Tree, Any], Result], inputs: Tree, constants: Any
     ) -> Result:
         layout, arrays = _split(inputs)
-        return _substitute(model, layout, value, arrays, constants)  # type: ignore[no-any-return]
+        return _shielded(model, layout, value, arrays, constants)  # type: ignore[no-any-return]
 
     def stored(self, array: Array) -> Array:
         return lax.optimization_barrier(array)
@@ -174,7 +174,13 @@ class JaxBackend(Backend):
             return lax.cond(jnp.any(rough), lambda: b + (b - jacobian(b)), lambda: b)
 
         linear_solve = partial(lax.custom_linear_solve, solve=solve, transpose_solve=solve)
-        return lax.custom_root(equations, zero, lambda _, root: root, linear_solve)
+
+        def newton(equations: Callable[[Array], Array], zero: Array) -> Array:
+            # Zero too, but with the root's derivative if JAX drops the rule: see `_shielded`.
+            misfit = equations(zero)
+            return lax.stop_gradient(misfit) - misfit
+
+        return lax.custom_root(equations, zero, newton, linear_solve)
 
 
 BACKEND = JaxBackend(jnp)
@@ -239,6 +245,16 @@ def _substitute(model: Any, layout: Any, value: Any, arrays: list[Array], consta
     return value
 
 
+# In JAX 0.10, differentiating a `scan` drops the custom rules in its body, and a second derivative
+# is then wrong. Inside a checkpoint they survive, and this one recomputes nothing.
+_shielded = jax.checkpoint(
+    _substitute,
+    policy=jax.checkpoint_policies.everything_saveable,
+    prevent_cse=False,
+    static_argnums=(0, 1),
+)
+
+
 @partial(_substitute.defjvp, symbolic_zeros=True)
 def _substitute_jvp(model: Any, layout: Any, primals: Any, tangents: Any) -> Any:
     _, arrays, constants = primals
@@ -250,7 +266,7 @@ def _substitute_jvp(model: Any, layout: Any, primals: Any, tangents: Any) -> Any
         return BACKEND.call(model, inputs, constants)
 
     _, tangent = jax.jvp(of_moving, ({i: arrays[i] for i in moving},), (moving,))
-    return _substitute(model, layout, *primals), tangent
+    return _shielded(model, layout, *primals), tangent
 
 
 @cache
