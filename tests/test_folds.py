@@ -114,7 +114,7 @@ SCALES = [2.0**-565, 2.0**565]  # near 1e-170 and 1e170, where the squares of y 
 @pytest.mark.parametrize("shape", ["tall", "wide"])
 def test_ridge_cv_chooses_alike_in_any_units_of_y(library, shape, cv, scale):
     X, y, w = table(shape)
-    y, alphas = np.column_stack([y * [1, 3], 0 * y[:, 0]]), [1e3, 1e9, 30, 1, 1e-3]
+    y, alphas = np.column_stack([y * [1, 3], 0 * y[:, 0]]), np.array([1e3, 1e9, 30, 1, 1e-3])
     expected = nq.ridge_cv(X, y, alphas, cv=cv, weights=w)
     selection = library.run(nq.ridge_cv, X, scale * y, alphas, cv=cv, weights=w)
     assert float(selection.alpha) == expected.alpha != alphas[0]
