@@ -13,14 +13,16 @@ from . import report
 
 FOLDER = Path("build/gpu")
 
+
+def timed(name):
+    return [f"benchmarks/test_{name}.py", "--large", "--benchmark-json", FOLDER / f"{name}.json"]
+
+
 #: The tests, then the benchmarks, with the seconds that each may take: under eight minutes in all.
 STAGES = {
     "Tests": (["tests", "-n", "6", "-rfEs"], 170),
-    "Benchmarks": (["benchmarks/test_backends.py", "--benchmark-json", FOLDER / "ols.json"], 120),
-    "Crossover": (
-        ["benchmarks/test_crossover.py", "--large", "--benchmark-json", FOLDER / "crossover.json"],
-        170,
-    ),
+    "Benchmarks": (timed("backends"), 120),
+    "Crossover": (timed("crossover"), 170),
 }
 
 REGIONS = [

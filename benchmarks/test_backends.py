@@ -83,6 +83,7 @@ def test_tall(race, library, name):
     run(race, "", library, name, SOLVERS[name], table, check)
 
 
+@pytest.mark.large
 @pytest.mark.backends("jax")
 @pytest.mark.parametrize("name", [OURS, LSTSQ, LINEAX])
 def test_gradient(race, library, name):
@@ -99,6 +100,7 @@ def test_gradient(race, library, name):
     run(race, "gradient in X, ", library, name, gradient, table, check)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", [OURS, "textbook", LSTSQ])
 def test_batch(race, library, name):
     if name == LSTSQ and library.name.startswith("cupy"):

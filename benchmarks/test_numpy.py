@@ -85,7 +85,7 @@ def run(race, group, name, table, cond=1.0, **options):
             return table.check(result, 1e-5 if name == OURS else 1e-3)
         return table.check(result, promised if name == OURS else peer_error)
 
-    options.setdefault("rounds", 7 if name in CHIEF[:3] else 3)
+    options.setdefault("rounds", 11 if name in CHIEF[:2] else 3)
     race(group, name, lambda: SOLVERS[name](table), check=check, cond=cond, **options)
 
 
@@ -137,7 +137,7 @@ def test_variations(race, variation, name):
 @pytest.mark.parametrize("name", [OURS, LSTSQ])
 @pytest.mark.parametrize(
     "exponent",
-    [pytest.param(e, marks=() if e in (4, 8) else large) for e in (0, 2, 3, 4, 6, 8, 10, 12)],
+    [pytest.param(e, marks=() if e == 8 else large) for e in (0, 2, 3, 4, 6, 8, 10, 12)],
 )
 def test_conditioning(race, exponent, name):
     table = tables.tall(200_000, 100, 10.0**exponent)
@@ -150,6 +150,7 @@ def test_dependent_column(race, name):
     run(race, "conditioning: one dependent column", name, table, rounds=3)
 
 
+@large
 @pytest.mark.parametrize("name", [OURS, "scikit-learn"])
 @each_size
 def test_ridge(race, shape, name):
@@ -165,6 +166,7 @@ def test_ridge(race, shape, name):
     race(f"ridge: {size(*shape)}", name, calls[name], check=lambda c: expected.check(c, 1e-12))
 
 
+@large
 @pytest.mark.parametrize("name", [OURS, LSTSQ])
 def test_wide(race, name):
     table = tables.wide(500, 20_000)
@@ -183,6 +185,7 @@ def test_boston(race, name):
     run(race, "shape: Boston, 506 × 13", name, table, rounds=300, pause=0)
 
 
+@large
 @pytest.mark.parametrize("name", [OURS, "SciPy `lstsq`"])
 def test_batch(race, name):
     table = tables.tall(50, 8, batch=(10_000,))

@@ -95,7 +95,7 @@ def race_ridge(race, task, shape, cv, name, **timing):
     ("shape", "cv"),
     [
         ((50_000, 200), None),
-        ((500, 5_000), None),
+        pytest.param((500, 5_000), None, marks=pytest.mark.large),
         ((2_000, 100), FOLDS),
         pytest.param((50_000, 200), FOLDS, marks=pytest.mark.large),
     ],
