@@ -12,10 +12,13 @@ Ridge = pytest.importorskip("sklearn.linear_model").Ridge
 #: Every contestant is set to reach this error in the coefficients, each weighed by its column.
 ERROR = 1e-6
 
+#: Its default limit on steps is too low to get there when the units differ.
+LSQR = {"solver": "lsqr", "tol": 1e-10, "max_iter": 10_000}
+
 CONTESTANTS = {
     "normeq_xp, default": lambda X, y: nq.conjugate_gradient(X, y, alpha=1e3).coef,
     "normeq_xp, tol 1e-8": lambda X, y: nq.conjugate_gradient(X, y, alpha=1e3, tol=1e-8).coef,
-    "scikit-learn lsqr": lambda X, y: Ridge(1e3, solver="lsqr", tol=1e-12).fit(X, y).coef_,
+    "scikit-learn lsqr": lambda X, y: Ridge(1e3, **LSQR).fit(X, y).coef_,
     "scikit-learn sparse_cg": lambda X, y: Ridge(1e3, solver="sparse_cg", tol=1e-9).fit(X, y).coef_,
 }
 
