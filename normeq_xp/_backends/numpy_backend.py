@@ -52,7 +52,7 @@ class NumPyBackend(Backend):
         if left_to_blas or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
 
-        np.empty(SCRATCH_ELEMENTS)
+        np.empty(SCRATCH_ELEMENTS)  # freed at once, for its effect on the allocator
 
         def solve_part(start: int) -> list[Result]:
             return [self.call(solver, *map_arrays(lambda a: a[start : start + length], args))]

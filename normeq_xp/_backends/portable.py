@@ -281,7 +281,7 @@ class Backend:
     ) -> Array:
         """`zero`, differentiable as the root of `equations`, whose Jacobian there is I.
 
-        If any of `rough` is true it is only nearly I, and a second step makes up for that.
+        Where `rough` it is only nearly I. Elsewhere a backend may skip the steps that correct that.
         """
         root = zero
         for _ in range(HIGHEST_DERIVATIVE):  # the later steps also correct the earlier ones
