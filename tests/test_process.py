@@ -1,11 +1,14 @@
 """The package leaves the process as it found it, and waits for a device only a few times."""
 
+import mmap
 import multiprocessing
 import subprocess
 import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,6 +110,40 @@ def test_fork_in_the_middle_of_a_fit(table):
     with threadpool_limits(2, user_api="blas"), threads.blas_threads_borrowed():
         child.start()
     child.join(60)
+    assert child.exitcode == 0
+
+
+def fit_new_shapes_with_few_memory_maps_left(limit):
+    import jax
+
+    def maps():
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+
+    def fit(rows):
+        x = jax.numpy.arange(float(rows))
+        assert nq.ols(x, 2 * x).coef[0] == pytest.approx(2)
+
+    fit(5)
+    before = maps()
+    fit(6)
+    room = (maps() - before) // 2  # for half a program
+    with ExitStack() as held:
+        for _ in range(limit - maps() - room):
+            held.enter_context(mmap.mmap(-1, 1))
+        fit(7)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_compiled_programs_do_not_use_up_the_memory_maps():
+    pytest.importorskip("jax")
+    limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+    if limit > 2**17:
+        pytest.skip("the limit has been raised too far to reach")
+    spawn = multiprocessing.get_context("spawn")
+    child = spawn.Process(target=fit_new_shapes_with_few_memory_maps_left, args=(limit,))
+    child.start()
+    child.join()
     assert child.exitcode == 0
 
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .jax_memory import make_room_for_program
 from .jax_sharding import Shards, call_on_auto_axes
 from .portable import Backend, Result
 from .tree import Array, Tree, arrays_in, map_arrays
@@ -201,6 +202,7 @@ def _join(layout: Any, arrays: list[Array]) -> Any:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _compiled(function: Callable[..., Any], layout: Any, arrays: list[Array]) -> Any:
+    make_room_for_program()
     with BACKEND.scope(None):
         return call_on_auto_axes(lambda given: function(*_join(layout, given)), arrays)
 
@@ -222,6 +224,7 @@ def _batched(solver: Callable[..., Any]) -> Callable[..., Any]:
 
         @solve.def_vmap  # type: ignore[untyped-decorator]
         def _(count: int, mapped: list[bool], *arrays: Array) -> Any:
+            make_room_for_program()
             pairs = list(zip(arrays, mapped, strict=True))
             if any(not varies and a.size > CPU_BLOCK_ELEMENTS for a, varies in pairs):
                 # Copying a large shared table for each problem could exhaust memory.
