@@ -125,23 +125,31 @@ def _solve_for(
 
 
 def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
-    """`T` whitens the normal equations, and the equations are `Tᵀ gradient = 0`."""
-    xp, whitener = namespace(data.y), solution.inverse.whitener
-    deficient = solution.rank < whitener.shape[-2]
+    """`T` whitens the normal equations, and the equations are `Tᵀ gradient = 0`.
 
-    def coef_of(step: Array) -> Array:
-        coef = solution.coef + whitener @ step
-        pulled = xp.where(deficient, held.metric_squared() * coef, 0.0)
+    The last term of `coef`, its drift with the row space, is an unknown beside `u`. Written out,
+    it would cost a first derivative five more passes over the rows.
+    """
+    xp, (root, whitener, _) = namespace(data.y), solution.inverse
+    p = whitener.shape[-2]
+
+    def coef_of(unknowns: Array) -> Array:
+        return solution.coef + whitener @ unknowns[:, p:, :] + unknowns[:, :p, :]
+
+    def equations(unknowns: Array, coef: Array) -> Array:
+        drift, step = unknowns[:, :p, :], unknowns[:, p:, :]
+        pulled = held.metric_squared() * (solution.coef + whitener @ step)
+        pulled = xp.where(solution.rank < p, pulled, 0.0)
         dual = held.design.times(whitener @ (whitener.mT @ pulled))
-        return coef + (data.to_coef(dual) - held.to_coef(dual))
-
-    def equations(step: Array, coef: Array) -> Array:
+        astray = drift - (data.to_coef(dual) - held.to_coef(dual))
         residual = data.y - data.design.times(coef)
         pull = data.design.transposed_times(data.weights * residual)
-        return whitener.mT @ (data.alpha * data.variances * coef - pull)
+        # Less what a wrong drift adds to it, so that the Jacobian is the identity.
+        gradient = data.alpha * data.variances * coef - pull - root.mT @ (root @ astray)
+        return xp.concat([astray, whitener.mT @ gradient], axis=-2)
 
-    rough = solution.cond > WELL_CONDITIONED
-    return _solve_for(coef_of, equations, xp.zeros_like(solution.coef), rough)
+    zero = xp.zeros_like(xp.concat([solution.coef, solution.coef], axis=-2))
+    return _solve_for(coef_of, equations, zero, solution.cond > WELL_CONDITIONED)
 
 
 def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
