@@ -85,6 +85,20 @@ def test_only_hard_tasks_reach_the_stable_rung(tasks, monkeypatch):
 
 
 @slow
+def test_a_batch_too_large_for_the_cache_is_solved_in_parts():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2803, 50, 8)), rng.normal(size=(2803, 50))
+    X[[3, 1870, -1], :, 1] = X[[3, 1870, -1], :, 0]
+    X[1000, 0, 0] = np.nan
+    fits = jax.jit(jax.vmap(nq.ols))(X, y)
+    assert np.flatnonzero(~fits.ok).tolist() == [1000]
+    assert np.flatnonzero(fits.rank == 7).tolist() == [3, 1870, 2802]
+    X, y, found = (np.delete(a, 1000, axis=0) for a in (X, y, fits.coef))
+    expected = np.linalg.pinv(X - X.mean(axis=1, keepdims=True), rcond=1e-10) @ y[..., None]
+    assert_allclose(found, expected[..., 0], atol=1e-13)
+
+
+@slow
 def test_scan_carries_a_fit_and_hessian_passes_through(tasks):
     X, y = (a[[0, 3]] for a in tasks)
 

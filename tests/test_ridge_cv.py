@@ -120,6 +120,15 @@ def test_hard_tables_equal_exact_refits(spoil, shape, cv):
     assert_equals_refits(selection, X, y, alphas, splits_of(cv, len(X)), w, exactly=True)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_timestamp_costs_folds_with_few_rows_no_digits(seed):
+    X, y, _ = table((8, 7), seed=seed)
+    X = (8 * X).round() / 8
+    far_from_zero(X, None)
+    selection = nq.ridge_cv(X, y, [0, 1], cv=3)
+    assert_equals_refits(selection, X, y, [0, 1], splits_of(3, len(X)), exactly=True, rtol=1e-11)
+
+
 @pytest.mark.quick_jax
 def test_rows_of_leverage_one_on_every_library(library):
     X, y, w = table("tall")

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import cache
 from math import ceil
 from typing import Any
 
@@ -11,13 +11,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .jax_memory import make_room_for_program
-from .jax_sharding import Shards, call_on_auto_axes
+from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
+from .jax_derivatives import root_at, substitute
+from .jax_programs import call_compiled, full_precision, join, split
+from .jax_sharding import Shards
 from .portable import Backend, Result
 from .tree import Array, Tree, arrays_in, map_arrays
 
-#: On the CPU a block should stay in cache, yet be long enough for XLA's own threads: 4 MB.
-CPU_BLOCK_ELEMENTS = 2**19
+#: Blocks are rounded up to a multiple of this many rows, so that sums in runs have no ragged end
+#: to compile, and small problems are not cut at all. It divides each limit that exactness sets.
+BLOCK_STEP = 128
 
 #: A batch is patched in this many equal parts at most, so a lone hard problem costs one part.
 PATCH_PARTS = 32
@@ -50,14 +53,13 @@ class JaxBackend(Backend):
         return isinstance(array, jax.core.Tracer)
 
     def scope(self, like: Array) -> AbstractContextManager[Any]:
-        return jax.default_matmul_precision("highest")  # type: ignore[no-any-return]  # not TF32
+        return full_precision()
 
     def call(self, function: Callable[..., Result], *args: Any) -> Result:
-        return _compiled(function, *_split(args))  # type: ignore[no-any-return]
+        return call_compiled(function, *args)  # type: ignore[no-any-return]
 
     def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
-        batched: Callable[..., Result] = _batched(solver)
-        return super().solve_batch(batched, *args)
+        return super().solve_batch(batched(solver), *args)  # type: ignore[no-any-return]
 
     def loop(
         self, unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree
@@ -87,8 +89,7 @@ class JaxBackend(Backend):
         return limit
 
     def block_elements(self, array: Array) -> int:
-        on_cpu = jax.default_backend() == "cpu"
-        return CPU_BLOCK_ELEMENTS if on_cpu else super().block_elements(array)
+        return CPU_BLOCK_ELEMENTS if on_cpu() else super().block_elements(array)
 
     def fold_rows(
         self,
@@ -105,9 +106,9 @@ class JaxBackend(Backend):
         first = arrays_in(rows)[0]
         batch, count, _ = first.shape
         blocks = ceil(count / self.block_rows(rows, width, longest))
-        if blocks == 1:
+        length = ceil(count / (blocks * BLOCK_STEP)) * BLOCK_STEP
+        if length >= count:
             return kernel(rows)
-        length = ceil(count / blocks)
 
         def summarise(number: Array) -> Result:
             # One block shape keeps the program small: the last block steps back to stay in
@@ -122,6 +123,7 @@ class JaxBackend(Backend):
 
         summarise = jax.jit(summarise)  # traced once, for its shapes and for the loop
         nothing = map_arrays(jnp.zeros_like, jax.eval_shape(summarise, 0))
+        blocks = ceil(count / length)
         return lax.fori_loop(0, blocks, lambda i, total: merge(total, summarise(i)), nothing)  # type: ignore[no-any-return]
 
     def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
@@ -131,8 +133,8 @@ class JaxBackend(Backend):
         if arrays_in(rows)[0].shape[1] <= length:
             return kernel(rows)
         by_row = map_arrays(lambda a: a.swapaxes(0, 1)[:, :, None, :], rows)
-        layout, arrays = _split(by_row)
-        results = lax.map(lambda row: kernel(_join(layout, row)), arrays, batch_size=length)
+        layout, arrays = split(by_row)
+        results = lax.map(lambda row: kernel(join(layout, row)), arrays, batch_size=length)
         return map_arrays(lambda a: a[:, :, 0, :].swapaxes(0, 1), results)  # type: ignore[no-any-return]
 
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
@@ -146,12 +148,33 @@ class JaxBackend(Backend):
         bits = lax.bitcast_convert_type(lax.stop_gradient(a), f"int{info.bits}")
         return lax.bitcast_convert_type(bits >> info.nmant << info.nmant, a.dtype) + 0 * a
 
+    def times(self, a: Array, b: Array) -> Array:
+        # XLA compiles a kernel for each product with a vector, but has these sums ready made.
+        if len(a) > 1 or min(a.shape[-2], b.shape[-1]) > 1:
+            return a @ b
+        if b.shape[-1] == 1:
+            return jnp.sum(a * b.mT, axis=-1, keepdims=True)
+        return jnp.sum(a.mT * b, axis=-2, keepdims=True)
+
+    def cross(self, a: Array, b: Array) -> Array:
+        return jnp.einsum("bij,bik->bjk", a, b)  # XLA would copy `a.mT`
+
     def cholesky(self, a: Array) -> Array:
         return lax.linalg.cholesky(a, symmetrize_input=False).mT
 
+    def solve(self, a: Array, b: Array) -> Array:
+        if not on_cpu():  # a GPU factors a batch at once only if its matrices are square
+            return super().solve(a, b)
+        # Eliminating in `b` too spares the compiler a loop that would work out the permutation.
+        size = a.shape[-1]
+        eliminated, _, _ = lax.linalg.lu(jnp.concat([a, b], axis=-1))
+        return self.solve_upper(eliminated[..., :size], eliminated[..., size:])
+
+    def solve_upper(self, r: Array, b: Array) -> Array:
+        return lax.linalg.triangular_solve(r, b, left_side=True)
+
     def invert_upper(self, r: Array) -> Array:
-        identity = jnp.broadcast_to(self.eye(r.shape[-1], r), r.shape)
-        return lax.linalg.triangular_solve(r, identity, left_side=True)
+        return self.solve_upper(r, jnp.broadcast_to(self.eye(r.shape[-1], r), r.shape))
 
     def qr_upper(self, a: Array) -> Array:
         return jnp.linalg.qr(a, mode="r")
@@ -162,8 +185,8 @@ class JaxBackend(Backend):
     def with_derivatives(
         self, value: Result, model: Callable[[Tree, Any], Result], inputs: Tree, constants: Any
     ) -> Result:
-        layout, arrays = _split(inputs)
-        return _shielded(model, layout, value, arrays, constants)  # type: ignore[no-any-return]
+        layout, arrays = split(inputs)
+        return substitute(model, layout, value, arrays, constants)  # type: ignore[no-any-return]
 
     def stored(self, array: Array) -> Array:
         return lax.optimization_barrier(array)
@@ -171,105 +194,10 @@ class JaxBackend(Backend):
     def implicit_root(
         self, equations: Callable[[Array], Array], zero: Array, rough: Array
     ) -> Array:
-        def solve(jacobian: Callable[[Array], Array], b: Array) -> Array:
-            return lax.cond(jnp.any(rough), lambda: b + (b - jacobian(b)), lambda: b)
-
-        linear_solve = partial(lax.custom_linear_solve, solve=solve, transpose_solve=solve)
-
-        def newton(equations: Callable[[Array], Array], zero: Array) -> Array:
-            # Zero too, but with the root's derivative if JAX drops the rule: see `_shielded`.
-            misfit = equations(zero)
-            return lax.stop_gradient(misfit) - misfit
-
-        return lax.custom_root(equations, zero, newton, linear_solve)
+        return root_at(equations, zero, rough)
 
 
 BACKEND = JaxBackend(jnp)
-
-
-def _split(tree: Any) -> tuple[Any, list[Array]]:
-    """A hashable layout, which holds the constants, and the arrays."""
-    leaves, structure = jax.tree.flatten(tree)
-    constants = tuple(None if hasattr(leaf, "shape") else leaf for leaf in leaves)
-    return (structure, constants), [leaf for leaf in leaves if hasattr(leaf, "shape")]
-
-
-def _join(layout: Any, arrays: list[Array]) -> Any:
-    structure, constants = layout
-    rest = iter(arrays)
-    return structure.unflatten([next(rest) if leaf is None else leaf for leaf in constants])
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _compiled(function: Callable[..., Any], layout: Any, arrays: list[Array]) -> Any:
-    make_room_for_program()
-    with BACKEND.scope(None):
-        return call_on_auto_axes(lambda given: function(*_join(layout, given)), arrays)
-
-
-@cache
-def _batched(solver: Callable[..., Any]) -> Callable[..., Any]:
-    """Make `vmap` lengthen the solver's own batch axis.
-
-    Left to itself, `vmap` turns each branch into both, and every problem pays for the hardest.
-    """
-
-    def run(*args: Any) -> Any:
-        layout, arrays = _split(args)
-
-        @jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
-        def solve(*arrays: Array) -> Any:
-            # XLA would simplify error-free sums away if it saw that an operand is constant.
-            return solver(*_join(layout, lax.optimization_barrier(arrays)))
-
-        @solve.def_vmap  # type: ignore[untyped-decorator]
-        def _(count: int, mapped: list[bool], *arrays: Array) -> Any:
-            make_room_for_program()
-            pairs = list(zip(arrays, mapped, strict=True))
-            if any(not varies and a.size > CPU_BLOCK_ELEMENTS for a, varies in pairs):
-                # Copying a large shared table for each problem could exhaust memory.
-                results = lax.map(
-                    lambda i: solve(*(a[i] if varies else a for a, varies in pairs)),
-                    jnp.arange(count),
-                )
-            else:
-                stacked = [a if varies else lax.broadcast(a, (count,)) for a, varies in pairs]
-                results = solve(*(lax.collapse(a, 0, 2) for a in stacked))
-                results = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), results)
-            return results, jax.tree.map(lambda _: True, results)
-
-        return solve(*arrays)
-
-    return run
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _substitute(model: Any, layout: Any, value: Any, arrays: list[Array], constants: Any) -> Any:
-    return value
-
-
-# In JAX 0.10, differentiating a `scan` drops the custom rules in its body, and a second derivative
-# is then wrong. Inside a checkpoint they survive, and this one recomputes nothing.
-_shielded = jax.checkpoint(
-    _substitute,
-    policy=jax.checkpoint_policies.everything_saveable,
-    prevent_cse=False,
-    static_argnums=(0, 1),
-)
-
-
-@partial(_substitute.defjvp, symbolic_zeros=True)
-def _substitute_jvp(model: Any, layout: Any, primals: Any, tangents: Any) -> Any:
-    _, arrays, constants = primals
-    zero = jax.custom_derivatives.SymbolicZero
-    moving = {i: t for i, t in enumerate(tangents[1]) if not isinstance(t, zero)}
-
-    def of_moving(moved: dict[int, Array]) -> Any:
-        inputs = _join(layout, [moved.get(i, a) for i, a in enumerate(arrays)])
-        return BACKEND.call(model, inputs, constants)
-
-    _, tangent = jax.jvp(of_moving, ({i: arrays[i] for i in moving},), (moving,))
-    return _shielded(model, layout, *primals), tangent
 
 
 @cache

@@ -4,7 +4,7 @@ The compiler would gather the rows to slice them into blocks or to factor them, 
 rows run under `shard_map`. All else is products and small algebra, which it partitions well.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ class Shards(NamedTuple):
     def of(rows: Any) -> "Shards | None":
         """None on one device. A trace does not tell which axes hold rows, so all that can, do."""
         arrays = arrays_in(rows)
-        mesh, count, axes = _mesh_of(arrays), arrays[0].shape[1], []
+        mesh, count, axes = mesh_of(arrays), arrays[0].shape[1], []
         for axis in () if mesh is None else mesh.auto_axes:
             if mesh.shape[axis] > 1 and count % mesh.shape[axis] == 0:
                 count //= mesh.shape[axis]
@@ -69,7 +69,7 @@ def call_on_auto_axes(function: Callable[[list[Array]], Result], arrays: list[Ar
 
     A result with the rows of a sharded argument is sharded like it. The others are replicated.
     """
-    mesh = _mesh_of(arrays)
+    mesh = mesh_of(arrays)
     if mesh is None or not mesh.explicit_axes:
         return function(arrays)
     kinds = [jax.typeof(a) for a in arrays]
@@ -88,7 +88,7 @@ def call_on_auto_axes(function: Callable[[list[Array]], Result], arrays: list[Ar
     return automatic(arrays, out_sharding=jax.tree.map(sharding_of, results))  # type: ignore[no-any-return]
 
 
-def _mesh_of(arrays: list[Array]) -> Any:
+def mesh_of(arrays: Sequence[Array]) -> Any:
     meshes = jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)
     return next((mesh for mesh in meshes if not mesh.empty), None)
 

@@ -212,6 +212,9 @@ class Backend:
         """The power of two in `(a / 2, a]`, for `a` well above underflow. NaN if not finite."""
         return (self.xp.nextafter(a, a + a) - a) * (1 / eps)
 
+    def times(self, a: Array, b: Array) -> Array:
+        return a @ b
+
     def cross(self, a: Array, b: Array) -> Array:
         """`aᵀ b`, for blocks of many rows."""
         return a.mT @ b
@@ -239,8 +242,11 @@ class Backend:
         """By LU with pivoting. Not finite where `a` is singular."""
         return self._or_nan(self.xp.linalg.solve, a, b)
 
-    def invert_upper(self, r: Array) -> Array:
+    def solve_upper(self, r: Array, b: Array) -> Array:
         # LU of an upper triangular matrix never pivots, so this is back substitution.
+        return self.solve(r, b)
+
+    def invert_upper(self, r: Array) -> Array:
         return self._or_nan(self.xp.linalg.inv, r)
 
     def eigh(self, a: Array) -> tuple[Array, Array]:

@@ -60,6 +60,16 @@ def norm(a: Array, axis: int | tuple[int, ...] = -2) -> Array:
     return namespace(a).sqrt(total(a * a, axis))
 
 
+def times(a: Array, b: Array) -> Array:
+    """`a @ b`, in the form that the backend compiles fastest when `b` is one vector."""
+    return backend_of(a).times(a, b)
+
+
+def cross(a: Array, b: Array) -> Array:
+    """`a.mT @ b`, likewise."""
+    return times(b.mT, a).mT
+
+
 def frobenius(a: Array) -> Array:
     return norm(a, (-2, -1))
 
@@ -145,10 +155,10 @@ def diagonal_matrix(column: Array) -> Array:
 def spectral_norm(a: Array, column_scales: Array | None = None) -> Array:
     """An estimate, from below, of the largest singular value of `a * column_scales.mT`."""
     right = arbitrary_column(a.shape[-1], a)
-    left = a @ (right if column_scales is None else right * column_scales)
+    left = times(a, right if column_scales is None else right * column_scales)
     for _ in range(POWER_STEPS):
-        right = a.mT @ (left / nonzero(norm(left)))
-        left = a @ (right if column_scales is None else right * column_scales * column_scales)
+        right = cross(a, left / nonzero(norm(left)))
+        left = times(a, right if column_scales is None else right * column_scales * column_scales)
     return namespace(a).sqrt(norm(left))
 
 

@@ -10,6 +10,7 @@ from .._backends import Array, namespace
 from .._numerics.dense import (
     at_least,
     at_most,
+    cross,
     epsilon,
     largest,
     nonzero,
@@ -56,7 +57,7 @@ class Factor(NamedTuple):
     def leverage(self, coef: Array, model: Model) -> Array:
         """The relative error, of `coef` or the intercept, that a unit of energy can cause."""
         frame, xp = self.frame, namespace(coef)
-        on_intercept = norm(frame.mean.mT @ self.whitener, -1) / intercept_scale(frame, coef)
+        on_intercept = norm(cross(self.whitener, frame.mean)) / intercept_scale(frame, coef)
         return xp.maximum(self.reach / error_scale(frame, coef, model), on_intercept)
 
     def keeps_all_directions(self, model: Model) -> Array:

@@ -16,12 +16,14 @@ from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
     at_least,
     at_most,
+    cross,
     epsilon,
     largest,
     norm,
     pick_rows,
     power_of_two,
     smallest_normal,
+    times,
 )
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced, rounding
@@ -38,9 +40,9 @@ HARMLESS_RATIO = 2
 
 
 class Dependence(NamedTuple):
-    """Column `i`, divided by its norm, is `sum(shares[i, j] * column[pivots[j]])`."""
+    """The columns, divided by their norms, are `columns @ pivots @ shares.mT`."""
 
-    pivots: Array  #: (batch, n, 1), integers
+    pivots: Array  #: (batch, p, n), with a single 1 in each column, so that its products are exact
     shares: Array  #: (batch, p, n)
 
 
@@ -59,11 +61,14 @@ def least_norm_basis(
     xp, eps, (_, p, n) = ops.xp, epsilon(spectrum.right), spectrum.right.shape
     sizes = spectrum.norms / (frame.units.x * frame.metric)
     design_eps, cond = table.model.design_eps, spectrum.cond
-    pivots = choose_pivots(spectrum, sizes, STABLE_NOISE * design_eps * cond)
+    places = choose_pivots(spectrum, sizes, STABLE_NOISE * design_eps * cond)
+    is_pivot = ops.arange(p, sizes)[:, None] == xp.astype(places, sizes.dtype).mT
+    pivots = xp.astype(is_pivot, sizes.dtype)
 
-    pivot_rows = xp.where(spectrum.kept.mT, pick_rows(spectrum.right, pivots), spectrum.padding)
+    pivot_rows = xp.where(spectrum.kept.mT, pivots.mT @ spectrum.right, spectrum.padding)
+    # LU keeps the digits of the tiny shares of a column far from zero, which QR would lose.
     to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
-    own = (ops.arange(p, sizes)[:, None] == xp.astype(pivots, sizes.dtype).mT) & spectrum.kept
+    own = is_pivot & spectrum.kept
     free = ~xp.any(own, axis=-1, keepdims=True) & spectrum.kept
     shares = xp.where(free, spectrum.right @ to_pivots, xp.astype(own, sizes.dtype))
     growth = at_least(largest(xp.abs(shares), -2), 1.0)
@@ -72,7 +77,7 @@ def least_norm_basis(
     reach = at_least(largest(spectrum.values), 1.0) * norm(to_pivots / spectrum.values.mT)
     reach = xp.minimum(reach, cond * growth)
 
-    ratios = at_most(sizes / pick_rows(sizes, pivots).mT, smallest_normal(sizes) ** -0.25)
+    ratios = at_most(sizes / pick_rows(sizes, places).mT, smallest_normal(sizes) ** -0.25)
     # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
     mere_rounding = at_most(negligible(reach, design_eps), design_eps**0.5)
 
@@ -116,10 +121,10 @@ def dependence_misfit(rows: Table, frame: Frame, spectrum: Spectrum, found: Depe
     xp = namespace(design)
 
     def pivots_and_ones(columns: Array) -> Array:
-        return xp.concat([pick_rows(columns.mT, found.pivots).mT, columns[..., -1:]], axis=-1)
+        return xp.concat([columns[..., :-1] @ found.pivots, columns[..., -1:]], axis=-1)
 
-    slopes = (found.shares * norms).mT / pick_rows(norms, found.pivots)
-    intercepts = mean.mT - pick_rows(mean, found.pivots).mT @ slopes
+    slopes = (found.shares * norms).mT / cross(found.pivots, norms)
+    intercepts = mean.mT - times(times(mean.mT, found.pivots), slopes)
     pivot_low = None if low is None else pivots_and_ones(low)
     pivots = Sliced.of(pivots_and_ones(design), FULL_DEPTH, pivot_low)
     fitted = pivots.times(Pair.of(xp.concat([slopes, intercepts], axis=-2)))

@@ -12,11 +12,13 @@ from .._numerics.dense import (
     at_least,
     at_most,
     count,
+    cross,
     epsilon,
     finite,
     largest,
     norm,
     pick_rows,
+    times,
     total,
 )
 from .rank import Spectrum
@@ -51,10 +53,10 @@ def choose_pivots(spectrum: Spectrum, sizes: Array, noise: Array) -> Array:
         found, pivots, axes, outside, bound = search
         estimates = xp.minimum(xp.sqrt(at_least(outside, 0.0) + n * epsilon(vectors)), bound)
         best = xp.argmax(log_sizes + xp.log(estimates), axis=1, keepdims=True)
-        part = pick_rows(vectors, best)
+        part = pick_rows(vectors, best).mT
         for _ in range(2):  # once leaves rounding that a small part cannot afford
-            part = part - (part @ axes.mT) @ axes
-        length = norm(part, -1)
+            part = part - cross(axes, times(axes, part))
+        length = norm(part)
         taken = (found < rank) & (length > noise) & (2 * length >= pick_rows(estimates, best))
         axis = xp.where(taken, part / length, 0.0)
         slot = (slots == found) & taken
@@ -62,8 +64,8 @@ def choose_pivots(spectrum: Spectrum, sizes: Array, noise: Array) -> Array:
         return _Search(
             found=found + xp.astype(taken, found.dtype),
             pivots=xp.where(slot, best, pivots),
-            axes=xp.where(slot, axis, axes),
-            outside=outside - (vectors @ axis.mT) ** 2,
+            axes=xp.where(slot, axis.mT, axes),
+            outside=outside - times(vectors, axis) ** 2,
             bound=xp.where(columns == xp.astype(best, columns.dtype), measured, bound),
         )
 
@@ -84,6 +86,7 @@ def _start(spectrum: Spectrum, slots: Array, noise: Array) -> _Search:
     # Under the cap their vectors are orthonormal, and orthogonal to the rest, as they stand.
     alone = norm(spectrum.null_projector, -1) <= at_most(noise / sqrt(p), sqrt(epsilon(vectors)))
     marks = xp.astype(alone.mT, vectors.dtype)
-    taken = marks * xp.astype(xp.cumulative_sum(marks, axis=-1) == slots + 1, vectors.dtype)
+    earlier = times(marks, xp.astype(slots < slots.mT, vectors.dtype))
+    taken = xp.where(earlier == slots, marks, 0.0)
     pivots, outside = xp.argmax(taken, axis=-1, keepdims=True), xp.where(alone, 0.0, outside)
     return _Search(total(marks, -1), pivots, taken @ vectors, outside, xp.sqrt(outside))

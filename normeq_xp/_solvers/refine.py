@@ -7,7 +7,7 @@ correct digit, and the estimated error then says so.
 """
 
 from .._backends import Array, namespace
-from .._numerics.dense import at_most, epsilon, norm
+from .._numerics.dense import at_most, cross, epsilon, norm, times, total
 from .._numerics.pair import Pair
 from .._numerics.sliced import rounding
 from .._rows.residual import residual_products
@@ -49,13 +49,13 @@ def _refine(table: Table, factor: Factor, first: Estimate, depth: int) -> Soluti
         else:
             gradient = products.minus(params.times(penalty)).high
         of_ones = gradient[:, -1:, :] * float(model.intercept)
-        whitened = whitener.mT @ (gradient[:, :-1, :] - frame.mean * of_ones)
-        slopes = whitener @ whitened
+        whitened = cross(whitener, gradient[:, :-1, :] - frame.mean * of_ones)
+        slopes = times(whitener, whitened)
         level = of_ones / frame.weight - frame.mean.mT @ slopes
         params = params.plus(xp.concat([slopes, level], axis=-2))
         coef = params.high[:, :-1, :]
         noise = _noise(factor, coef, xp.sqrt(squares), depth)
-        step = xp.hypot(norm(whitened), coupling * of_ones)
+        step = xp.sqrt(total(whitened * whitened) + (coupling * of_ones) ** 2)
         return Correction(params, step, factor.leverage(coef, model), noise)
 
     final = iterate(first, correct, factor.contraction, table)

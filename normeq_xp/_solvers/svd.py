@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
     count,
+    cross,
     diagonal_matrix,
     entry,
     epsilon,
@@ -18,8 +19,8 @@ from .._numerics.dense import (
     largest,
     nonzero,
     norm,
-    pick_rows,
     singular_values,
+    times,
 )
 from .._numerics.sliced import LONGEST_SUM
 from .._rows.scatter import deviations, scatter
@@ -50,12 +51,12 @@ def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
         no_penalty = ops.xp.zeros_like(frame.penalty)  # it is in `root` already
         return _solve_in_row_space(table, frame, spectrum, fitted, no_penalty, leftover)
 
-    fitted = spectrum.left.mT @ target
+    fitted = cross(spectrum.left, target)
     whitener = spectrum.whitener / spectrum.norms
-    answer = _Answer(whitener, whitener @ fitted, ops.xp.zeros_like(frame.weight))
+    answer = _Answer(whitener, times(whitener, fitted), ops.xp.zeros_like(frame.weight))
     deficient = ~everywhere(spectrum.kept)
     answer = ops.patch(deficient, answer, least_norm, table, frame, spectrum, fitted)
-    unfitted = norm(target - spectrum.left @ fitted)
+    unfitted = norm(target - times(spectrum.left, fitted))
     return _factor(frame, root, spectrum, answer, ops.xp.hypot(residual, unfitted))
 
 
@@ -120,7 +121,9 @@ def _solve_in_row_space(
     basis = basis / nonzero(largest(xp.abs(basis), -2))
     data = spectrum.values.mT * (spectrum.right.mT @ (basis * spectrum.norms))
     root, target = with_penalty_rows(xp.sqrt(penalty) * basis, data + spectrum.padding, fitted)
-    return _Answer(basis @ ops.invert_upper(root), basis @ ops.solve(root, target), slack)
+    return _Answer(
+        basis @ ops.invert_upper(root), times(basis, ops.solve_upper(root, target)), slack
+    )
 
 
 def _factor(
@@ -142,11 +145,11 @@ def _tall_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Depend
     def kernel(rows: Table) -> Array:
         design, _, weights = frame.centred(rows.block())
         left = (design @ whitener) * namespace(design).sqrt(weights)
-        return dependence_misfit(rows, frame, spectrum, found).mT @ left
+        return backend_of(left).cross(dependence_misfit(rows, frame, spectrum, found), left)
 
     from_rows = table.fold(kernel, xp.add, LONGEST_SUM)
     held = frame.penalty * whitener / spectrum.norms
-    return from_rows + held - found.shares @ pick_rows(held, found.pivots)
+    return from_rows + held - found.shares @ (found.pivots.mT @ held)
 
 
 def _wide_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Dependence) -> Array:
