@@ -147,17 +147,23 @@ def test_compiled_programs_do_not_use_up_the_memory_maps():
     assert child.exitcode == 0
 
 
-@pytest.mark.parametrize(("shape", "most"), [((5000, 20), 5), ((300, 50, 8), 5), ((20, 500), 6)])
-def test_a_well_conditioned_fit_seldom_waits_for_the_device(monkeypatch, shape, most):
-    """A wide fit waits once more, to learn whether `cond` needs a closer look."""
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+@pytest.mark.parametrize("sizes", [1, 30], ids=["even", "uneven"])
+@pytest.mark.parametrize("shape", [(5000, 20), (300, 50, 8), (20, 500)], ids=str)
+def test_a_well_conditioned_fit_seldom_waits_for_the_device(monkeypatch, shape, sizes, alpha):
     xp = pytest.importorskip("array_api_strict")
     rng = np.random.default_rng(0)
-    X, y = (
-        xp.asarray(rng.normal(size=s), device=xp.Device("device1")) for s in (shape, shape[:-1])
+    X = rng.normal(size=shape) * np.geomspace(1, sizes, shape[-1])
+    y, weights = rng.normal(size=shape[:-1]), rng.uniform(1, 2, shape[:-1])
+    X, y, weights, device_alpha = (
+        xp.asarray(a, device=xp.Device("device1")) for a in (X, y, weights, alpha)
     )
     waits = []
     for name in "__bool__", "__int__", "__float__", "__index__":
         read = getattr(type(X), name)
         monkeypatch.setattr(type(X), name, lambda a, read=read: (waits.append(a), read(a))[1])
-    nq.ols(X, y)
-    assert 1 <= len(waits) <= most
+    nq.ridge(X, y, alpha, weights=weights)
+    assert 1 <= len(waits) <= 5
+    waits.clear()
+    nq.ridge(X, y, device_alpha, weights=weights)
+    assert len(waits) <= 6  # one more, to refuse a negative alpha

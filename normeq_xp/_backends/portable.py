@@ -4,7 +4,7 @@ Every array that a solver hands to a backend is three-dimensional, with one entr
 its first axis.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any, TypeVar
@@ -155,6 +155,23 @@ class Backend:
         return map_arrays(
             lambda old, new: xp.where(needed, xp.take(new, place, axis=0), old), current, redone
         )
+
+    def patch_cases(
+        self, cases: Sequence[tuple[Array, Callable[..., Tree]]], current: Tree, *args: Any
+    ) -> Tree:
+        """`patch` for each `(needed, redo)`, of which a problem needs one at most.
+
+        If all the problems need the same, the host waits only once to learn which.
+        """
+        xp = self.xp
+        numbers = sum(i * xp.astype(needed, xp.int32) for i, (needed, _) in enumerate(cases, 1))
+        if not self.is_traced(numbers):
+            agreed = int(xp.where(xp.min(numbers) == xp.max(numbers), xp.max(numbers), -1))
+            if agreed >= 0:
+                return cases[agreed - 1][1](*args) if agreed else current
+        for needed, redo in cases:
+            current = self.patch(needed, current, redo, *args)
+        return current
 
     def at_most(self, counts: Array, limit: int) -> int:
         """A Python integer that covers all `counts`: their maximum if known, else `limit`."""

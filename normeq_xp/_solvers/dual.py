@@ -30,7 +30,7 @@ from .frame import Frame, frame_of, is_in_range, unscaled
 from .iteration import Estimate
 from .rank import negligible
 from .solution import Inverse, Solution, code_of
-from .wide_cond import cond_of_rows, with_penalty_counted
+from .wide_cond import rank_and_cond
 
 
 class DualParams(NamedTuple):
@@ -117,8 +117,8 @@ def factorise(table: Table, alpha: Array, method: str) -> DualFactor:
     reach, rounded = spectral_norm(whitener), negligible(size, model.design_eps)
     varying = xp.where(norms > rounded, norms, 0.0)
     rank = count(roots > 0, alpha) - float(model.intercept)
-    cond = cond_of_rows(design, varying, rank, spectral_norm(root) * reach, alpha == 0)
-    rank, cond = with_penalty_counted(design, norms, xp.sqrt(alpha), rank, cond, model.design_eps)
+    cond = spectral_norm(root) * reach
+    rank, cond = rank_and_cond(design, norms, xp.sqrt(alpha), rank, cond, model.design_eps, varying)
     offset_ratio = frobenius(size) / nonzero(frobenius(norms))
     return DualFactor(
         frame=frame,

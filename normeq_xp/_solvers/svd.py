@@ -31,7 +31,7 @@ from .least_norm import Dependence, Leftover, dependence_misfit, least_norm_basi
 from .qr import Reduced, with_penalty_rows
 from .rank import Spectrum, negligible, spectrum_of
 from .solution import Inverse
-from .wide_cond import with_penalty_counted
+from .wide_cond import rank_and_cond
 
 
 class _Answer(NamedTuple):
@@ -71,7 +71,7 @@ def factorise_wide(table: Table, alpha: Array, *, polish: bool) -> Factor:
     leftover = _wide_leftover if polish else None
     answer = _solve_in_row_space(table, frame, spectrum, fitted, frame.penalty, leftover)
     factor = _factor(frame, design, spectrum, answer, norm(y - design @ answer.coef))
-    rank, cond = with_penalty_counted(
+    rank, cond = rank_and_cond(
         design, frame.norms, xp.sqrt(frame.penalty), factor.rank, factor.cond, model.design_eps
     )
     inverse = _wide_inverse(frame, alpha, design, spectrum)

@@ -4,6 +4,8 @@ Most problems need only a few products with the design, `m p`. Uneven columns or
 `m² p`. `cond` is an estimate, within a factor of 10.
 """
 
+from typing import NamedTuple
+
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
     at_least,
@@ -26,54 +28,73 @@ SIMILAR_NORMS = 4
 CLOSE_BOUNDS = 16
 
 
-def cond_of_rows(design: Array, norms: Array, rank: Array, unscaled: Array, wanted: Array) -> Array:
-    """On the row space, with columns divided by `norms`. `unscaled` is that of `design` itself."""
-    ops = backend_of(design)
-    xp = ops.xp
-
-    def measured(design: Array, inverses: Array, rank: Array) -> Array:
-        squares = xp.linalg.eigvalsh(finite(ops.gram(design.mT * inverses)))[:, None, :]
-        top, least = largest(squares), entry(squares, design.shape[-2] - rank)
-        return xp.sqrt(top / at_least(least, epsilon(design) * top))
-
-    inverses = xp.where(norms > 0, 1 / norms, 0.0)
-    uneven = largest(norms) * largest(inverses) > SIMILAR_NORMS
-    return ops.patch(wanted & uneven & (rank > 0), unscaled, measured, design, inverses, rank)
+class _Columns(NamedTuple):
+    design: Array
+    inverses: Array  #: of the norms with the penalty rows
+    held: Array  #: the penalty's share of each norm
+    varying: Array | None
+    rank: Array
+    cond: Array
+    least: Array  #: a guess at the smallest singular value that the penalty holds up
 
 
-def with_penalty_counted(
-    design: Array, norms: Array, penalty_roots: Array, rank: Array, cond: Array, eps: float
+def rank_and_cond(
+    design: Array,
+    norms: Array,
+    penalty_roots: Array,
+    rank: Array,
+    cond: Array,
+    eps: float,
+    varying: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Rank and `cond` with the directions outside the row space, if the penalty holds them up.
+    """From those of the row space. The other directions count if the penalty holds them up.
 
-    `norms` are those of the columns of `design` with their penalty rows.
+    `norms` are those of the columns of `design` with their penalty rows. If `cond` is of `design`
+    unscaled, `varying` must have the norms to divide out, with 0 for a constant column.
     """
     ops, inverses = backend_of(design), 1 / nonzero(norms)
-    held = penalty_roots * inverses
-    penalised = largest(held) > negligible(1.0, eps)
-    return ops.patch(penalised, (rank, cond), _penalised, design, inverses, held, rank, cond, eps)
-
-
-def _penalised(
-    design: Array, inverses: Array, held: Array, rank: Array, cond: Array, eps: float
-) -> tuple[Array, Array]:
-    ops = backend_of(design)
-    xp = ops.xp
+    xp, held = ops.xp, penalty_roots * inverses
     # No direction is held less than the least held column, and some null vector lies within the
     # `rank + 1` least held. The smallest singular value is between those two.
     rising = xp.sort(held, axis=-2).mT
     lower, upper = rising[..., :1], entry(rising, rank)
+    penalised = largest(held) > negligible(1.0, eps)
     loose = (upper > CLOSE_BOUNDS * lower) & (upper > negligible(1.0, eps))
-    least = ops.patch(loose, xp.sqrt(lower * upper), _least_value, design, inverses, held)
-    top = at_least(spectral_norm(design, inverses), 1.0)
-    counts = least > negligible(top, eps)
-    return xp.where(counts, float(design.shape[-1]), rank), xp.where(counts, top / least, cond)
+
+    def by_bounds(columns: _Columns) -> tuple[Array, Array]:
+        top = at_least(spectral_norm(columns.design, columns.inverses), 1.0)
+        counts = columns.least > negligible(top, eps)
+        rank = xp.where(counts, float(design.shape[-1]), columns.rank)
+        return rank, xp.where(counts, top / columns.least, columns.cond)
+
+    def by_least_value(columns: _Columns) -> tuple[Array, Array]:
+        return by_bounds(columns._replace(least=_least_value(columns)))
+
+    cases = [(penalised & ~loose, by_bounds), (loose, by_least_value)]
+    if varying is not None:
+        uneven = largest(varying) * largest(_inverses(varying)) > SIMILAR_NORMS
+        cases.append((uneven & (rank > 0) & (penalty_roots == 0), _of_scaled_rows))
+    columns = _Columns(design, inverses, held, varying, rank, cond, xp.sqrt(lower * upper))
+    return ops.patch_cases(cases, (rank, cond), columns)
 
 
-def _least_value(design: Array, inverses: Array, held: Array) -> Array:
+def _inverses(norms: Array) -> Array:
+    return namespace(norms).where(norms > 0, 1 / norms, 0.0)
+
+
+def _of_scaled_rows(columns: _Columns) -> tuple[Array, Array]:
+    design, rank, ops = columns.design, columns.rank, backend_of(columns.design)
+    kernel = ops.gram(design.mT * _inverses(columns.varying))
+    squares = ops.xp.linalg.eigvalsh(finite(kernel))[:, None, :]
+    top, least = largest(squares), entry(squares, design.shape[-2] - rank)
+    return rank, ops.xp.sqrt(top / at_least(least, epsilon(design) * top))
+
+
+def _least_value(columns: _Columns) -> Array:
     """The smallest singular value of the least held columns, one more of them than rows."""
-    xp, (_, rows, columns) = namespace(design), design.shape
-    chosen = xp.argsort(held, axis=-2)[:, : min(rows + 1, columns), :]
+    design, inverses, held, *_ = columns
+    xp, (_, rows, count) = namespace(design), design.shape
+    chosen = xp.argsort(held, axis=-2)[:, : min(rows + 1, count), :]
     data = (pick_rows(design.mT, chosen) * pick_rows(inverses, chosen)).mT
     stacked = xp.concat([data, diagonal_matrix(pick_rows(held, chosen))], axis=-2)
     return singular_values(stacked)[..., -1:]
