@@ -113,24 +113,30 @@ def test_fork_in_the_middle_of_a_fit(table):
     assert child.exitcode == 0
 
 
-def fit_new_shapes_with_few_memory_maps_left(limit):
+def compile_with_few_memory_maps_left(limit):
     import jax
 
     def maps():
         return Path("/proc/self/maps").read_bytes().count(b"\n")
 
-    def fit(rows):
-        x = jax.numpy.arange(float(rows))
-        assert nq.ols(x, 2 * x).coef[0] == pytest.approx(2)
-
-    fit(5)
+    x, compilations = jax.numpy.arange(5.0), []
+    slope = jax.jit(lambda x, slope: nq.ols(x, slope * x).coef[0], static_argnums=1)
+    slope(x, 2)
     before = maps()
-    fit(6)
-    room = (maps() - before) // 2  # for half a program
+    slope(x, 3)
+    room = (maps() - before) * 3 // 2  # with those two, enough for three programs
     with ExitStack() as held:
         for _ in range(limit - maps() - room):
             held.enter_context(mmap.mmap(-1, 1))
-        fit(7)
+        for wanted in 4, 5:
+            assert slope(x, wanted) == pytest.approx(wanted)
+
+        # The maps that are not JAX's own must not make it drop each program as soon as it is made.
+        jax.monitoring.register_event_duration_secs_listener(lambda *a, **_: compilations.append(a))
+        for _ in range(3):
+            compilations.clear()
+            nq.ols(x, x, method="cholesky")
+        assert not compilations
 
 
 @pytest.mark.slow
@@ -141,7 +147,7 @@ def test_compiled_programs_do_not_use_up_the_memory_maps():
     if limit > 2**17:
         pytest.skip("the limit has been raised too far to reach")
     spawn = multiprocessing.get_context("spawn")
-    child = spawn.Process(target=fit_new_shapes_with_few_memory_maps_left, args=(limit,))
+    child = spawn.Process(target=compile_with_few_memory_maps_left, args=(limit,))
     child.start()
     child.join()
     assert child.exitcode == 0

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .jax_programs import join, make_room_for_program, split
+from .jax_programs import join, split
 from .jax_sharding import mesh_of
 from .portable import Result
 from .tree import Array, map_arrays
@@ -40,7 +40,6 @@ def batched(solver: Callable[..., Any]) -> Callable[..., Any]:
 
         @solve.def_vmap  # type: ignore[untyped-decorator]
         def _(count: int, mapped: list[bool], *arrays: Array) -> Any:
-            make_room_for_program()
             pairs = list(zip(arrays, mapped, strict=True))
             if any(not varies and a.size > CPU_BLOCK_ELEMENTS for a, varies in pairs):
                 # Copying a large shared table for each problem could exhaust memory.

@@ -11,7 +11,7 @@ import jax
 from .jax_sharding import call_on_auto_axes
 from .tree import Array
 
-#: The share of the memory maps at which programs are dropped. The rest holds a dozen more fits.
+#: Programs are dropped once they take this share of the spare maps. The rest holds a dozen fits.
 CROWDED = 0.75
 
 
@@ -33,23 +33,44 @@ def full_precision() -> AbstractContextManager[Any]:
 
 
 def call_compiled(function: Callable[..., Any], *args: Any) -> Any:
+    _MAPS.make_room()
     return _compiled(function, *split(args))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _compiled(function: Callable[..., Any], layout: Any, arrays: list[Array]) -> Any:
-    make_room_for_program()
     with full_precision():
         return call_on_auto_axes(lambda given: function(*join(layout, given)), arrays)
 
 
-def make_room_for_program() -> None:
-    """Drop the compiled programs if memory maps are running out. Those used again recompile.
+class _MemoryMaps:
+    """Drops the compiled programs when memory maps run low. Those used again are recompiled.
 
     On the CPU, XLA maps three regions for each kernel, so about a thousand for one fit. Linux
     allows a process 65,530 by default, and XLA segfaults when it is refused one.
     """
-    with suppress(OSError):  # other systems have neither these files nor the limit
-        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
-        if Path("/proc/self/maps").read_bytes().count(b"\n") > CROWDED * limit:
-            jax.clear_caches()
+
+    def __init__(self) -> None:
+        self.may_have_grown = False
+        self.unfreeable = 0
+        jax.monitoring.register_event_duration_secs_listener(self._notice)
+
+    def _notice(self, event: str, seconds: float, **_: Any) -> None:
+        self.may_have_grown |= event.endswith("backend_compile_duration")
+
+    def make_room(self) -> None:
+        if not self.may_have_grown:
+            return
+        self.may_have_grown = False
+        with suppress(OSError):  # other systems have neither these files nor the limit
+            limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+            if self._count() - self.unfreeable > CROWDED * (limit - self.unfreeable):
+                jax.clear_caches()
+                self.unfreeable = self._count()
+
+    @staticmethod
+    def _count() -> int:
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+
+
+_MAPS = _MemoryMaps()
