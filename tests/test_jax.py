@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -117,6 +118,39 @@ def test_scan_carries_a_fit_and_hessian_passes_through(tasks):
         return fit.coef
 
     assert_allclose(*(jax.hessian(total)(0.5, ridge) for ridge in (ours, textbook)), rtol=1e-11)
+
+
+def over_tasks(function, X, y):
+    return jax.vmap(function)(X, y).sum()
+
+
+def in_a_scan(function, start):
+    return jax.lax.scan(lambda now, _: (now + function(now) / 9, None), start, length=2)[0]
+
+
+NESTINGS = {
+    "hessian of vmap": lambda f, X, y: jax.hessian(lambda a: over_tasks(partial(f, a), X, y)),
+    "grad of vmap of grad": lambda f, X, y: jax.grad(
+        lambda a: over_tasks(partial(jax.grad(f), a), X, y)
+    ),
+    "two grads of scan of grad": lambda f, X, y: jax.grad(
+        jax.grad(partial(in_a_scan, lambda a: jax.grad(f)(a, X[0], y[0])))
+    ),
+}
+
+
+@slow
+@pytest.mark.parametrize("nesting", NESTINGS)
+def test_nested_derivatives(tasks, nesting):
+    def ours(alpha, X, y):
+        return (nq.ridge(X, y, alpha, method="cholesky", intercept=False).coef ** 2).sum()
+
+    def textbook(alpha, X, y):
+        return (jnp.linalg.solve(X.T @ X + alpha * jnp.eye(4), X.T @ y) ** 2).sum()
+
+    X, y = (a[[0, 3]] for a in tasks)
+    found, expected = (jax.jit(NESTINGS[nesting](f, X, y))(0.9) for f in (ours, textbook))
+    assert_allclose(found, expected, rtol=1e-10)
 
 
 @slow

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .jax_programs import call_compiled, join
+from .jax_programs import call_compiled, join, split
 from .tree import Array
 
 # In JAX 0.10, differentiating a `scan` drops the custom rules in its body, and a second derivative
-# is then wrong. Inside a checkpoint they survive, and this one recomputes nothing.
+# is then wrong. A rule directly inside a checkpoint survives, and this one recomputes nothing.
 _keeping_rules = partial(
     jax.checkpoint, policy=jax.checkpoint_policies.everything_saveable, prevent_cse=False
 )
@@ -44,8 +44,19 @@ def root_at(equations: Callable[[Array], Array], zero: Array, rough: Array) -> A
     def solve(jacobian: Callable[[Array], Array], b: Array) -> Array:
         return lax.cond(jnp.any(rough), lambda: b + (b - jacobian(b)), lambda: b)
 
+    def newton(equations: Callable[[Array], Array], zero: Array) -> Array:
+        # Zero too, but with the root's derivative where JAX drops the rule of `custom_root`. The
+        # misfit lends only its batch axes to the value, so XLA need not compute it.
+        misfit = equations(zero)
+        layout, arrays = split(misfit)
+        return substitute(_negated, layout, jnp.where(False, misfit, zero), arrays, None)
+
     def root() -> Array:
         linear_solve = partial(lax.custom_linear_solve, solve=solve, transpose_solve=solve)
-        return lax.custom_root(equations, zero, lambda _, guess: guess, linear_solve)
+        return lax.custom_root(equations, zero, newton, linear_solve)
 
     return _keeping_rules(root)()
+
+
+def _negated(misfit: Array, _: None) -> Array:
+    return -misfit
