@@ -71,12 +71,14 @@ def paths(rows, columns):
         yield path(name, X + 3, y, 0.3, **options)
 
     # A product of thin factors keeps its rank as both of them move.
-    left, left_step = rng.integers(-5, 6, size=(2, rows, 2)).astype(float)
-    right, right_step = rng.integers(-5, 6, size=(2, 2, columns)).astype(float)
-    deficient = path("constant rank", left @ right, y, 0, moving="y weights")
-    deficient.velocity["X"] = left_step @ right + left @ right_step
-    deficient.bend["X"] = left_step @ right_step
-    yield deficient
+    bits_apart = 13 if rows > columns else 1  # wide problems are solved in the caller's units
+    for rank, sizes in (2, np.ones(columns)), (3, 2.0 ** (bits_apart * np.arange(columns))):
+        left, left_step = rng.integers(-5, 6, size=(2, rows, rank)).astype(float)
+        right, right_step = rng.integers(-5, 6, size=(2, rank, columns)) * sizes
+        deficient = path(f"constant rank {rank}", left @ right, y, 0, moving="y weights")
+        deficient.velocity["X"] = left_step @ right + left @ right_step
+        deficient.bend["X"] = left_step @ right_step
+        yield deficient
 
 
 @cache

@@ -201,7 +201,8 @@ class Backend:
         """Merge the summaries that `kernel` makes of blocks of at most `longest` rows.
 
         `rows` is a named tuple with a field `weights`. A backend may pad blocks with rows of
-        weight zero, and may start from a summary of all zeros, which `merge` must ignore.
+        weight zero, round `longest` up to a multiple of 128, and start from a summary of all
+        zeros, which `merge` must ignore.
         """
         length = self.block_rows(rows, width, longest)
         starts = range(0, arrays_in(rows)[0].shape[1], length)
@@ -230,6 +231,7 @@ class Backend:
         return (self.xp.nextafter(a, a + a) - a) * (1 / eps)
 
     def times(self, a: Array, b: Array) -> Array:
+        """`a @ b`, for small matrices and vectors."""
         return a @ b
 
     def cross(self, a: Array, b: Array) -> Array:

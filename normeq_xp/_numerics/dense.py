@@ -61,11 +61,11 @@ def norm(a: Array, axis: int | tuple[int, ...] = -2) -> Array:
 
 
 def times(a: Array, b: Array) -> Array:
-    """`a @ b`, in the form that the backend compiles fastest when `b` is one vector."""
+    """`a @ b`, in the form that the backend compiles fastest when either is one vector."""
     return backend_of(a).times(a, b)
 
 
-def cross(a: Array, b: Array) -> Array:
+def transposed_times(a: Array, b: Array) -> Array:
     """`a.mT @ b`, likewise."""
     return times(b.mT, a).mT
 
@@ -157,7 +157,7 @@ def spectral_norm(a: Array, column_scales: Array | None = None) -> Array:
     right = arbitrary_column(a.shape[-1], a)
     left = times(a, right if column_scales is None else right * column_scales)
     for _ in range(POWER_STEPS):
-        right = cross(a, left / nonzero(norm(left)))
+        right = transposed_times(a, left / nonzero(norm(left)))
         left = times(a, right if column_scales is None else right * column_scales * column_scales)
     return namespace(a).sqrt(norm(left))
 

@@ -8,7 +8,15 @@ nothing about rank.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of
-from .._numerics.dense import at_least, cross, diagonal_matrix, epsilon, norm, times, total
+from .._numerics.dense import (
+    at_least,
+    diagonal_matrix,
+    epsilon,
+    norm,
+    times,
+    total,
+    transposed_times,
+)
 from .._rows.scatter import Scatter, scatter
 from .._rows.table import Table, Units
 from .factor import GRAM_NOISE, Factor, stable_factor
@@ -39,7 +47,7 @@ def factorise(equations: NormalEquations) -> Factor:
     ops = backend_of(matrix)
     root = ops.cholesky(matrix)
     whitener = ops.invert_upper(root)
-    fitted = cross(whitener, target)
+    fitted = transposed_times(whitener, target)
     coef = times(whitener, fitted)
     residual = ops.xp.sqrt(at_least(frame.y_spread**2 - total(fitted * fitted), 0.0))
     factor = stable_factor(frame, root, whitener, coef, residual, "cholesky")

@@ -128,24 +128,25 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
     """`T` whitens the normal equations, and the equations are `Tᵀ gradient = 0`.
 
     The last term of `coef`, its drift with the row space, is an unknown beside `u`. Written out,
-    it would cost a first derivative five more passes over the rows.
+    it would cost a first derivative five more passes over the rows. Its part in the span of `T`
+    is left to `u`: in large columns that part is huge, and `u` would have to cancel it.
     """
-    xp, (root, whitener, _) = namespace(data.y), solution.inverse
+    xp, (root, whitener, dropped) = namespace(data.y), solution.inverse
     p = whitener.shape[-2]
 
     def coef_of(unknowns: Array) -> Array:
-        return solution.coef + whitener @ unknowns[:, p:, :] + unknowns[:, :p, :]
+        return solution.coef + whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
 
     def equations(unknowns: Array, coef: Array) -> Array:
-        drift, step = unknowns[:, :p, :], unknowns[:, p:, :]
-        pulled = held.metric_squared() * (solution.coef + whitener @ step)
-        pulled = xp.where(solution.rank < p, pulled, 0.0)
+        drift = unknowns[:, :p, :]
+        pulled = xp.where(solution.rank < p, held.metric_squared() * (coef - drift), 0.0)
         dual = held.design.times(whitener @ (whitener.mT @ pulled))
         astray = drift - (data.to_coef(dual) - held.to_coef(dual))
         residual = data.y - data.design.times(coef)
         pull = data.design.transposed_times(data.weights * residual)
         # Less what a wrong drift adds to it, so that the Jacobian is the identity.
-        gradient = data.alpha * data.variances * coef - pull - root.mT @ (root @ astray)
+        excess = root.mT @ (root @ (dropped @ astray))
+        gradient = data.alpha * data.variances * coef - pull - excess
         return xp.concat([astray, whitener.mT @ gradient], axis=-2)
 
     zero = xp.zeros_like(xp.concat([solution.coef, solution.coef], axis=-2))

@@ -10,13 +10,13 @@ from .._backends import Array, namespace
 from .._numerics.dense import (
     at_least,
     at_most,
-    cross,
     epsilon,
     largest,
     nonzero,
     norm,
     spectral_norm,
     total,
+    transposed_times,
 )
 from .._numerics.pair import Pair
 from .._rows.table import Model
@@ -57,7 +57,8 @@ class Factor(NamedTuple):
     def leverage(self, coef: Array, model: Model) -> Array:
         """The relative error, of `coef` or the intercept, that a unit of energy can cause."""
         frame, xp = self.frame, namespace(coef)
-        on_intercept = norm(cross(self.whitener, frame.mean)) / intercept_scale(frame, coef)
+        at_mean = norm(transposed_times(self.whitener, frame.mean))
+        on_intercept = at_mean / intercept_scale(frame, coef)
         return xp.maximum(self.reach / error_scale(frame, coef, model), on_intercept)
 
     def keeps_all_directions(self, model: Model) -> Array:
@@ -121,5 +122,5 @@ def stable_factor(
         rank=xp.full_like(reach, float(coef.shape[-2])),
         cond=top * reach,
         factorisation=code_of(factorisation, reach),
-        inverse=Inverse(root / to_caller.mT, whitener * to_caller, None),
+        inverse=Inverse(root / to_caller.mT, whitener * to_caller, xp.zeros_like(whitener)),
     )

@@ -16,7 +16,6 @@ from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
     at_least,
     at_most,
-    cross,
     epsilon,
     largest,
     norm,
@@ -24,6 +23,7 @@ from .._numerics.dense import (
     power_of_two,
     smallest_normal,
     times,
+    transposed_times,
 )
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced, rounding
@@ -52,8 +52,8 @@ Leftover: TypeAlias = Callable[[Table, Frame, Spectrum, Dependence], Array]
 
 def least_norm_basis(
     table: Table, frame: Frame, spectrum: Spectrum, leftover: Leftover | None
-) -> tuple[Array, Array]:
-    """The basis, `(batch, p, n)` in the spectrum's scaling, and its relative error.
+) -> tuple[Array, Array, Array]:
+    """The basis, `(batch, p, n)` in the spectrum's scaling, its relative error, and its pivots.
 
     Given `leftover`, shares that are too rough are refined against the rows.
     """
@@ -92,7 +92,7 @@ def least_norm_basis(
     contraction = STABLE_NOISE * eps * largest(reach)
     noise = STABLE_NOISE * eps * reach * most_growth
     if leftover is None:
-        return basis_of(shares, noise)
+        return *basis_of(shares, noise), pivots
     floor = rounding(sizes, FULL_DEPTH, n) * reach
     if not table.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
         floor = floor + contraction * noise
@@ -110,7 +110,7 @@ def least_norm_basis(
         return shares + step, left, largest(left) < SLOWEST_CONTRACTION * largest(noise)
 
     shares, noise, _ = ops.loop(too_rough, corrected, (shares, noise, frame.is_valid))
-    return basis_of(shares, noise)
+    return *basis_of(shares, noise), pivots
 
 
 def dependence_misfit(rows: Table, frame: Frame, spectrum: Spectrum, found: Dependence) -> Array:
@@ -123,7 +123,7 @@ def dependence_misfit(rows: Table, frame: Frame, spectrum: Spectrum, found: Depe
     def pivots_and_ones(columns: Array) -> Array:
         return xp.concat([columns[..., :-1] @ found.pivots, columns[..., -1:]], axis=-1)
 
-    slopes = (found.shares * norms).mT / cross(found.pivots, norms)
+    slopes = (found.shares * norms).mT / transposed_times(found.pivots, norms)
     intercepts = mean.mT - times(times(mean.mT, found.pivots), slopes)
     pivot_low = None if low is None else pivots_and_ones(low)
     pivots = Sliced.of(pivots_and_ones(design), FULL_DEPTH, pivot_low)

@@ -12,7 +12,6 @@ from .._numerics.dense import (
     at_least,
     at_most,
     count,
-    cross,
     epsilon,
     finite,
     largest,
@@ -20,6 +19,7 @@ from .._numerics.dense import (
     pick_rows,
     times,
     total,
+    transposed_times,
 )
 from .rank import Spectrum
 
@@ -55,7 +55,7 @@ def choose_pivots(spectrum: Spectrum, sizes: Array, noise: Array) -> Array:
         best = xp.argmax(log_sizes + xp.log(estimates), axis=1, keepdims=True)
         part = pick_rows(vectors, best).mT
         for _ in range(2):  # once leaves rounding that a small part cannot afford
-            part = part - cross(axes, times(axes, part))
+            part = part - transposed_times(axes, times(axes, part))
         length = norm(part)
         taken = (found < rank) & (length > noise) & (2 * length >= pick_rows(estimates, best))
         axis = xp.where(taken, part / length, 0.0)

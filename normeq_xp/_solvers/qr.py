@@ -7,7 +7,7 @@ Costs `2 m p²`, at a fraction of the speed of a matrix product. Backward stable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import cross, diagonal_matrix, norm
+from .._numerics.dense import diagonal_matrix, norm, transposed_times
 from .._rows.table import Table, Units
 from .._rows.triangle import Triangle, triangle
 from .factor import Factor, stable_factor
@@ -42,7 +42,7 @@ def with_penalty_rows(penalty_rows: Array, data: Array, target: Array) -> tuple[
     xp = namespace(data)
     # Under a huge penalty the data keep their digits only if the penalty rows come first.
     q, root = xp.linalg.qr(xp.concat([penalty_rows, data], axis=-2))
-    return root, cross(q[:, penalty_rows.shape[-2] :, :], target)
+    return root, transposed_times(q[:, penalty_rows.shape[-2] :, :], target)
 
 
 def factorise(reduced: Reduced) -> Factor:

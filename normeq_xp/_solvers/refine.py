@@ -7,7 +7,7 @@ correct digit, and the estimated error then says so.
 """
 
 from .._backends import Array, namespace
-from .._numerics.dense import at_most, cross, epsilon, norm, times, total
+from .._numerics.dense import at_most, epsilon, norm, times, total, transposed_times
 from .._numerics.pair import Pair
 from .._numerics.sliced import rounding
 from .._rows.residual import residual_products
@@ -49,7 +49,7 @@ def _refine(table: Table, factor: Factor, first: Estimate, depth: int) -> Soluti
         else:
             gradient = products.minus(params.times(penalty)).high
         of_ones = gradient[:, -1:, :] * float(model.intercept)
-        whitened = cross(whitener, gradient[:, :-1, :] - frame.mean * of_ones)
+        whitened = transposed_times(whitener, gradient[:, :-1, :] - frame.mean * of_ones)
         slopes = times(whitener, whitened)
         level = of_ones / frame.weight - frame.mean.mT @ slopes
         params = params.plus(xp.concat([slopes, level], axis=-2))

@@ -7,7 +7,7 @@ It does not fail on dependent columns: it leaves them for `svd` to judge.
 """
 
 from .._backends import namespace
-from .._numerics.dense import at_least, cross, diagonal, eigh, epsilon, nonzero, total
+from .._numerics.dense import at_least, diagonal, eigh, epsilon, nonzero, total, transposed_times
 from .._rows.scatter import scatter
 from .._rows.table import Block, Table
 from .cholesky import NormalEquations
@@ -31,7 +31,7 @@ def reduce_rows(table: Table, equations: NormalEquations) -> Reduced:
     lengths = xp.sqrt(at_least(diagonal(second), eps**4))
     values, vectors = eigh(second / lengths / lengths.mT)
     roots = xp.sqrt(at_least(values, eps))
-    target = cross(vectors, sums.cross / lengths) / roots
+    target = transposed_times(vectors, sums.cross / lengths) / roots
     root = (roots * vectors.mT * lengths.mT) @ (axes * norms).mT
     residual = xp.sqrt(at_least(frame.y_spread**2 - total(target * target), 0.0))
     return Reduced(frame, root, target, residual)

@@ -17,7 +17,9 @@ class Inverse(NamedTuple):
 
     root: Array  #: `rootᵀ root` is the matrix
     whitener: Array  #: `whitener whitenerᵀ` is its inverse, on the directions kept
-    dropped: Array | None  #: if wide, orthonormal combinations of rows that vanish, or zeros
+    #: Zeros at full rank. If wide, orthonormal combinations of the rows that vanish. If tall, a
+    #: projection of coefficients that removes their part in the span of `whitener`.
+    dropped: Array
 
 
 class Answer(NamedTuple):

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
     count,
-    cross,
     diagonal_matrix,
     entry,
     epsilon,
@@ -21,6 +20,7 @@ from .._numerics.dense import (
     norm,
     singular_values,
     times,
+    transposed_times,
 )
 from .._numerics.sliced import LONGEST_SUM
 from .._rows.scatter import deviations, scatter
@@ -38,6 +38,7 @@ class _Answer(NamedTuple):
     whitener: Array
     coef: Array
     slack: Array
+    dropped: Array | None  #: if tall, that of `Inverse`
 
 
 def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
@@ -51,9 +52,10 @@ def factorise(reduced: Reduced, table: Table, *, polish: bool) -> Factor:
         no_penalty = ops.xp.zeros_like(frame.penalty)  # it is in `root` already
         return _solve_in_row_space(table, frame, spectrum, fitted, no_penalty, leftover)
 
-    fitted = cross(spectrum.left, target)
+    fitted = transposed_times(spectrum.left, target)
     whitener = spectrum.whitener / spectrum.norms
-    answer = _Answer(whitener, times(whitener, fitted), ops.xp.zeros_like(frame.weight))
+    zeros = map(ops.xp.zeros_like, (frame.weight, whitener))
+    answer = _Answer(whitener, times(whitener, fitted), *zeros)
     deficient = ~everywhere(spectrum.kept)
     answer = ops.patch(deficient, answer, least_norm, table, frame, spectrum, fitted)
     unfitted = norm(target - times(spectrum.left, fitted))
@@ -116,14 +118,18 @@ def _solve_in_row_space(
     """Solve for the coordinates of `coef` in a basis of the least-norm solutions."""
     ops = backend_of(fitted)
     xp = ops.xp
-    basis, slack = least_norm_basis(table, frame, spectrum, leftover)
+    basis, slack, pivots = least_norm_basis(table, frame, spectrum, leftover)
+    dropped = None
+    if basis.shape[-1] == table.columns:  # a wide problem has no room for p × p
+        # Exactly zero in the pivots' rows, so that rounding never reaches the large columns.
+        to_caller = frame.units.x / spectrum.norms
+        dropped = to_caller * (ops.eye(table.columns, basis) - basis @ pivots.mT) / to_caller.mT
     basis = basis / spectrum.norms
     basis = basis / nonzero(largest(xp.abs(basis), -2))
     data = spectrum.values.mT * (spectrum.right.mT @ (basis * spectrum.norms))
     root, target = with_penalty_rows(xp.sqrt(penalty) * basis, data + spectrum.padding, fitted)
-    return _Answer(
-        basis @ ops.invert_upper(root), times(basis, ops.solve_upper(root, target)), slack
-    )
+    coef = times(basis, ops.solve_upper(root, target))
+    return _Answer(basis @ ops.invert_upper(root), coef, slack, dropped)
 
 
 def _factor(
@@ -135,7 +141,8 @@ def _factor(
     rescaled = spectrum.right * (spectrum.norms / nonzero(frame.norms))
     values = singular_values(rescaled * spectrum.values)
     cond = xp.where(rank > 0, largest(values) / entry(values, rank - 1), 1.0)
-    return factor._replace(rank=rank, cond=cond, slack=answer.slack)
+    inverse = factor.inverse._replace(dropped=answer.dropped)
+    return factor._replace(rank=rank, cond=cond, slack=answer.slack, inverse=inverse)
 
 
 def _tall_leftover(table: Table, frame: Frame, spectrum: Spectrum, found: Dependence) -> Array:

@@ -22,7 +22,8 @@ def solve(table: Table, rcond: Array) -> Solution:
     kept = values > rcond * largest(values)
     inverses = xp.where(kept, 1 / values, 0.0)
     cond = largest(values) * largest(inverses)
-    axes, dropped = (left, xp.where(kept, 0.0, left)) if table.is_wide else (right, None)
+    axes = left if table.is_wide else right
+    dropped = xp.where(kept, 0.0, axes)
     return Solution(
         coef=(right * inverses) @ (left.mT @ y),
         intercept=xp.zeros_like(y[:, :1, :]),
@@ -30,5 +31,7 @@ def solve(table: Table, rcond: Array) -> Solution:
         cond=cond,
         error=epsilon(values) * cond,
         factorisation=code_of("svd", cond),
-        inverse=Inverse((axes * values).mT, axes * inverses, dropped),
+        inverse=Inverse(
+            (axes * values).mT, axes * inverses, dropped if table.is_wide else dropped @ axes.mT
+        ),
     ).only_where(everywhere(xp.isfinite(design)) & everywhere(xp.isfinite(y)))
