@@ -1,11 +1,13 @@
 """Derivatives against differences in exact arithmetic, where a step can be as small as 1e-30."""
 
+import warnings
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, partial
 
 import numpy as np
 import pytest
+from array_api_compat import array_namespace
 from numpy.testing import assert_allclose
 
 import normeq_xp as nq
@@ -198,6 +200,26 @@ def test_equal_singular_values(name):
         nudge[place] = 1
         expected = Path("", {"X": X, "y": y}, {"X": nudge}).exact_derivatives()[0][:-1]
         assert_allclose(found[:, *place], expected, atol=1e-14)
+
+
+@AUTODIFF
+@pytest.mark.parametrize("shape", [(7, 3), (3, 6)], ids=["tall", "wide"])
+def test_a_failed_problem_has_a_gradient_of_zero(name, shape):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3, *shape)), rng.normal(size=(3, shape[0]))
+    weights = np.ones_like(y)
+    X[1, 0, 0], weights[2] = np.nan, 0
+
+    def loss(X, y, weights):
+        fit = nq.ridge(X, y, 0.5, weights=weights, standardize=True, method="cholesky")
+        return array_namespace(X).where(fit.ok, fit.coef.sum(1) + fit.intercept, 0.0).sum()
+
+    with warnings.catch_warnings(action="ignore", category=nq.AccuracyWarning):
+        gradients = jacobians(name, loss, X, y, weights)
+    for gradient in map(np.asarray, gradients):
+        assert np.isfinite(gradient).all()
+        assert gradient[0].any()
+        assert not gradient[1:].any()
 
 
 def ridge_coef(X, y, alpha):

@@ -89,7 +89,6 @@ def centred_rows(rows: Table, frame: Frame) -> Block:
     """The rows less the frame's means, times the roots of their weights, in the caller's units."""
     design, y, weights = rows.block()
     ops = backend_of(y)
-    x_means = (frame.mean / frame.units.x).mT, (frame.mean_low / frame.units.x).mT
     y_means = (part / frame.units.y for part in frame.y_mean)
 
     def centred(columns: Array, mean: Array, low: Array) -> Array:
@@ -99,7 +98,7 @@ def centred_rows(rows: Table, frame: Frame) -> Block:
             columns *= ops.xp.sqrt(weights)
         return columns
 
-    return Block(centred(design, *x_means), centred(y, *y_means), weights)
+    return Block(centred(design, *frame.column_means), centred(y, *y_means), weights)
 
 
 def held_out_errors(

@@ -16,7 +16,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import everywhere, nonzero, norm, pick_rows, total
+from .._numerics.dense import everywhere, nonzero, norm, total
+from .._numerics.pair import Pair
 from .._rows.table import Table
 from .rank import negligible
 from .solution import Solution
@@ -28,8 +29,8 @@ WELL_CONDITIONED = 30
 class _Design(NamedTuple):
     """`A = shifted - offset`. It is never formed, so that its derivative is not either."""
 
-    shifted: Array  #: less one of its rows, held constant, so that a large mean costs no digits
-    offset: Array  #: (batch, 1, p), the mean of `shifted`
+    shifted: Array  #: less its rounded mean, held constant, so that a large mean costs no digits
+    offset: Array  #: (batch, 1, p), the mean of `shifted`; or zeros, without an intercept
 
     def times(self, coef: Array) -> Array:
         return self.shifted @ coef - self.offset @ coef
@@ -68,15 +69,15 @@ def _local_model(inputs: tuple[Table, Array], solution: Solution) -> tuple[Array
     xp = ops.xp
     # A problem without an answer is replaced by zeros, or its NaN would reach shared parameters.
     answered = everywhere(xp.isfinite(solution.coef))
-    data = _centre(table, alpha, answered)
     solution = map_arrays(lambda a: xp.where(answered, a, 0.0), solution)
+    data = _centre(table, alpha, solution.mean, answered)
     held = map_arrays(ops.stop_gradient, data)
     coef = (_wide if table.is_wide else _tall)(data, held, solution)
     intercept = data.y_mean - data.x_mean @ coef
     return xp.where(answered, coef, 0.0), xp.where(answered, intercept, 0.0)
 
 
-def _centre(table: Table, alpha: Array, answered: Array) -> _Centred:
+def _centre(table: Table, alpha: Array, mean: Pair, answered: Array) -> _Centred:
     ops, model = backend_of(alpha), table.model
     xp = ops.xp
 
@@ -89,21 +90,30 @@ def _centre(table: Table, alpha: Array, answered: Array) -> _Centred:
         masked, (y, xp.ones_like(y[..., :1]) if weights is None else weights, alpha)
     )
     shares = weights / nonzero(total(weights))
-    heaviest = xp.argmax(weights, axis=1, keepdims=True)
-    shift = masked(pick_rows(ops.stop_gradient(raw), heaviest))
-    shifted = ops.stored(masked(raw - shift))
-    offset = shares.mT @ shifted
-    x_mean, y_mean = shift + offset, shares.mT @ y
+    # The derivative needs no mask, and the solver has found the mean: each would cost a pass.
+    shifted = ops.stored(masked(ops.stop_gradient(raw) - mean.high))
+    shifted = ops.with_derivatives(shifted, _itself, raw, None)
+    offset, y_mean = mean.low, xp.zeros_like(y[:, :1, :])
+    if model.intercept:
+        offset = ops.with_derivatives(offset, _weighted_mean, (shares, shifted), None)
+        y_mean = shares.mT @ y
     variances = xp.ones_like(alpha)
     if model.standardize:
-        measured = shares.mT @ (shifted * shifted) - offset * offset
-        varies = measured > negligible(x_mean, model.design_eps) ** 2
-        variances = xp.where(varies, measured, nonzero(x_mean * x_mean)).mT
-    design = _Design(shifted, offset)
-    if not model.intercept:
-        x_mean, y_mean = xp.zeros_like(x_mean), xp.zeros_like(y_mean)
-        design = _Design(masked(raw), x_mean)
+        centre = shares.mT @ shifted
+        measured, level = shares.mT @ (shifted - centre) ** 2, mean.high + centre
+        varies = measured > negligible(level, model.design_eps) ** 2
+        variances = xp.where(varies, measured, nonzero(level * level)).mT
+    design, x_mean = _Design(shifted, offset), mean.high + offset
     return _Centred(design, y - y_mean, weights, alpha, variances, x_mean, y_mean, model.intercept)
+
+
+def _itself(design: Array, _: None) -> Array:
+    return design
+
+
+def _weighted_mean(inputs: tuple[Array, Array], _: None) -> Array:
+    shares, columns = inputs
+    return shares.mT @ columns
 
 
 def _moved(data: _Centred, held: _Centred, dual: Array) -> Array:

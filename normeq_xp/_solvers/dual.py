@@ -84,9 +84,8 @@ class DualFactor(NamedTuple):
     def solution(self, final: Estimate, model: Model) -> Solution:
         coef, intercept = final.params.coef, final.params.intercept.high
         error = at_least(largest(final.error), model.result_eps)
-        return Solution(
-            coef, intercept, self.rank, self.cond, error, self.factorisation, self.inverse
-        )
+        diagnostics = self.rank, self.cond, error, self.factorisation
+        return Solution(coef, intercept, *diagnostics, self.inverse, self.frame.column_means)
 
     def unrefined(self, model: Model) -> Solution:
         return self.solution(self.first_estimate(model)._replace(floor=self.floor(0, model)), model)

@@ -80,6 +80,7 @@ class Factor(NamedTuple):
             error=at_least(largest(error), model.result_eps),
             factorisation=self.factorisation,
             inverse=self.inverse,
+            mean=frame.column_means,
         )
 
     def unrefined(self, model: Model) -> Solution:

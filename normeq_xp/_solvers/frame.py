@@ -61,6 +61,11 @@ class Frame(NamedTuple):
         return self.units.weighted_x * self.metric
 
     @property
+    def column_means(self) -> Pair:
+        """As a row, in the caller's units."""
+        return Pair((self.mean / self.units.x).mT, (self.mean_low / self.units.x).mT)
+
+    @property
     def is_valid(self) -> Array:
         """False for NaN, infinity, a negative weight or alpha, or no weight at all."""
         isfinite = namespace(self.size).isfinite

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from .._backends import Array, map_arrays, namespace
+from .._numerics.pair import Pair
 
 #: Compiled code cannot return a string, so it returns a place in this list.
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
@@ -43,9 +44,10 @@ class Solution(NamedTuple):
     error: Array
     factorisation: Array
     inverse: Inverse
+    mean: Pair  #: (batch, 1, p), of the design, or zeros without an intercept
 
     def answer(self) -> Answer:
-        return Answer(*self[:-1])
+        return Answer(*self[: len(Answer._fields)])
 
     def only_where(self, answered: Array) -> "Solution":
         """With NaN for the problems that have no answer."""

@@ -6,6 +6,7 @@ which is why this is not the default.
 
 from .._backends import Array, namespace
 from .._numerics.dense import count, epsilon, everywhere, largest, svd
+from .._numerics.pair import Pair
 from .._rows.table import Table
 from .._rows.triangle import triangle
 from .solution import Inverse, Solution, code_of
@@ -34,4 +35,5 @@ def solve(table: Table, rcond: Array) -> Solution:
         inverse=Inverse(
             (axes * values).mT, axes * inverses, dropped if table.is_wide else dropped @ axes.mT
         ),
+        mean=Pair.of(xp.zeros_like(design[:, :1, :])),
     ).only_where(everywhere(xp.isfinite(design)) & everywhere(xp.isfinite(y)))
