@@ -23,6 +23,7 @@ from .._numerics.dense import (
     power_of_two,
     smallest_normal,
     times,
+    total,
     transposed_times,
 )
 from .._numerics.pair import Pair
@@ -68,9 +69,9 @@ def least_norm_basis(
     pivot_rows = xp.where(spectrum.kept.mT, pivots.mT @ spectrum.right, spectrum.padding)
     # LU keeps the digits of the tiny shares of a column far from zero, which QR would lose.
     to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
-    own = is_pivot & spectrum.kept
-    free = ~xp.any(own, axis=-1, keepdims=True) & spectrum.kept
-    shares = xp.where(free, spectrum.right @ to_pivots, xp.astype(own, sizes.dtype))
+    own = xp.where(spectrum.kept, pivots, 0.0)
+    free = (total(own, -1) == 0) & spectrum.kept
+    shares = xp.where(free, spectrum.right @ to_pivots, own)
     growth = at_least(largest(xp.abs(shares), -2), 1.0)
     most_growth = largest(growth)
     # How far a unit of rounding in a column can move its share in each pivot.
