@@ -208,7 +208,7 @@ def test_a_failed_problem_has_a_gradient_of_zero(name, shape):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(3, *shape)), rng.normal(size=(3, shape[0]))
     weights = np.ones_like(y)
-    X[1, 0, 0], weights[2] = np.nan, 0
+    X[1, 0, 0], X[2], weights[2] = np.nan, 1e200 * X[2], 0
 
     def loss(X, y, weights):
         fit = nq.ridge(X, y, 0.5, weights=weights, standardize=True, method="cholesky")

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import everywhere, nonzero, norm, total
+from .._numerics.dense import everywhere, finite, nonzero, norm, pick_rows, total
 from .._numerics.pair import Pair
 from .._rows.table import Table
 from .rank import negligible
@@ -29,7 +29,7 @@ WELL_CONDITIONED = 30
 class _Design(NamedTuple):
     """`A = shifted - offset`. It is never formed, so that its derivative is not either."""
 
-    shifted: Array  #: less its rounded mean, held constant, so that a large mean costs no digits
+    shifted: Array  #: less one of its rows, held constant, so that a large mean costs no digits
     offset: Array  #: (batch, 1, p), the mean of `shifted`; or zeros, without an intercept
 
     def times(self, coef: Array) -> Array:
@@ -84,26 +84,28 @@ def _centre(table: Table, alpha: Array, mean: Pair, answered: Array) -> _Centred
     def masked(a: Array) -> Array:
         return xp.where(answered, a, xp.zeros_like(a))
 
-    # The design is masked as it is shifted, which saves a copy. Only an expansion must come first.
+    # The design need only be finite, since it then meets zeros. An expansion must be masked first.
     raw, y, weights = (table if model.degree == 1 else map_arrays(masked, table)).block()
-    y, weights, alpha = map(
-        masked, (y, xp.ones_like(y[..., :1]) if weights is None else weights, alpha)
-    )
+    weights = xp.ones_like(y[..., :1]) if weights is None else weights
+    heaviest = xp.argmax(weights, axis=1, keepdims=True)
+    y, weights, alpha = map(masked, (y, weights, alpha))
     shares = weights / nonzero(total(weights))
-    # The derivative needs no mask, and the solver has found the mean: each would cost a pass.
-    shifted = ops.stored(masked(ops.stop_gradient(raw) - mean.high))
-    shifted = ops.with_derivatives(shifted, _itself, raw, None)
-    offset, y_mean = mean.low, xp.zeros_like(y[:, :1, :])
+    fixed = ops.stop_gradient(raw)
+    shift, y_mean = xp.zeros_like(mean.high), xp.zeros_like(y[:, :1, :])
     if model.intercept:
+        shift, y_mean = finite(pick_rows(fixed, heaviest)), shares.mT @ y
+    # This copy needs nothing from the solver, so a compiler can make it at the same time.
+    shifted = ops.with_derivatives(ops.stored(finite(fixed - shift)), _itself, raw, None)
+    offset = masked((mean.high - shift) + mean.low)
+    if model.intercept:  # the solver has found its value, which saves a pass
         offset = ops.with_derivatives(offset, _weighted_mean, (shares, shifted), None)
-        y_mean = shares.mT @ y
     variances = xp.ones_like(alpha)
     if model.standardize:
         centre = shares.mT @ shifted
-        measured, level = shares.mT @ (shifted - centre) ** 2, mean.high + centre
+        measured, level = shares.mT @ masked(shifted - centre) ** 2, masked(shift) + centre
         varies = measured > negligible(level, model.design_eps) ** 2
         variances = xp.where(varies, measured, nonzero(level * level)).mT
-    design, x_mean = _Design(shifted, offset), mean.high + offset
+    design, x_mean = _Design(shifted, offset), shift + offset
     return _Centred(design, y - y_mean, weights, alpha, variances, x_mean, y_mean, model.intercept)
 
 
