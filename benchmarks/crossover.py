@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 import normeq_xp as nq
 from normeq_xp._inputs.problem import check_problem
-from normeq_xp._solvers.iterative import Run, Settings
+from normeq_xp._iterative.run import Run, Settings
 
 #: alpha/m, strongest first. Boston's outliers make its high powers huge, so gradient descent
 #: needs a far stronger penalty there.
@@ -83,8 +83,8 @@ def steps_needed(case, solver, penalty):
     conjugate = solver == "conjugate_gradient"
     settings = Settings(conjugate, np.int32(most_steps(case)), np.zeros((1, 1, 1)), None)
     with np.errstate(all="ignore"):
-        run = Run(problem.table(), problem.penalties(), settings)
-        units, state, first = run.frame.units, run.start(), {}
+        run = Run(problem.design(), problem.penalties(), settings)
+        units, state, first = run.scaling.units, run.start(), {}
         while state.running and len(first) < len(ERRORS):
             state = run.step(state)
             error = error_of(case, (state.point.coef * units.x / units.y).ravel(), penalty)

@@ -1,19 +1,19 @@
 """Fast, accurate least squares and ridge regression for any Python array API library."""
 
+from ._api.iterative import conjugate_gradient, gradient_descent
+from ._api.lasso import lasso, lasso_cv
+from ._api.lstsq import lstsq
+from ._api.metrics import mae, mse, r2, rmse
+from ._api.moments import Moments
+from ._api.preprocessing import Scaler, polynomial_features
+from ._api.regression import ols, ridge
+from ._api.results import Fit, IterativeFit
+from ._api.ridge_cv import ridge_cv
+from ._api.selection import Selection
+from ._api.summary import summary
+from ._api.summary_result import Summary
 from ._data import load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError
-from ._iterative import conjugate_gradient, gradient_descent
-from ._lstsq import lstsq
-from ._metrics import mae, mse, r2, rmse
-from ._moments import Moments
-from ._preprocessing import Scaler, polynomial_features
-from ._regression import ols, ridge
-from ._results import Fit, IterativeFit
-from ._selection.lasso import lasso, lasso_cv
-from ._selection.ridge import ridge_cv
-from ._selection.selection import Selection
-from ._stats.result import Summary
-from ._stats.summary import summary
 
 __version__ = "0.1.0"
 

@@ -11,9 +11,8 @@ FILES = sorted(path.relative_to(ROOT) for path in (ROOT / "normeq_xp").rglob("*.
 
 #: A part may import itself and the parts before it.
 ORDER = """
-    _backends _errors _numerics _rows _solvers _inputs _outcome _metrics _prediction _results
-    _data _preprocessing _regression _lstsq _iterative _moments _selection _stats
-    plot sklearn __init__
+    _backends _errors _numerics _design _direct _iterative _active_set _inputs _selection _stats
+    _api _data plot sklearn __init__
 """.split()  # noqa: SIM905
 
 ARRAY_LIBRARIES = {"numpy", "jax", "torch", "cupy", "cupyx", "dask"}

@@ -67,7 +67,7 @@ def test_vmap_solves_each_task_and_a_failed_one_adds_no_gradient(tasks):
 
 @slow
 def test_only_hard_tasks_reach_the_stable_rung(tasks, monkeypatch):
-    from normeq_xp._solvers import rotation
+    from normeq_xp._direct.stable import rotation
 
     calls, original = [], rotation.reduce_rows
 

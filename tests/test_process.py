@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import normeq_xp as nq
 from normeq_xp._backends import threads
-from normeq_xp._rows import scatter
+from normeq_xp._design import scatter
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ class JaxBackend(Backend):
 
         return lax.fori_loop(0, (needed.sum() + part - 1) // part, redo_part, current)  # type: ignore[no-any-return]
 
-    def at_most(self, counts: Array, limit: int) -> int:
+    def known_maximum(self, counts: Array, limit: int) -> int:
         return limit
 
     def block_elements(self, array: Array) -> int:

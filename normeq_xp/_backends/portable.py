@@ -173,7 +173,7 @@ class Backend:
             current = self.patch(needed, current, redo, *args)
         return current
 
-    def at_most(self, counts: Array, limit: int) -> int:
+    def known_maximum(self, counts: Array, limit: int) -> int:
         """A Python integer that covers all `counts`: their maximum if known, else `limit`."""
         return min(int(self.xp.max(counts)), limit)
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from importlib.resources import files
 
+from .._api.results import STATIC, Result
 from .._backends import Array, host
 from .._inputs.frames import Names
-from .._results import STATIC, Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)

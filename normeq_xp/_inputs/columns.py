@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
-from .._rows.polynomial import column_count
+from .._design.polynomial import column_count
 from .frames import Names
 from .options import MAX_ELEMENTS
 

@@ -6,7 +6,7 @@ Solvers notice bad values in their sums at no cost, so the rows are searched onl
 from typing import NoReturn
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._rows.table import Table
+from .._design.design import Design
 from .frames import Names, listed
 from .options import NO_WEIGHT
 from .problem import Problem
@@ -14,10 +14,10 @@ from .problem import Problem
 
 def raise_for_bad_values(problem: Problem) -> None:
     """Raise for NaN, infinity, negative weights or no weight. Return if there is none."""
-    table, layout = problem.table(), problem.layout
+    design, layout = problem.design(), problem.layout
     (x_name, y_name), target_names = layout.arguments, layout.target_names
-    ops = backend_of(table.X)
-    found = ops.call(_find_faults, map_arrays(ops.stop_gradient, table))
+    ops = backend_of(design.X)
+    found = ops.call(_find_faults, map_arrays(ops.stop_gradient, design))
     in_x, in_y, in_weights, negative, positive = found
     xp = namespace(in_x)
     advice = "Drop those rows, or fill the values in."
@@ -42,8 +42,8 @@ def raise_for_no_answer(problem: Problem) -> NoReturn:
     raise ValueError(f"The coefficients, or powers of {x_name}, overflow. Rescale the data.")
 
 
-def _find_faults(table: Table) -> tuple[Array, ...]:
-    def kernel(rows: Table) -> tuple[Array, ...]:
+def _find_faults(design: Design) -> tuple[Array, ...]:
+    def kernel(rows: Design) -> tuple[Array, ...]:
         xp = namespace(rows.X)
         X, y = (xp.astype(a, rows.model.dtype) for a in (rows.X, rows.y))
         weights = (
@@ -52,7 +52,7 @@ def _find_faults(table: Table) -> tuple[Array, ...]:
         faults = ~xp.isfinite(X), ~xp.isfinite(y), ~xp.isfinite(weights), weights < 0, weights > 0
         return tuple(xp.any(fault, axis=(0, 1)) for fault in faults)
 
-    return table.fold(kernel, lambda a, b: map_arrays(lambda u, v: u | v, a, b))
+    return design.fold(kernel, lambda a, b: map_arrays(lambda u, v: u | v, a, b))
 
 
 def _columns(marked: Array, names: Names | None) -> str:

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
-from .._rows.table import Table
+from .._design.design import Design
 from . import frames
 from .options import MAX_ELEMENTS, whole_number
 from .problem import Problem
@@ -24,7 +24,7 @@ class Folds(NamedTuple):
     def for_batch(self, size: int) -> "Folds":
         return map_arrays(lambda a: namespace(a).broadcast_to(a, (size, *a.shape[1:])), self)
 
-    def split(self, table: Table, number: Array) -> tuple[Table, Table]:
+    def split(self, design: Design, number: Array) -> tuple[Design, Design]:
         """The training rows and the test rows of a fold."""
         if self.labels is None:
             train, test = (
@@ -32,7 +32,7 @@ class Folds(NamedTuple):
             )
         else:
             train, test = self.labels != number, self.labels == number
-        return table.reweighted(train), table.marked(test, self.longest)
+        return design.reweighted(train), design.marked(test, self.longest)
 
 
 def check_folds(cv: Any, seed: Any, problem: Problem, X: Any, y: Any) -> Folds:

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from .._backends import Array, backend_of, namespace
-from .._rows.polynomial import column_count
+from .._design.polynomial import column_count
 from .arrays import known_to_fail, shape_of
 
 #: Higher powers overflow or vanish for almost any data, and take long to enumerate.

@@ -5,10 +5,10 @@ from math import prod
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
+from .._design.design import Design, Model
+from .._design.polynomial import column_count
+from .._design.rounding import design_eps
 from .._numerics.dense import float_limits
-from .._rows.polynomial import column_count
-from .._rows.table import Model, Table
-from .._solvers.rank import design_eps
 from . import frames
 from .arrays import as_arrays, common_backend, float_type, shape_of
 from .options import (
@@ -85,7 +85,7 @@ class Problem(NamedTuple):
             "degree": self.model.degree,
         }
 
-    def table(self) -> Table:
+    def design(self) -> Design:
         ops, batch, rows = backend_of(self.X), self.layout.batch, self.layout.rows
 
         def stacked(a: Array, columns: int) -> Array:
@@ -93,9 +93,9 @@ class Problem(NamedTuple):
 
         X, y = stacked(self.X, self.layout.features), stacked(self.y, prod(self.layout.targets))
         if self.weights is None:
-            return Table(X, y, None, self.model)
+            return Design(X, y, None, self.model)
         weights = ops.xp.broadcast_to(self.weights, (*batch, rows)) if batch else self.weights
-        return Table(X, y, stacked(weights, 1), self.model)
+        return Design(X, y, stacked(weights, 1), self.model)
 
     def parameters(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """A fit's own, back in the solvers' shapes and float type."""

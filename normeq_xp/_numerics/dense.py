@@ -86,16 +86,16 @@ def entry(row: Array, place: Array) -> Array:
     return total(ops.xp.where(ops.arange(row.shape[-1], row) == place, row, 0.0), -1)
 
 
-def at_least(a: Array, floor: Array | float) -> Array:
+def floored(a: Array, floor: Array | float) -> Array:
     """`a`, raised to `floor`. NaN stays NaN."""
     return namespace(a).where(a < floor, floor, a)
 
 
-def at_most(a: Array, ceiling: Array | float) -> Array:
+def capped(a: Array, ceiling: Array | float) -> Array:
     return namespace(a).where(a > ceiling, ceiling, a)
 
 
-def nonzero(a: Array) -> Array:
+def or_one(a: Array) -> Array:
     """`a` with 1 in place of 0: a divisor for numerators that vanish with it."""
     return namespace(a).where(a == 0, 1.0, a)
 
@@ -109,18 +109,18 @@ def finite(a: Array) -> Array:
 def power_of_two(a: Array) -> Array:
     """The power of two in `(a / 2, a]`, or a tiny one for 0. Scaling by it rounds nothing."""
     eps = epsilon(a)
-    return backend_of(a).leading_bit(at_least(a, smallest_normal(a) / eps), eps)
+    return backend_of(a).leading_bit(floored(a, smallest_normal(a) / eps), eps)
 
 
 def unit_for(size: Array) -> Array:
     """The power of two that brings `size` into `[1, 2)`, or 1 for a size of 0."""
-    return 1 / power_of_two(nonzero(size))
+    return 1 / power_of_two(or_one(size))
 
 
 def explained_share(error: Array, variance: Array) -> Array:
     """R². With no variance to explain, it is 1 if there is no error either, and otherwise 0."""
     xp = namespace(error)
-    return 1 - xp.where(variance == 0, xp.sign(error), error / nonzero(variance))
+    return 1 - xp.where(variance == 0, xp.sign(error), error / or_one(variance))
 
 
 def map_columns(function: Callable[[Any], Tree], arrays: Any) -> Tree:
@@ -157,7 +157,7 @@ def spectral_norm(a: Array, column_scales: Array | None = None) -> Array:
     right = arbitrary_column(a.shape[-1], a)
     left = times(a, right if column_scales is None else right * column_scales)
     for _ in range(POWER_STEPS):
-        right = transposed_times(a, left / nonzero(norm(left)))
+        right = transposed_times(a, left / or_one(norm(left)))
         left = times(a, right if column_scales is None else right * column_scales * column_scales)
     return namespace(a).sqrt(norm(left))
 

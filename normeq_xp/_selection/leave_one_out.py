@@ -14,19 +14,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import (
-    at_least,
-    at_most,
-    count,
-    epsilon,
-    largest,
-    smallest,
-    total,
-)
-from .._rows.table import Table
-from .._solvers.factor import STABLE_NOISE
+from .._design.design import Design
+from .._design.scaling import centred_rows
+from .._direct.factor import STABLE_NOISE
+from .._numerics.dense import capped, count, epsilon, floored, largest, smallest, total
 from .ridge_path import SCORE_MARGIN, Anchor, Training, allowed_error, errors_on, interpolates
-from .scores import all_sums, by_runs, centred_rows, longest_block, misfits, squares_of
+from .scores import all_sums, by_runs, longest_block, misfits, squares_of
 
 #: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. They
 #: number `p + 1` at most, since the leverages sum to that.
@@ -34,12 +27,12 @@ WIDEST_GAP = 1e-3
 
 
 class _Whitened(NamedTuple):
-    design: Array  #: U
+    terms: Array  #: U
     y: Array
     weights: Array
 
 
-_Whiten = Callable[[Table], _Whitened]
+_Whiten = Callable[[Design], _Whitened]
 
 
 class _Rows(NamedTuple):
@@ -53,10 +46,10 @@ class _Rows(NamedTuple):
 
 
 def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
-    """The weighted sums of squared leave-one-out residuals, in the frame's unit of y."""
-    ops, table, frame = backend_of(alphas), training.table, training.frame
-    xp, units = ops.xp, frame.units
-    anchor, exact = anchor.in_unit(units.y), interpolates(table, anchor)
+    """The weighted sums of squared leave-one-out residuals, in the scaling's unit of y."""
+    ops, design, scaling = backend_of(alphas), training.design, training.scaling
+    xp, units = ops.xp, scaling.units
+    anchor, exact = anchor.in_unit(units.y), interpolates(design, anchor)
 
     def removed(alphas: Array) -> Array:
         step = xp.where(exact, 1.0, alphas - anchor.alpha)
@@ -65,36 +58,36 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
     shares, least = removed(alphas), removed(smallest(alphas))
     # Where the anchor interpolates, the rounding of U is judged against the root of the gap.
     least_exact_gap = (epsilon(least) / allowed_error(least)) ** 2 * largest(least)
-    growth = total((frame.norms / units.weighted_x * anchor.basis) ** 2)
-    to_mean = float(table.model.intercept) * units.row * units.row / frame.weight
-    longest = longest_block(table, alphas.shape[1])
+    growth = total((scaling.norms / units.weighted_x * anchor.basis) ** 2)
+    to_mean = float(design.model.intercept) * units.row * units.row / scaling.weight
+    longest = longest_block(design, alphas.shape[1])
 
-    def plainly(rows: Table) -> _Whitened:
-        design, y, weights = centred_rows(rows, frame)
+    def plainly(rows: Design) -> _Whitened:
+        terms, y, weights = centred_rows(rows, scaling)
         weights = xp.ones_like(y[..., :1]) if weights is None else weights
-        return _Whitened(design @ anchor.basis, y * units.y, weights)
+        return _Whitened(terms @ anchor.basis, y * units.y, weights)
 
     whiten: _Whiten = plainly
-    if table.columns >= table.y.shape[1] - 1:  # only such a shape is likely to interpolate
-        whiten, projections = _orthogonalised(whiten, table, longest, to_mean, exact)
+    if design.columns >= design.y.shape[1] - 1:  # only such a shape is likely to interpolate
+        whiten, projections = _orthogonalised(whiten, design, longest, to_mean, exact)
         anchor = anchor._replace(projections=xp.where(exact, projections, anchor.projections))
 
-    def at_anchor(rows: Table) -> _Rows:
+    def at_anchor(rows: Design) -> _Rows:
         whitened, y, weights = whiten(rows)
         squared = whitened * whitened
         sums = squared @ xp.concat([xp.ones_like(least), least, growth], axis=-2).mT
         gap = xp.where(exact, 0.0, 1 - weights * to_mean - sums[..., :1])
         residual = xp.where(exact, 0.0, y - whitened @ anchor.projections)
 
-        gain = at_least(sums[..., 2:], 1.0)
+        gain = floored(sums[..., 2:], 1.0)
         noise = STABLE_NOISE * epsilon(y) * xp.where(anchor.is_squared, gain, xp.sqrt(gain))
-        needed = at_most(noise / (SCORE_MARGIN * allowed_error(y)), WIDEST_GAP)
+        needed = capped(noise / (SCORE_MARGIN * allowed_error(y)), WIDEST_GAP)
         needed = xp.where(exact, least_exact_gap, needed)
         doubtful = (weights > 0) & (gap + sums[..., 1:2] <= needed)
         gap = xp.where(doubtful | (weights == 0), xp.inf, gap)
         return _Rows(whitened, squared, residual, gap, doubtful)
 
-    def kernel(rows: Table) -> tuple[Array, Array]:
+    def kernel(rows: Design) -> tuple[Array, Array]:
         block = at_anchor(rows)
 
         def of_run(run: Array) -> Array:
@@ -105,16 +98,16 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         squares = by_runs(of_run, rows.y.shape[-1], shares)
         return squares, count(block.doubtful, squares)
 
-    squares, doubts = table.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
-    if not ops.at_most(xp.astype(doubts > 0, xp.int32), 1):
+    squares, doubts = design.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
+    if not ops.known_maximum(xp.astype(doubts > 0, xp.int32), 1):
         return squares
-    holder = backend_of(table.X)
-    doubtful = holder.map_rows(lambda rows: at_anchor(rows).doubtful, table, table.columns)
+    holder = backend_of(design.X)
+    doubtful = holder.map_rows(lambda rows: at_anchor(rows).doubtful, design, design.columns)
     return _with_refits(training, alphas, holder.computed(doubtful), squares)
 
 
 def _orthogonalised(
-    whiten: _Whiten, table: Table, longest: int, to_mean: Array, wanted: Array
+    whiten: _Whiten, design: Design, longest: int, to_mean: Array, wanted: Array
 ) -> tuple[_Whiten, Array]:
     """`whiten` with a step of Gram-Schmidt where that is `wanted`, and the projections of y then.
 
@@ -124,34 +117,34 @@ def _orthogonalised(
     xp = namespace(to_mean)
 
     def with_intercept(block: _Whitened) -> Array:
-        return xp.concat([block.design, xp.sqrt(block.weights * to_mean)], axis=-1)
+        return xp.concat([block.terms, xp.sqrt(block.weights * to_mean)], axis=-1)
 
-    def products(rows: Table) -> Array:
+    def products(rows: Design) -> Array:
         block = whiten(rows)
-        return with_intercept(block).mT @ xp.concat([block.design, block.y], axis=-1)
+        return with_intercept(block).mT @ xp.concat([block.terms, block.y], axis=-1)
 
-    sums, k = table.fold(products, xp.add, longest), table.y.shape[-1]
+    sums, k = design.fold(products, xp.add, longest), design.y.shape[-1]
     overlaps, projections = xp.where(wanted, xp.tril(sums[..., :-k], k=-1), 0.0), sums[..., -k:]
 
-    def corrected(rows: Table) -> _Whitened:
+    def corrected(rows: Design) -> _Whitened:
         block = whiten(rows)
-        return block._replace(design=block.design - with_intercept(block) @ overlaps)
+        return block._replace(terms=block.terms - with_intercept(block) @ overlaps)
 
     return corrected, projections[:, :-1, :] - overlaps.mT @ projections
 
 
 def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Array) -> Array:
     """Add the errors of the `doubtful` rows, each tested as a fold of its own."""
-    table, xp = training.table, namespace(alphas)
+    design, xp = training.design, namespace(alphas)
 
     def refit(state: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, squares = state
         first = waiting & (xp.cumulative_sum(xp.astype(waiting, xp.int32), axis=1) == 1)
-        test = table.marked(first, min(first.shape[:2]))
-        rest = table.reweighted(~first)
+        test = design.marked(first, min(first.shape[:2]))
+        rest = design.reweighted(~first)
         train = Training.of(rest, all_sums(rest), alphas)
-        frame = train.frame._replace(metric=training.frame.metric)
-        train = train._replace(equations=train.equations._replace(frame=frame))
-        return waiting & ~first, squares + errors_on(test, train, alphas, training.frame.units.y)
+        scaling = train.scaling._replace(metric=training.scaling.metric)
+        train = train._replace(equations=train.equations._replace(scaling=scaling))
+        return waiting & ~first, squares + errors_on(test, train, alphas, training.scaling.units.y)
 
     return backend_of(alphas).loop(lambda state: state[0], refit, (doubtful, squares))[1]

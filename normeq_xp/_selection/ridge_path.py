@@ -15,26 +15,27 @@ from functools import partial
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
+from .._design.design import Design
+from .._design.rounding import negligible
+from .._design.scaling import Scaling, centred_rows, survey
+from .._design.scatter import Scatter, deviations, scatter
+from .._direct import cholesky
+from .._direct.cholesky import NormalEquations
+from .._direct.stable import rotation
+from .._direct.stable.svd import data_rounding, row_space_whitener
 from .._numerics.dense import (
     diagonal_matrix,
     eigh,
     epsilon,
     everywhere,
     largest,
-    nonzero,
+    or_one,
     smallest,
     smallest_normal,
     svd,
     total,
 )
-from .._rows.scatter import Scatter, deviations, scatter
-from .._rows.table import Table
-from .._solvers import cholesky, rotation
-from .._solvers.cholesky import NormalEquations
-from .._solvers.frame import Frame, survey
-from .._solvers.rank import negligible
-from .._solvers.svd import data_rounding, row_space_whitener
-from .scores import centred_rows, held_out_errors
+from .scores import held_out_errors
 
 #: A shortcut may cost this share of the digits, which leaves 1e-10 in float64.
 DIGITS_SPENT = 0.36
@@ -50,21 +51,23 @@ def allowed_error(like: Array) -> float:
 class Training(NamedTuple):
     """Rows, and their equations without a penalty. A wide problem has only the frame of those."""
 
-    table: Table
+    design: Design
     equations: NormalEquations
 
     @staticmethod
-    def of(table: Table, sums: Scatter, alphas: Array) -> "Training":
+    def of(design: Design, sums: Scatter, alphas: Array) -> "Training":
         top = largest(alphas)
-        frame, sums, units = survey(table, top, partial(scatter, products=not table.is_wide), sums)
-        frame = frame.penalised(0 * top, frame.metric)
-        if table.is_wide:
-            return Training(table, NormalEquations(frame, None, None))
-        return Training(table, cholesky.equations_of(frame, sums, units))
+        scaling, sums, units = survey(
+            design, top, partial(scatter, products=not design.is_wide), sums
+        )
+        scaling = scaling.penalised(0 * top, scaling.metric)
+        if design.is_wide:
+            return Training(design, NormalEquations(scaling, None, None))
+        return Training(design, cholesky.equations_of(scaling, sums, units))
 
     @property
-    def frame(self) -> Frame:
-        return self.equations.frame
+    def scaling(self) -> Scaling:
+        return self.equations.scaling
 
 
 class Anchor(NamedTuple):
@@ -111,7 +114,7 @@ def along_grid(
 
     It gives arrays `(batch, A, *shape)`. In its `alphas`, those not served repeat one that is.
     """
-    ops, (table, _) = backend_of(alphas), training
+    ops, (design, _) = backend_of(alphas), training
     xp = ops.xp
     State = tuple[Array, Array, tuple[Array, ...]]
 
@@ -120,7 +123,7 @@ def along_grid(
         lowest = smallest(xp.where(waiting, alphas, largest(alphas)))
         anchor = _anchor(training, xp.where(from_zero, 0.0, lowest), lowest > 0)
         # At alpha 0 the least norm is in the caller's units, whatever `standardize` says.
-        general = anchor.is_complete & ((lowest > 0) | (not table.model.standardize))
+        general = anchor.is_complete & ((lowest > 0) | (not design.model.standardize))
         served = waiting & ((alphas == anchor.alpha) | general & anchor.reaches(alphas))
         found = evaluate(anchor, xp.where(served, alphas, lowest))
         results = tuple(
@@ -129,58 +132,58 @@ def along_grid(
         )
         return waiting & ~served, from_zero & (lowest == 0), results
 
-    valid = training.frame.is_valid & everywhere(alphas >= 0)
+    valid = training.scaling.is_valid & everywhere(alphas >= 0)
     nan = ops.full((), xp.nan, alphas)
     unknown = tuple(xp.broadcast_to(nan, (*alphas.shape[:2], *shape)) for shape in shapes)
     # Only at alpha 0 do the rows of a wide problem have a leverage of exactly 1, which
     # leave-one-out needs to know. So those start there.
-    from_zero = valid if table.is_wide else xp.zeros_like(valid)
+    from_zero = valid if design.is_wide else xp.zeros_like(valid)
     start = valid & (alphas >= 0), from_zero, unknown
     return ops.loop(lambda state: state[0], serve, start)[2]
 
 
-def errors_on(test: Table, training: Training, alphas: Array, y_unit: Array) -> Array:
+def errors_on(test: Design, training: Training, alphas: Array, y_unit: Array) -> Array:
     """The weighted sums of squared residuals on `test`, in `y_unit`."""
-    frame, k = training.frame, test.y.shape[-1]
+    scaling, k = training.scaling, test.y.shape[-1]
 
     def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array]:
         anchor = anchor.in_unit(y_unit)
         if alphas.shape[1] * k <= anchor.basis.shape[-1]:  # cheaper than rotating the rows
-            return (held_out_errors(test, frame, y_unit, anchor.path(alphas)),)
+            return (held_out_errors(test, scaling, y_unit, anchor.path(alphas)),)
         filters = anchor.filters(alphas)
-        return (held_out_errors(test, frame, y_unit, filters, anchor.basis, anchor.coordinates),)
+        return (held_out_errors(test, scaling, y_unit, filters, anchor.basis, anchor.coordinates),)
 
     return along_grid(training, alphas, evaluate, [(k,)])[0]
 
 
-def interpolates(table: Table, anchor: Anchor) -> Array:
+def interpolates(design: Design, anchor: Anchor) -> Array:
     """Whether the anchor fits any target exactly."""
-    return (anchor.alpha == 0) & (anchor.rank == table.freedom(anchor.alpha))
+    return (anchor.alpha == 0) & (anchor.rank == design.freedom(anchor.alpha))
 
 
 def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
-    ops, (table, data) = backend_of(alpha), training
+    ops, (design, data) = backend_of(alpha), training
     xp = ops.xp
-    frame = data.frame.penalised(alpha, xp.where(is_penalised, data.frame.metric, 1.0))
-    if table.is_wide:
-        anchor, trusted = _from_kernel(table, frame, alpha)
-        return ops.patch(~trusted & frame.is_valid, anchor, _from_rows, table, frame, alpha)
+    scaling = data.scaling.penalised(alpha, xp.where(is_penalised, data.scaling.metric, 1.0))
+    if design.is_wide:
+        anchor, trusted = _from_kernel(design, scaling, alpha)
+        return ops.patch(~trusted & scaling.is_valid, anchor, _from_rows, design, scaling, alpha)
 
     factor = cholesky.factorise(
-        NormalEquations(frame, data.matrix + diagonal_matrix(frame.penalty), data.target)
+        NormalEquations(scaling, data.matrix + diagonal_matrix(scaling.penalty), data.target)
     )
     limit = allowed_error(alpha)
     # The closer the fit, the more digits its residuals need of the coefficients.
     trusted = everywhere(factor.coef_error <= SCORE_MARGIN * limit * factor.residual)
-    trusted &= (factor.contraction < limit) & factor.keeps_all_directions(table.model)
-    root = factor.inverse.root * frame.units.weighted_x.mT
+    trusted &= (factor.contraction < limit) & factor.keeps_all_directions(design.model)
+    root = factor.inverse.root * scaling.units.weighted_x.mT
     quick = _Factored(root, factor.whitener.mT @ data.target, factor.whitener, factor.rank, trusted)
-    factored = ops.patch(~trusted & frame.is_valid, quick, _by_rotation, table, frame, data)
-    return _diagonalised(table, frame, alpha, factored)
+    factored = ops.patch(~trusted & scaling.is_valid, quick, _by_rotation, design, scaling, data)
+    return _diagonalised(design, scaling, alpha, factored)
 
 
 class _Factored(NamedTuple):
-    """In the frame's coordinates."""
+    """In the scaling's coordinates."""
 
     root: Array  #: stands for the rows; if `is_squared`, for the penalty rows too
     target: Array
@@ -189,25 +192,25 @@ class _Factored(NamedTuple):
     is_squared: Array
 
     @staticmethod
-    def stably(table: Table, frame: Frame, root: Array, target: Array) -> "_Factored":
-        whitener, rank = row_space_whitener(table, frame, root)
+    def stably(design: Design, scaling: Scaling, root: Array, target: Array) -> "_Factored":
+        whitener, rank = row_space_whitener(design, scaling, root)
         return _Factored(root, target, whitener, rank, rank < 0)
 
 
-def _by_rotation(table: Table, frame: Frame, data: NormalEquations) -> _Factored:
-    _, root, target, _ = rotation.reduce_rows(table, data)
-    return _Factored.stably(table, frame, root, target)
+def _by_rotation(design: Design, scaling: Scaling, data: NormalEquations) -> _Factored:
+    _, root, target, _ = rotation.reduce_rows(design, data)
+    return _Factored.stably(design, scaling, root, target)
 
 
-def _from_rows(table: Table, frame: Frame, alpha: Array) -> Anchor:
-    design, y, _ = deviations(frame.centred(table.block()), table.model.intercept)
-    return _diagonalised(table, frame, alpha, _Factored.stably(table, frame, design, y))
+def _from_rows(design: Design, scaling: Scaling, alpha: Array) -> Anchor:
+    terms, y, _ = deviations(scaling.centred(design.block()), design.model.intercept)
+    return _diagonalised(design, scaling, alpha, _Factored.stably(design, scaling, terms, y))
 
 
-def _diagonalised(table: Table, frame: Frame, alpha: Array, factored: _Factored) -> Anchor:
-    units, (root, target, whitener, rank, squared) = frame.units, factored
+def _diagonalised(design: Design, scaling: Scaling, alpha: Array, factored: _Factored) -> Anchor:
+    units, (root, target, whitener, rank, squared) = scaling.units, factored
     to_caller = units.weighted_x
-    _, values, axes = svd(frame.metric * to_caller * whitener)
+    _, values, axes = svd(scaling.metric * to_caller * whitener)
     basis, stiffness = whitener @ axes, values * values
     whitened = root @ basis
     projections = whitened.mT @ target
@@ -216,27 +219,27 @@ def _diagonalised(table: Table, frame: Frame, alpha: Array, factored: _Factored)
     pull = namespace(alpha).where(squared, 0.0, alpha * stiffness.mT) * projections
     projections = projections + (whitened.mT @ (target - whitened @ projections) - pull)
     projections = projections / units.weighted_y
-    full_rank = rank == (table.freedom(rank) if table.is_wide else table.columns)
-    complete = full_rank | (data_rounding(frame, table.model) == epsilon(rank))
+    full_rank = rank == (design.freedom(rank) if design.is_wide else design.columns)
+    complete = full_rank | (data_rounding(scaling, design.model) == epsilon(rank))
     return Anchor(alpha, to_caller * basis, projections, stiffness, rank, complete, squared)
 
 
-def _from_kernel(table: Table, frame: Frame, alpha: Array) -> tuple[Anchor, Array]:
+def _from_kernel(design: Design, scaling: Scaling, alpha: Array) -> tuple[Anchor, Array]:
     """From the eigenvectors of `K = Z M⁻² Zᵀ`; and whether that is well enough conditioned."""
     ops = backend_of(alpha)
     xp = ops.xp
-    design, y, _ = centred_rows(table, frame)
-    design = design / frame.metric.mT if table.model.standardize else design
-    values, vectors = eigh(ops.gram(design.mT))
-    n, rank = min(design.shape[1:]), table.freedom(alpha)
+    terms, y, _ = centred_rows(design, scaling)
+    terms = terms / scaling.metric.mT if design.model.standardize else terms
+    values, vectors = eigh(ops.gram(terms.mT))
+    n, rank = min(terms.shape[1:]), design.freedom(alpha)
     values, vectors = values[:, -n:, :].mT, vectors[..., -n:]
     kept = ops.arange(n, values) >= n - rank
-    sizes = frame.size / frame.metric_unit
+    sizes = scaling.size / scaling.metric_unit
     noise = epsilon(y) / allowed_error(y) * largest(values)
-    rounding = total(negligible(sizes, table.model.design_eps) ** 2)
+    rounding = total(negligible(sizes, design.model.design_eps) ** 2)
     trusted = everywhere(~kept | (values > noise + rounding + smallest_normal(y) ** 0.5))
-    stiffness = xp.where(kept, 1 / nonzero(values), 0.0)
-    basis = design.mT @ (vectors * stiffness) / frame.metric
+    stiffness = xp.where(kept, 1 / or_one(values), 0.0)
+    basis = terms.mT @ (vectors * stiffness) / scaling.metric
     projections = xp.where(kept.mT, vectors.mT @ y, 0.0)
     anchor = Anchor(alpha, basis, projections, stiffness, rank, trusted, trusted)
     return anchor, trusted & (alpha == 0)

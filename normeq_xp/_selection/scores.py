@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.tree import Tree
+from .._design.design import Design, Units
+from .._design.scaling import Scaling, centred_rows
+from .._design.scatter import Scatter, scatter
 from .._inputs.folds import Folds
 from .._numerics.dense import epsilon, everywhere
-from .._rows.scatter import Scatter, scatter
-from .._rows.table import Block, Table, Units
-from .._solvers.frame import Frame
 
 #: Residuals are formed for this many alphas times targets at once: enough for a fast product.
 COLUMNS_AT_ONCE = 256
@@ -43,30 +43,30 @@ class FoldErrors(NamedTuple):
         return xp.sum(self.squares, axis=1) / xp.sum(self.weight, axis=1)
 
 
-def all_sums(table: Table) -> Scatter:
-    return scatter(table, centred=table.model.intercept, products=not table.is_wide)
+def all_sums(design: Design) -> Scatter:
+    return scatter(design, centred=design.model.intercept, products=not design.is_wide)
 
 
 def cross_validate(
-    table: Table,
+    design: Design,
     sums: Scatter,
     folds: Folds,
     y_unit: Array,
-    errors_of: Callable[[Table, Scatter, Table], tuple[Array, Tree]],
+    errors_of: Callable[[Design, Scatter, Design], tuple[Array, Tree]],
 ) -> tuple[FoldErrors, Tree]:
     """Fold by fold, `errors_of(training rows, their sums, test rows)`: squares, and any notes."""
     ops = backend_of(sums.squares)
 
-    def training_sums(train: Table, test: Table) -> Scatter:
-        if folds.labels is None or table.is_wide:
+    def training_sums(train: Design, test: Design) -> Scatter:
+        if folds.labels is None or design.is_wide:
             return all_sums(train)
-        rest = sums.without(scatter(test, centred=table.model.intercept))
+        rest = sums.without(scatter(test, centred=design.model.intercept))
         enough = everywhere(WORST_CANCELLATION * rest.squares >= sums.squares)
         enough &= WORST_CANCELLATION * rest.mean.weight >= sums.mean.weight
         return ops.patch(~enough, rest, all_sums, train)
 
     def of_fold(number: Array) -> tuple[FoldErrors, Tree]:
-        train, test = folds.split(table, number)
+        train, test = folds.split(design, number)
         squares, notes = errors_of(train, training_sums(train, test), test)
         return FoldErrors(squares, *_variation(test, y_unit)), notes
 
@@ -74,9 +74,9 @@ def cross_validate(
     return map_arrays(lambda a: ops.xp.moveaxis(a, 0, 1), ops.map(of_fold, numbers))
 
 
-def _variation(table: Table, y_unit: Array) -> tuple[Array, Array]:
+def _variation(design: Design, y_unit: Array) -> tuple[Array, Array]:
     """The sum of squares of y about its mean, which is 0 if y is constant; and the weight."""
-    targets = table._replace(X=table.y[..., :1], model=replace(table.model, degree=1))
+    targets = design._replace(X=design.y[..., :1], model=replace(design.model, degree=1))
     one = namespace(y_unit).ones_like(y_unit[..., :1])
     units = Units(one, y_unit, one)
     sums = scatter(targets, lambda block: block.scaled(units), centred=True, products=False)
@@ -85,25 +85,9 @@ def _variation(table: Table, y_unit: Array) -> tuple[Array, Array]:
     return namespace(level).where(constant, 0.0, squares), weight
 
 
-def centred_rows(rows: Table, frame: Frame) -> Block:
-    """The rows less the frame's means, times the roots of their weights, in the caller's units."""
-    design, y, weights = rows.block()
-    ops = backend_of(y)
-    y_means = (part / frame.units.y for part in frame.y_mean)
-
-    def centred(columns: Array, mean: Array, low: Array) -> Array:
-        columns = ops.less_row(columns, mean)
-        columns -= low
-        if weights is not None:
-            columns *= ops.xp.sqrt(weights)
-        return columns
-
-    return Block(centred(design, *frame.column_means), centred(y, *y_means), weights)
-
-
 def held_out_errors(
-    test: Table,
-    frame: Frame,
+    test: Design,
+    scaling: Scaling,
     y_unit: Array,
     path: Array,
     basis: Array | None = None,
@@ -114,19 +98,19 @@ def held_out_errors(
     Those are in `y_unit` already. Only a run of alphas is unpacked at a time.
     """
 
-    def kernel(rows: Table) -> Array:
-        design, y, _ = centred_rows(rows, frame)
-        design = design if basis is None else design @ basis
+    def kernel(rows: Design) -> Array:
+        terms, y, _ = centred_rows(rows, scaling)
+        terms = terms if basis is None else terms @ basis
         y = y * y_unit
-        return by_runs(lambda run: squares_of(misfits(design, unpack(run), y)), y.shape[-1], path)
+        return by_runs(lambda run: squares_of(misfits(terms, unpack(run), y)), y.shape[-1], path)
 
     return test.fold(kernel, namespace(path).add, longest_block(test, path.shape[1]))
 
 
-def misfits(design: Array, path: Array, y: Array) -> Array:
+def misfits(terms: Array, path: Array, y: Array) -> Array:
     """`design @ coef - y` for each `coef` of a path, `(batch, rows, A, k)`, in one product."""
     xp, (batch, alphas, n, k) = namespace(y), path.shape
-    fitted = design @ xp.reshape(xp.moveaxis(path, 1, 2), (batch, n, alphas * k))
+    fitted = terms @ xp.reshape(xp.moveaxis(path, 1, 2), (batch, n, alphas * k))
     fitted = xp.reshape(fitted, (batch, y.shape[1], alphas, k))
     fitted -= y[:, :, None, :]
     return fitted
@@ -149,12 +133,12 @@ def by_runs(scores_of: Callable[[Array], Array], k: int, stack: Array) -> Array:
     return xp.reshape(xp.moveaxis(ops.map(scores_of, runs), 0, 1), (batch, alphas, k))
 
 
-def longest_block(table: Table, alphas: int) -> int:
+def longest_block(design: Design, alphas: int) -> int:
     """The rows in a block that grows by the residuals of a run of alphas."""
-    ops, (batch, _, k) = backend_of(table.X), table.y.shape
-    width = table.columns + k * _run_length(alphas, k)
-    in_cache = ops.block_elements(table.X) // (COPIES_ALIVE * batch * width)
-    return ops.block_rows(table, width, max(in_cache, FEWEST_ROWS))
+    ops, (batch, _, k) = backend_of(design.X), design.y.shape
+    width = design.columns + k * _run_length(alphas, k)
+    in_cache = ops.block_elements(design.X) // (COPIES_ALIVE * batch * width)
+    return ops.block_rows(design, width, max(in_cache, FEWEST_ROWS))
 
 
 def _run_length(alphas: int, k: int) -> int:

@@ -9,15 +9,17 @@ from math import sqrt
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import at_most, count, norm
-from .._rows.table import Table
-from .._solvers import cholesky, rotation
-from .._solvers.frame import Frame
-from .._solvers.rank import negligible, spectrum_of
+from .._design.design import Design
+from .._design.rounding import negligible
+from .._design.scaling import Scaling
+from .._direct import cholesky
+from .._direct.stable import rotation
+from .._direct.stable.rank import spectrum_of
+from .._numerics.dense import capped, count, norm
 
 
 class Basis(NamedTuple):
-    """Works on offsets: rows of `[1, design]`, scaled as in a `Frame`, less their mean.
+    """Works on offsets: rows of `[1, design]`, scaled as in a `Scaling`, less their mean.
 
     The constant keeps its place in a model without an intercept, and has the coordinate 0 there.
     """
@@ -30,9 +32,9 @@ class Basis(NamedTuple):
     rank: Array  #: (..., 1, 1), the intercept included
     cond: Array  #: (..., 1, 1), of the uncentred columns: how far rounding moves a coordinate
 
-    def offsets(self, design: Array) -> Array:
-        xp = namespace(design)
-        centred = design * self.unit - self.mean
+    def offsets(self, terms: Array) -> Array:
+        xp = namespace(terms)
+        centred = terms * self.unit - self.mean
         return xp.concat([xp.ones_like(centred[..., :1]), centred], axis=-1)
 
     def parameters(self) -> tuple[Array, Array]:
@@ -51,46 +53,46 @@ class Basis(NamedTuple):
         xp, p = namespace(offsets), self.mean.shape[-1]
         # Some column has a share of 1 / √p in any dependence, so the cap keeps each one in sight.
         rounding = self.noise * norm(offsets @ self.whitener, -1)
-        limit = at_most(rounding, 0.1 / sqrt(p) * norm(offsets, -1))
+        limit = capped(rounding, 0.1 / sqrt(p) * norm(offsets, -1))
         return xp.abs(offsets @ self.null) > limit
 
 
-def basis_of(table: Table) -> tuple[Basis, Frame]:
-    ops, model, p = backend_of(table.y), table.model, table.columns
-    xp, batch = ops.xp, table.y.shape[0]
-    no_penalty = xp.zeros_like(xp.astype(table.y[:, :1, :1], model.dtype))
-    equations = cholesky.normal_equations(table, no_penalty)
-    frame, root, _, _ = rotation.reduce_rows(table, equations)
-    spectrum = spectrum_of(root, frame.raw_norms, frame.norms, model.design_eps)
+def basis_of(design: Design) -> tuple[Basis, Scaling]:
+    ops, model, p = backend_of(design.y), design.model, design.columns
+    xp, batch = ops.xp, design.y.shape[0]
+    no_penalty = xp.zeros_like(xp.astype(design.y[:, :1, :1], model.dtype))
+    equations = cholesky.normal_equations(design, no_penalty)
+    scaling, root, _, _ = rotation.reduce_rows(design, equations)
+    spectrum = spectrum_of(root, scaling.raw_norms, scaling.norms, model.design_eps)
 
     zeros = ops.full((batch, 1, p), 0.0, root)
-    constant = xp.concat([float(model.intercept) / xp.sqrt(frame.weight), zeros], axis=-1)
+    constant = xp.concat([float(model.intercept) / xp.sqrt(scaling.weight), zeros], axis=-1)
     slopes = xp.concat([zeros.mT, spectrum.whitener / spectrum.norms], axis=-1)
     rank = count(spectrum.kept, root)
     dropped = spectrum.null_projector / spectrum.norms
     basis = Basis(
-        unit=frame.units.x.mT,
-        mean=frame.mean.mT,
+        unit=scaling.units.x.mT,
+        mean=scaling.mean.mT,
         whitener=xp.concat([constant, slopes], axis=-2),
         null=xp.concat([zeros, xp.where(rank < p, dropped, 0.0)], axis=-2),
         noise=no_penalty + negligible(sqrt(p), model.design_eps),
         rank=rank + float(model.intercept),
         cond=spectrum.cond,
     )
-    return basis, frame
+    return basis, scaling
 
 
-def weighted_offsets(rows: Table, frame: Frame) -> Array:
+def weighted_offsets(rows: Design, scaling: Scaling) -> Array:
     """The offsets of the data's own rows, times the roots of their weights."""
-    design, _, weights = frame.centred(rows._replace(y=rows.y[..., :1]).block())
-    xp = namespace(design)
-    return xp.concat([xp.ones_like(weights), design], axis=-1) * xp.sqrt(weights)
+    terms, _, weights = scaling.centred(rows._replace(y=rows.y[..., :1]).block())
+    xp = namespace(terms)
+    return xp.concat([xp.ones_like(weights), terms], axis=-1) * xp.sqrt(weights)
 
 
-def coordinates_of(values: Array, table: Table, basis: Basis, frame: Frame) -> Array:
+def coordinates_of(values: Array, design: Design, basis: Basis, scaling: Scaling) -> Array:
     """Project `values`, `(batch, m, k)`, on the basis: `(batch, p + 1, k)`."""
 
-    def kernel(rows: Table) -> Array:
-        return weighted_offsets(rows, frame).mT @ rows.y
+    def kernel(rows: Design) -> Array:
+        return weighted_offsets(rows, scaling).mT @ rows.y
 
-    return basis.whitener.mT @ table._replace(y=values).fold(kernel, namespace(values).add)
+    return basis.whitener.mT @ design._replace(y=values).fold(kernel, namespace(values).add)

@@ -8,10 +8,10 @@ residual on the diagonal, and cost `3 m p²` for each target.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import at_least, eigh, epsilon, largest, map_columns, nonzero, norm, total
-from .._rows.table import Table
-from .._solvers.factor import GRAM_NOISE
-from .._solvers.frame import Frame
+from .._design.design import Design
+from .._design.scaling import Scaling
+from .._direct.factor import GRAM_NOISE
+from .._numerics.dense import eigh, epsilon, floored, largest, map_columns, norm, or_one, total
 from .basis import Basis, weighted_offsets
 from .residuals import Residuals
 
@@ -32,7 +32,7 @@ class Covariance(NamedTuple):
             lengths = norm(rows, -1)
         else:
             rows = rows[..., None, :, :]
-            lengths = xp.sqrt(at_least(xp.sum((rows @ self.relative) * rows, axis=-1), 0.0)).mT
+            lengths = xp.sqrt(floored(xp.sum((rows @ self.relative) * rows, axis=-1), 0.0)).mT
         return xp.where(self._is_fixed(offsets), lengths * self.scale, xp.nan)
 
     def matrix(self) -> Array:
@@ -49,12 +49,12 @@ class Covariance(NamedTuple):
 
 
 def robust(
-    kind: str, table: Table, rows: Residuals, sd: Array, basis: Basis, frame: Frame
+    kind: str, design: Design, rows: Residuals, sd: Array, basis: Basis, scaling: Scaling
 ) -> Array:
     """`Qᵀ Σ Q / σ²` for one of HC0 to HC3, `(batch, k, p + 1, p + 1)`."""
     ops, n = backend_of(sd), rows.observations
     xp = ops.xp
-    deviations = rows.errors / nonzero(sd)
+    deviations = rows.errors / or_one(sd)
     if kind == "HC1":
         deviations = deviations * xp.sqrt(n / (n - basis.rank))
     elif kind != "HC0":
@@ -62,11 +62,11 @@ def robust(
         shrinkage = xp.sqrt(rows.free) if kind == "HC2" else rows.free
         deviations = xp.where(xp.isnan(rows.free), 1.0, deviations / shrinkage)
 
-    def kernel(block: Table) -> Array:
-        return ops.gram(weighted_offsets(block, frame) @ basis.whitener * block.y)
+    def kernel(block: Design) -> Array:
+        return ops.gram(weighted_offsets(block, scaling) @ basis.whitener * block.y)
 
     def of_target(column: tuple[Array]) -> Array:
-        return table._replace(y=column[0]).fold(kernel, xp.add)
+        return design._replace(y=column[0]).fold(kernel, xp.add)
 
     return xp.moveaxis(map_columns(of_target, (deviations,)), 0, 1)
 

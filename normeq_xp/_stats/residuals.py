@@ -5,21 +5,21 @@ from math import sqrt
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import at_least, at_most, count, epsilon, nonzero, pick_rows, total
+from .._design.design import Design
+from .._design.residual import ExactRows
+from .._design.rounding import negligible
+from .._design.scaling import Scaling
+from .._numerics.dense import capped, count, epsilon, floored, or_one, pick_rows, total
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced
-from .._rows.residual import ExactRows
-from .._rows.table import Table
-from .._solvers.frame import Frame
-from .._solvers.rank import negligible
 from .basis import Basis, basis_of, coordinates_of, weighted_offsets
 
 
 class Residuals(NamedTuple):
     """One row for each row of the data. Absent rows hold zeros."""
 
-    errors: Array  #: (batch, m, k), weighted residuals in the frame's units
-    roots: Array  #: (batch, m, 1), of the weights, in the frame's units
+    errors: Array  #: (batch, m, k), weighted residuals in the scaling's units
+    roots: Array  #: (batch, m, 1), of the weights, in the scaling's units
     leverage: Array  #: (batch, m, 1)
     free: Array  #: (batch, m, 1), `1 - leverage`, or NaN if the row is absent or fitted by force
 
@@ -33,30 +33,30 @@ class Residuals(NamedTuple):
 
 
 def residuals_of(
-    table: Table, coef: Array, intercept: Array, basis: Basis, frame: Frame
+    design: Design, coef: Array, intercept: Array, basis: Basis, scaling: Scaling
 ) -> Residuals:
-    ops, units = backend_of(coef), frame.units
+    ops, units = backend_of(coef), scaling.units
     xp = ops.xp
     params = Pair.of(xp.concat([coef / units.x, intercept], axis=-2) * units.y)
 
-    def kernel(rows: Table) -> tuple[Array, Array, Array]:
+    def kernel(rows: Design) -> tuple[Array, Array, Array]:
         # A close fit leaves a residual that ordinary products would bury in their rounding.
-        design, low, y, weights = ExactRows.of(rows, units)
-        errors = Pair.of(y).minus(Sliced.of(design, FULL_DEPTH, low).times(params)).high
-        offsets = weighted_offsets(rows, frame)
+        terms, low, y, weights = ExactRows.of(rows, units)
+        errors = Pair.of(y).minus(Sliced.of(terms, FULL_DEPTH, low).times(params)).high
+        offsets = weighted_offsets(rows, scaling)
         coordinates = offsets @ basis.whitener
         weighted = errors if weights is None else errors * xp.sqrt(weights)
         return weighted, xp.asarray(offsets[..., :1], copy=True), total(coordinates**2, -1)
 
-    width = table.columns + coef.shape[-1]
-    errors, roots, leverage = ops.map_rows(kernel, table, width)
+    width = design.columns + coef.shape[-1]
+    errors, roots, leverage = ops.map_rows(kernel, design, width)
     # Whatever part of the residuals the columns can still fit is the rounding of the parameters.
-    rounding = basis.whitener @ coordinates_of(errors, table, basis, frame)
+    rounding = basis.whitener @ coordinates_of(errors, design, basis, scaling)
     errors = errors - ops.map_rows(
-        lambda rows: weighted_offsets(rows, frame) @ rounding, table, width
+        lambda rows: weighted_offsets(rows, scaling) @ rounding, design, width
     )
     eps = epsilon(errors)
-    forced = 1 - leverage < at_most(negligible(basis.cond, eps), sqrt(eps))
+    forced = 1 - leverage < capped(negligible(basis.cond, eps), sqrt(eps))
     free = xp.where(forced | (roots == 0), xp.nan, 1 - leverage)
     return Residuals(errors, roots, xp.where(forced, 1.0, leverage), free)
 
@@ -66,7 +66,7 @@ def influence(rows: Residuals, sd: Array, rank: Array) -> tuple[Array, Array, Ar
     xp, freedom = namespace(sd), rows.observations - rank
     standardized = rows.errors / (sd * xp.sqrt(rows.free))
     # The noise variance of a fit without the row, relative to that of the fit with it.
-    without = at_least(freedom - standardized**2, 0.0) / xp.where(freedom > 1, freedom - 1, xp.nan)
+    without = floored(freedom - standardized**2, 0.0) / xp.where(freedom > 1, freedom - 1, xp.nan)
     cook = xp.where(rows.present, standardized**2 * rows.leverage / (rank * rows.free), 0.0)
     return standardized, standardized / xp.sqrt(without), cook
 
@@ -86,23 +86,25 @@ def skewness_and_kurtosis(rows: Residuals) -> tuple[Array, Array]:
     return total(scores**3) / rows.observations, total(scores**4) / rows.observations
 
 
-def unweighted_basis(table: Table, basis: Basis, frame: Frame) -> tuple[Table, Basis, Frame]:
+def unweighted_basis(
+    design: Design, basis: Basis, scaling: Scaling
+) -> tuple[Design, Basis, Scaling]:
     """The rows that are present, with equal weights and an intercept, and their basis."""
-    if table.weights is None and table.model.intercept:
-        return table, basis, frame
-    xp = namespace(table.y)
-    present = None if table.weights is None else xp.astype(table.weights, xp.bool)
-    table = table._replace(weights=present, model=replace(table.model, intercept=True))
-    return table, *basis_of(table)
+    if design.weights is None and design.model.intercept:
+        return design, basis, scaling
+    xp = namespace(design.y)
+    present = None if design.weights is None else xp.astype(design.weights, xp.bool)
+    design = design._replace(weights=present, model=replace(design.model, intercept=True))
+    return design, *basis_of(design)
 
 
-def breusch_pagan(rows: Residuals, table: Table, basis: Basis, frame: Frame) -> Array:
+def breusch_pagan(rows: Residuals, design: Design, basis: Basis, scaling: Scaling) -> Array:
     """Koenker's form: `n R²` of the squared residuals on the columns of an `unweighted_basis`."""
-    return total(coordinates_of(_scores(rows.errors**2, rows), table, basis, frame) ** 2)
+    return total(coordinates_of(_scores(rows.errors**2, rows), design, basis, scaling) ** 2)
 
 
 def _scores(values: Array, rows: Residuals) -> Array:
     """`values` with mean 0 and variance 1 over the rows that are present."""
     xp, n = namespace(values), rows.observations
     centred = xp.where(rows.present, values - total(values) / n, 0.0)
-    return centred / xp.sqrt(total(centred * centred) / nonzero(n))
+    return centred / xp.sqrt(total(centred * centred) / or_one(n))

@@ -6,13 +6,13 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogFormatter
 
+from .._api.metrics import rmse
+from .._api.regression import ols
+from .._api.selection import Selection
 from .._backends import Array, host
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.frames import check_aligned
 from .._inputs.options import check_weights, whole_number
-from .._metrics import rmse
-from .._regression import ols
-from .._selection.selection import Selection
 from ._shared import GUIDE, check_result, labelled_axes, literal, of_target
 
 np = host.xp

@@ -5,10 +5,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from scipy import special
 
+from .._api.summary_result import Summary
 from .._backends import host
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.frames import check_aligned
-from .._stats.result import Summary
 from ._shared import GUIDE, check_result, labelled_axes, of_target
 
 np = host.xp

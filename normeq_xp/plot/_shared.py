@@ -5,11 +5,11 @@ from typing import Any
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
+from .._api.selection import Selection
+from .._api.summary_result import Summary
 from .._backends import Array
 from .._inputs.arrays import to_host
 from .._inputs.options import whole_number
-from .._selection.selection import Selection
-from .._stats.result import Summary
 
 GUIDE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "linewidth": 1}
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from .._api.summary import summary as summarise
+from .._api.summary_result import Summary
 from .._backends import host
 from .._inputs.arrays import as_arrays, to_host
-from .._stats.result import Summary
-from .._stats.summary import summary as summarise
 from ._shared import GUIDE, check_result, labelled_axes, literal, of_target
 
 np = host.xp

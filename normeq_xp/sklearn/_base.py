@@ -11,14 +11,14 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._api.metrics import r2
+from .._api.prediction import predict
+from .._api.results import LinearFit
 from .._backends import Array, backend_of, host, namespace
 from .._errors import warn
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, float_type
 from .._inputs.options import check_choice
-from .._metrics import r2
-from .._prediction import predict
-from .._results import LinearFit
 
 
 class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]

@@ -4,16 +4,16 @@ from typing import Any, Self
 
 from sklearn.utils.metaestimators import available_if
 
+from .._api.moments import Moments
+from .._api.regression import fit_problem, ridge
+from .._api.results import Fit
 from .._backends import Array, backend_of, namespace
+from .._design.scatter import deviations
+from .._direct.cholesky import normal_equations
 from .._inputs.arrays import as_arrays
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
-from .._moments import Moments
 from .._numerics.dense import largest, singular_values
-from .._regression import fit_problem, ridge
-from .._results import Fit
-from .._rows.scatter import deviations
-from .._solvers.cholesky import normal_equations
 from ._base import LinearModel
 
 
@@ -154,12 +154,12 @@ class Ridge(_Mergeable):
 
 def _singular_values(problem: Problem) -> Array:
     """Of the weighted design, centred if there is an intercept; good to 1e-8 of the largest."""
-    table, xp = problem.table(), namespace(problem.alpha)
-    if table.is_wide:
-        values = singular_values(deviations(table.block(), problem.model.intercept)[0])
+    design, xp = problem.design(), namespace(problem.alpha)
+    if design.is_wide:
+        values = singular_values(deviations(design.block(), problem.model.intercept)[0])
     else:
-        frame, gram, _ = normal_equations(table, problem.penalties())
-        sizes = 1 / frame.units.weighted_x
+        scaling, gram, _ = normal_equations(design, problem.penalties())
+        sizes = 1 / scaling.units.weighted_x
         shares = sizes / largest(sizes)  # in the caller's units the matrix could overflow
         values = xp.sqrt(singular_values(gram * shares * shares.mT)) * largest(sizes)
     return problem.layout.rounded(values[0, 0, :])

@@ -5,13 +5,13 @@ from typing import Any
 
 from scipy.sparse import csr_array
 
+from .._api.lasso import lasso
+from .._api.results import LinearFit
 from .._backends import Array, backend_of, host, namespace
+from .._design.design import Design
 from .._inputs.arrays import to_host
 from .._inputs.problem import Problem, check_problem
-from .._numerics.dense import at_most, largest, nonzero, total
-from .._results import LinearFit
-from .._rows.table import Table
-from .._selection.lasso import lasso
+from .._numerics.dense import capped, largest, or_one, total
 from ._base import LinearModel
 
 
@@ -73,18 +73,18 @@ class Lasso(LinearModel):
 
 def _duality_gaps(problem: Problem, coef: Array, intercept: Array) -> Array:
     """The lasso's objective less that of the residual, shrunk until it is a feasible dual point."""
-    table, alpha, xp = problem.table(), problem.penalties(), namespace(coef)
+    design, alpha, xp = problem.design(), problem.penalties(), namespace(coef)
     coef, intercept = problem.parameters(coef, intercept)
 
-    def kernel(rows: Table) -> Array:
-        design, y, weights = rows.block()
-        residual = y - design @ coef - intercept
+    def kernel(rows: Design) -> Array:
+        terms, y, weights = rows.block()
+        residual = y - terms @ coef - intercept
         weights = xp.ones_like(y) if weights is None else xp.broadcast_to(weights, y.shape)
         weighted = weights * residual
-        return xp.concat([total(weights), total(weighted * residual), design.mT @ weighted], axis=1)
+        return xp.concat([total(weights), total(weighted * residual), terms.mT @ weighted], axis=1)
 
-    sums = table.fold(kernel, xp.add)
+    sums = design.fold(kernel, xp.add)
     error, pulls = sums[:, 1:2, :] / sums[:, :1, :], sums[:, 2:, :] / sums[:, :1, :]
-    shrink = at_most(alpha / nonzero(largest(xp.abs(pulls), -2)), 1.0)
+    shrink = capped(alpha / or_one(largest(xp.abs(pulls), -2)), 1.0)
     gaps = error * (1 - shrink) ** 2 / 2 + total(alpha * xp.abs(coef) - shrink * pulls * coef)
     return problem.layout.rounded(gaps[0, 0, :])

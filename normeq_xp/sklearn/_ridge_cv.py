@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from .._api.regression import ridge
+from .._api.results import LinearFit
+from .._api.ridge_cv import ridge_cv
+from .._api.selection import Selection
 from .._backends import Array, host
 from .._inputs.arrays import to_host
 from .._inputs.options import check_choice
-from .._regression import ridge
-from .._results import LinearFit
-from .._selection.ridge import ridge_cv
-from .._selection.selection import Selection
 from ._base import LinearModel
 
 

@@ -1,0 +1,1 @@
+"""The public functions and results: arguments in, a result out."""

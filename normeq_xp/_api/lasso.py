@@ -1,0 +1,223 @@
+"""`lasso` and `lasso_cv`: from the caller's arguments to their results."""
+
+from math import inf
+from typing import Any
+
+from .._active_set import path as lasso_path
+from .._active_set.path import Normalised, Settings
+from .._active_set.search import Outcome
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._design.design import Design
+from .._design.scatter import Scatter
+from .._inputs.folds import Folds, check_folds
+from .._inputs.options import real_number, whole_number
+from .._inputs.problem import Layout, Problem, check_problem
+from .._inputs.settings import as_grid, check_grid
+from .._numerics.dense import everywhere, largest, or_one
+from .._selection.scores import all_sums, cross_validate, held_out_errors
+from .outcome import linear_fields, report_iterative
+from .results import IterativeFit
+from .selection import Scores, Selection, log_grid, raise_if_unscored
+
+#: The default `tol`, for results of each width in bits.
+TOLERANCE = {32: 1e-4, 64: 1e-9}
+
+#: The default `max_iter` is this many steps for each column that can be active, and as many more.
+STEPS_PER_COLUMN = 50
+
+#: The default grid is scikit-learn's: this many alphas, from the one that zeroes every coefficient,
+DEFAULT_ALPHAS = 100
+
+#: down to this share of it.
+DEFAULT_SPAN = 1e-3
+
+
+def lasso(
+    X: Any,
+    y: Any,
+    alpha: Any,
+    *,
+    l1_ratio: float = 1.0,
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    standardize: bool = False,
+    max_iter: int | None = None,
+    tol: float | None = None,
+) -> IterativeFit:
+    """The lasso or elastic net, solved to the end: zeros are exact, and so are the rest.
+
+    Minimises scikit-learn's objective for each target, with `r` the residuals:
+
+        sum(weights * r**2) / (2 * sum(weights))
+        + alpha * l1_ratio * sum(abs(coef)) + alpha * (1 - l1_ratio) / 2 * sum(coef**2)
+
+    The shapes, and the arguments not listed, are those of `ridge`.
+
+    Args:
+        l1_ratio: from 0, which is ridge, to 1, which is the lasso.
+        max_iter: the most steps to take. The default grows with the size of the problem.
+        tol: the largest `optimality` that is `ok`; by default 1e-9, or 1e-4 in float32. That is
+            the worst breach of an optimality condition, relative to the norms of its centred
+            column and target. A loose `tol` does not stop the search early, and 0 never warns.
+
+    Warns:
+        ConvergenceWarning: if the search does not end, or misses `tol`. `ok` is then false.
+
+    >>> nq.lasso([[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5], alpha=1.0).coef
+    array([2., 0.])
+    """
+    model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
+    problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
+    settings = _checked_settings(problem, l1_ratio, max_iter, tol)
+    return _fit(problem, settings, *backend_of(problem.X).call(_solve, problem, settings))
+
+
+def lasso_cv(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    cv: Any = 5,
+    seed: int | None = None,
+    l1_ratio: float = 1.0,
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    standardize: bool = False,
+    max_iter: int | None = None,
+    tol: float | None = None,
+) -> Selection:
+    """Choose the alpha of `lasso` by cross-validation, one for all targets.
+
+    `cv` and `seed` are those of `ridge_cv`, but for None, and the rest those of `lasso`. `fit.ok`
+    and `fit.optimality` answer for every alpha in every fold.
+
+    Args:
+        alphas: `(n_alphas,)`. None is 100 values, from the least that zeroes every coefficient
+            down to a thousandth of that.
+
+    >>> boston = nq.load_boston()
+    >>> selection = nq.lasso_cv(boston.X, boston.y, [1, 0.1, 0.01], standardize=True)
+    >>> float(selection.alpha), (selection.path != 0).sum(axis=1)
+    (0.1, array([ 4, 11, 12]))
+    """
+    model = {"intercept": intercept, "degree": degree, "standardize": standardize}
+    problem, alphas = check_grid(X, y, alphas, DEFAULT_ALPHAS, weights=weights, **model)
+    settings = _checked_settings(problem, l1_ratio, max_iter, tol)
+    if alphas is None and settings.l1_ratio == 0:
+        raise ValueError("With l1_ratio=0 no alpha zeroes the fit. Give alphas, or use ridge_cv.")
+    if cv is None:
+        raise ValueError("The lasso has no shortcut to leave-one-out. Give cv a number of folds.")
+    folds = check_folds(cv, seed, problem, X, y)
+    fields, fit = backend_of(problem.X).call(_select, problem, alphas, folds, settings)
+    raise_if_unscored(problem, fields["alpha"])
+    return Selection(**fields, fit=_fit(problem, settings, *fit))
+
+
+def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -> Settings:
+    if max_iter is None:
+        max_iter = STEPS_PER_COLUMN * (min(problem.columns, problem.layout.rows) + STEPS_PER_COLUMN)
+    tol = TOLERANCE[problem.result_bits] if tol is None else tol
+    return Settings(
+        real_number("l1_ratio", l1_ratio, 1),
+        whole_number("max_iter", max_iter, 1),
+        real_number("tol", tol, inf),
+    )
+
+
+def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array]:
+    design, alpha = problem.design(), problem.penalties()
+    outcome, intercept = backend_of(alpha).solve_batch(_solve_one, design, alpha, settings)
+    return _fit_fields(problem.layout, settings, outcome, intercept)
+
+
+def _solve_one(design: Design, alpha: Array, settings: Settings) -> tuple[Outcome, Array]:
+    normalised = Normalised.of(design, all_sums(design))
+    outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
+    return outcome, normalised.scaling.intercept(outcome.coef)
+
+
+def _select(
+    problem: Problem, alphas: Array | None, folds: Folds, settings: Settings
+) -> tuple[dict[str, Array], tuple[dict[str, Array], Array]]:
+    design, layout = problem.design(), problem.layout
+    scores, outcome, intercept = backend_of(design.X).solve_batch(
+        _score,
+        design,
+        as_grid(alphas, problem),
+        folds.for_batch(design.X.shape[0]),
+        settings,
+        layout,
+    )
+    return (
+        scores.fields(layout, per_target=False),
+        _fit_fields(layout, settings, outcome, intercept),
+    )
+
+
+def _score(
+    design: Design, alphas: Array | None, folds: Folds, settings: Settings, layout: Layout
+) -> tuple[Scores, Outcome, Array]:
+    sums = all_sums(design)
+    xp, whole = namespace(sums.squares), Normalised.of(design, sums)
+    y_unit = whole.scaling.units.y
+    if alphas is None:
+        first = or_one(whole.first_alpha()) / settings.l1_ratio
+        alphas = log_grid(first, DEFAULT_SPAN * first, DEFAULT_ALPHAS, layout.dtype)
+
+    def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, Outcome]:
+        normalised = Normalised.of(train, sums)
+        path = lasso_path.solve(normalised, alphas, settings)
+        squares = held_out_errors(
+            test, normalised.scaling, y_unit, path.coef * y_unit[:, None, ...]
+        )
+        return squares, path._replace(coef=None)
+
+    errors, in_folds = cross_validate(design, sums, folds, y_unit, errors_of)
+    path = lasso_path.solve(whole, alphas, settings)
+    scores = Scores(alphas, errors.mse, errors, y_unit, path.coef)
+    place = scores.best_place(per_target=False)[..., None]
+    coef = xp.take_along_axis(
+        path.coef, xp.broadcast_to(place, path.coef[:, :1, ...].shape), axis=1
+    )
+    coef = xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
+
+    def of_all(in_path: Array, in_folds: Array) -> Array:
+        return xp.concat([in_path[:, None, ...], in_folds], axis=1)
+
+    steps, optimality, finished = map_arrays(of_all, path[1:], in_folds[1:])
+    each = (1, 2)  # fold and alpha
+    worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
+    return scores, Outcome(coef, *worst), whole.scaling.intercept(coef)
+
+
+def _fit_fields(
+    layout: Layout, settings: Settings, outcome: Outcome, intercept: Array
+) -> tuple[dict[str, Array], Array]:
+    """The arrays of the fit, and whether there is an answer at all."""
+    xp = namespace(intercept)
+    fields, representable = linear_fields(outcome.coef, intercept, layout)
+    optimality = xp.where(representable, largest(outcome.optimality), xp.nan)
+    fields |= {
+        "ok": layout.per_problem(everywhere(outcome.finished) & (optimality <= settings.tol)),
+        "n_iter": layout.per_problem(xp.astype(largest(outcome.steps), xp.int32)),
+        "optimality": layout.per_problem(layout.rounded(optimality)),
+    }
+    return fields, ~xp.isnan(optimality)
+
+
+def _fit(
+    problem: Problem, settings: Settings, fields: dict[str, Array], answered: Array
+) -> IterativeFit:
+    fit = IterativeFit(**fields, **problem.labels())
+
+    def why() -> str:
+        remedy = "max_iter or alpha" if fit.n_iter >= settings.max_iter else "tol or alpha"
+        return (
+            f"The lasso did not converge: after {int(fit.n_iter):,} steps, optimality is "
+            f"{float(fit.optimality):.1e}. Raise {remedy}, or drop nearly dependent columns."
+        )
+
+    report_iterative(problem, fit.ok, answered, settings.tol, why)
+    return fit

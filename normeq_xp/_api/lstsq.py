@@ -1,0 +1,117 @@
+"""`lstsq`: NumPy's interface to the same solvers."""
+
+from typing import Any
+
+from .._backends import Array, backend_of, namespace
+from .._design.design import Design
+from .._direct import methods, truncated
+from .._direct.derivative import differentiable
+from .._direct.solution import Solution
+from .._inputs.arrays import as_arrays, float_type
+from .._inputs.frames import check_aligned, column_names
+from .._inputs.options import check_choice
+from .._inputs.problem import Problem, check_problem
+from .._numerics.dense import singular_values, total
+from .outcome import fit_fields, report_direct
+
+
+def lstsq(
+    a: Any, b: Any, rcond: float | None = None, *, method: str = "auto"
+) -> tuple[Array, Array, Array, Array]:
+    """The `x` of least norm that minimises `|b - a @ x|`, as in `numpy.linalg.lstsq`.
+
+    Args:
+        a: `(..., m, p)`, real or complex. Leading dimensions are separate problems.
+        b: `(..., m)` or `(..., m, k)`.
+        rcond: drop the singular values of `a` under this share of the largest; outside (0, 1) it
+            means eps. None drops only what rounding explains, whatever the units of the columns.
+        method: as in `ols`.
+
+    Returns:
+        `x`, `(..., p)` or `(..., p, k)`; the squared residual norms, `(..., 1)` or `(..., k)`,
+        which unlike NumPy's are never empty; the rank, `(...)`; and the singular values of `a`,
+        `(..., min(m, p))`, good to 1e-8 of the largest.
+
+    >>> x, residuals, rank, singular_values = nq.lstsq([[1, 0], [0, 2], [0, 0]], [1, 4, 3])
+    >>> x, residuals, int(rank), singular_values
+    (array([1., 2.]), array([9.]), 2, array([2., 1.]))
+    """
+    check_choice("method", method, methods.METHODS)
+    if rcond is not None and method not in ("auto", "svd"):
+        raise ValueError(f"rcond truncates an SVD, so it cannot be used with method={method!r}.")
+    check_aligned(a=a, b=b)
+    names = column_names(a)
+    a, b = as_arrays(a=a, b=b, allow_complex=True)
+    xp = namespace(a)
+    if any(xp.isdtype(part.dtype, "complex floating") for part in (a, b)):
+        check_problem(abs(a), abs(b), arguments=("a", "b"))  # so that errors quote these shapes
+        return _solve_complex(a, b, rcond, method)
+    problem = check_problem(a, b, intercept=False, arguments=("a", "b"), feature_names=names)
+    if rcond is not None:
+        rcond = float(rcond) if 0 < rcond < 1 else problem.model.result_eps / 2  # as in LAPACK
+    fields, residuals, values = backend_of(a).call(_solve, problem, rcond, method)
+    report_direct(problem, method, fields["ok"], fields["error"])
+    return fields["coef"], residuals, fields["rank"], values
+
+
+def _solve(
+    problem: Problem, rcond: float | None, method: str
+) -> tuple[dict[str, Array], Array, Array]:
+    design, zero, layout = problem.design(), problem.penalties(), problem.layout
+    ops = backend_of(zero)
+    xp = ops.xp
+    solution = ops.solve_batch(methods.solve, design, zero, method)
+    if rcond is not None:
+        # Where both rules keep every direction, the refined answer is the same, only better.
+        values = singular_values(solution.inverse.root)
+        complete = (solution.rank == values.shape[-1]) & (
+            values[..., -1:] > rcond * values[..., :1]
+        )
+        solution = ops.solve_batch(_truncate, design, zero + rcond, solution, ~complete)
+    coef, intercept = differentiable(design, zero, solution)
+    residuals = ops.solve_batch(_fold_squared_residuals, design, coef)
+    residuals = ops.with_derivatives(residuals, _squared_residuals, (design, coef), None)
+    values = xp.where(solution.rank > 0, singular_values(solution.inverse.root), 0.0)
+    values = xp.where(xp.isnan(solution.error), xp.nan, values)
+    residuals, values = (
+        xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
+    )
+    answer = solution.answer()._replace(coef=coef, intercept=intercept)
+    return fit_fields(answer, problem), residuals, values
+
+
+def _squared_residuals(inputs: tuple[Design, Array], _: None = None) -> Array:
+    rows, coef = inputs
+    terms, y, weights = rows.block()
+    squares = (y - terms @ coef) ** 2
+    return total(squares if weights is None else squares * weights)
+
+
+def _fold_squared_residuals(design: Design, coef: Array) -> Array:
+    return design.fold(lambda rows: _squared_residuals((rows, coef)), namespace(coef).add)
+
+
+def _truncate(design: Design, rcond: Array, solution: Solution, needed: Array) -> Solution:
+    return backend_of(rcond).patch(needed, solution, truncated.solve, design, rcond)
+
+
+def _solve_complex(
+    a: Array, b: Array, rcond: float | None, method: str
+) -> tuple[Array, Array, Array, Array]:
+    """As the real problem of twice the size, which has each singular value twice."""
+    xp, real = namespace(a), float_type(a, b)
+    dtype = xp.complex64 if real == xp.float32 else xp.complex128
+    a, b = xp.astype(a, dtype), xp.astype(b, dtype)
+    a = a[:, None] if a.ndim == 1 else a
+    rows = a.ndim - 2
+    upper = xp.concat([xp.real(a), -xp.imag(a)], axis=-1)
+    lower = xp.concat([xp.imag(a), xp.real(a)], axis=-1)
+    stacked = xp.concat([upper, lower], axis=rows), xp.concat([xp.real(b), xp.imag(b)], axis=rows)
+    x, residuals, rank, values = lstsq(*stacked, rcond, method=method)
+    x, p = xp.moveaxis(xp.astype(x, dtype), rows, 0), a.shape[-1]
+    return (
+        xp.moveaxis(x[:p, ...] + 1j * x[p:, ...], 0, rows),
+        residuals,
+        rank // 2,
+        values[..., ::2],
+    )

@@ -1,0 +1,102 @@
+"""Errors of predictions.
+
+Each takes `(m,)`, or `(..., m, k)` with `k` targets, and `weights` of `(..., m)`. It returns the
+mean over the targets, as scikit-learn does: one number for each problem.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._backends import Array, backend_of, namespace
+from .._inputs.arrays import as_arrays, common_backend, float_type, shape_of
+from .._inputs.frames import check_aligned
+from .._inputs.options import check_weights
+from .._numerics.dense import explained_share, or_one, total
+
+
+def mse(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
+    """The mean squared error of `(m,)` or `(..., m, k)` values, averaged over the `k` targets.
+
+    >>> float(nq.mse([1, 2, 3, 4], [1, 2, 3, 8]))
+    4.0
+    """
+    return _measure(_mean_square, y_true, y_pred, weights)
+
+
+def rmse(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
+    """The root of each target's mean squared error, with the shapes of `mse`.
+
+    >>> float(nq.rmse([1, 2, 3, 4], [1, 2, 3, 8]))
+    2.0
+    """
+    return _measure(_root_mean_square, y_true, y_pred, weights)
+
+
+def mae(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
+    """The mean absolute error, with the shapes of `mse`.
+
+    >>> float(nq.mae([1, 2, 3, 4], [1, 2, 3, 8]))
+    1.0
+    """
+    return _measure(_mean_absolute, y_true, y_pred, weights)
+
+
+def r2(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
+    """The share of the variance explained, with the shapes of `mse`.
+
+    A constant target scores 1 if it is predicted exactly, and otherwise 0.
+
+    >>> float(nq.r2([0, 0, 4, 4], [1, 1, 3, 3]))
+    0.75
+    """
+    return _measure(_explained, y_true, y_pred, weights)
+
+
+def _mean_square(y: Array, errors: Array, shares: Array) -> Array:
+    return total(shares * errors * errors)
+
+
+def _root_mean_square(y: Array, errors: Array, shares: Array) -> Array:
+    xp, square = namespace(y), _mean_square(y, errors, shares)
+    return xp.where(square == 0, 0.0, xp.sqrt(or_one(square)))  # a finite gradient at 0
+
+
+def _mean_absolute(y: Array, errors: Array, shares: Array) -> Array:
+    return total(shares * namespace(y).abs(errors))
+
+
+def _explained(y: Array, errors: Array, shares: Array) -> Array:
+    xp = namespace(y)
+    mean = total(shares * y)
+    mean = mean + total(shares * (y - mean))  # exact for a constant target
+    deviations = xp.where(shares > 0, y - mean, 0.0)
+    return explained_share(_mean_square(y, errors, shares), _mean_square(y, deviations, shares))
+
+
+def _measure(formula: Callable[..., Array], y_true: Any, y_pred: Any, weights: Any) -> Array:
+    check_aligned(y_true=y_true, y_pred=y_pred, weights=weights)
+    y_true, y_pred, weights = as_arrays(y_true=y_true, y_pred=y_pred, weights=weights)
+    ops = common_backend(y_true, y_pred, weights)
+    y_true, y_pred, weights = ops.paired((y_true, y_pred, weights))
+    shapes = [tuple(y.shape) for y in (y_true, y_pred)]
+    y_true, y_pred = (y[:, None] if y.ndim == 1 else y for y in (y_true, y_pred))
+    if shape_of(y_true) != shape_of(y_pred) or y_true.ndim == 0 or 0 in y_true.shape:
+        raise ValueError(
+            f"y_true has shape {shapes[0]} and y_pred has shape {shapes[1]}, "
+            "but they need the same shape, with at least one row."
+        )
+    if weights is not None:
+        check_weights(weights, shape_of(y_true)[:-1], values=y_true.ndim == 2)
+    return ops.computed(ops.call(_average, formula, y_true, y_pred, weights))
+
+
+def _average(formula: Callable[..., Array], y: Array, predicted: Array, weights: Array) -> Array:
+    ops, dtype = backend_of(y), float_type(y, predicted)
+    xp, wide = ops.xp, ops.widest_float(y)
+    y, predicted = xp.astype(y, wide), xp.astype(predicted, wide)
+    weights = xp.ones_like(y[..., :1]) if weights is None else xp.astype(weights, wide)[..., None]
+    errors = y - predicted
+    # An absent row counts for nothing, even if its error would overflow when squared.
+    errors = xp.where((weights == 0) & ~xp.isfinite(errors * errors), 0.0, errors)
+    per_target = formula(y, errors, weights / total(weights))
+    return xp.mean(xp.astype(per_target, dtype), axis=(-2, -1))

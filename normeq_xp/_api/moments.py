@@ -1,0 +1,271 @@
+"""`Moments`: all that a linear fit needs of any number of rows, in a size that does not grow."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._design.scatter import Mean
+from .._design.stream import Stream
+from .._design.triangle import Triangle
+from .._direct import one_pass
+from .._errors import AccuracyWarning, warn
+from .._inputs.arrays import as_arrays, float_type, known_to_fail
+from .._inputs.columns import Columns
+from .._inputs.diagnose import raise_for_bad_values
+from .._inputs.options import checked_columns, whole_number
+from .._inputs.problem import Problem, check_problem
+from .outcome import fit_fields
+from .results import STATIC, Fit, LinearFit, Result, brief
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Moments(Result):
+    """A summary of rows, made in one pass, that merges by `+` or `sum` and can be fitted.
+
+    It holds the means and the triangular factor of the centred `[X, y]`, `n = p + k` columns in
+    all, in the widest float that the device has. Its fits are backward stable, like
+    `method="qr"`, with an error that grows at most linearly with `merges`. It has no derivatives.
+
+    >>> import normeq_xp as nq
+    >>> chunks = [([0, 1], [1, 3]), ([2], [5]), ([3, 4], [7, 9])]
+    >>> moments = sum(nq.Moments.of(X, y) for X, y in chunks)
+    >>> moments
+    Moments(weight=5, merges=2)
+    >>> moments.ols().coef.round(12)
+    array([2.])
+    """
+
+    _stream: Stream  #: with the caller's batch axes, so that `vmap` and `scan` can add their own
+    _columns: Columns = field(metadata=STATIC)
+
+    @property
+    def weight(self) -> Array:
+        """`(...)`, the sum of the weights, or the number of rows."""
+        return self._stream.sums.mean.weight[..., 0, 0]
+
+    @property
+    def merges(self) -> Array:
+        """`(...)`, the most merges that any row has been through."""
+        return self._stream.merges[..., 0, 0]
+
+    @property
+    def factor(self) -> Array:
+        """`(..., n, n)`, upper triangular; `factor.mT @ factor` is the centred scatter."""
+        return self._stream.sums.factor
+
+    def __repr__(self) -> str:
+        return f"Moments(weight={brief(self.weight)}, merges={brief(self.merges)})"
+
+    @staticmethod
+    def of(X: Any, y: Any, *, weights: Any = None, degree: int = 1) -> "Moments":
+        """Summarise `(..., m, p)` and `(..., m)` or `(..., m, k)`, as given to `ols`.
+
+        A chunk may have one row or none, weights that are all zero, or dependent columns.
+
+        >>> import normeq_xp as nq
+        >>> nq.Moments.of([[0, 1], [2, 3]], [1, 2], weights=[1, 2])
+        Moments(weight=3, merges=0)
+        """
+        problem = check_problem(X, y, weights=weights, degree=degree, allow_empty=True)
+        layout, names = problem.layout, problem.layout.feature_names
+        narrow = layout.dtype != problem.model.dtype
+        columns = Columns(layout.features, problem.model.degree, layout.targets, names, narrow)
+        columns.check_size(layout.batch)
+        if layout.rows == 0:
+            return _zeros(columns, layout.batch, problem.alpha)
+        stream, finite = backend_of(problem.X).call(_summarise, problem)
+        if not layout.batch and known_to_fail(finite):
+            raise_for_bad_values(problem)
+            raise ValueError("The sums of X, its powers or y overflow. Rescale the data.")
+        return Moments(stream, columns)
+
+    @staticmethod
+    def empty(
+        features: int, targets: int | None = None, *, degree: int = 1, like: Any = None
+    ) -> "Moments":
+        """The summary of no rows: the start of a loop, or the first carry of `jax.lax.scan`.
+
+        Args:
+            features: the number of columns of X.
+            targets: the number of columns of y, or None if y is 1-D.
+            like: an array of the chunks' library, device and float type. Without it, fits have
+                the widest float.
+
+        >>> import normeq_xp as nq
+        >>> nq.Moments.empty(1) + nq.Moments.of([0, 1], [1, 3])
+        Moments(weight=2, merges=0)
+        """
+        features, degree = whole_number("features", features, 1), whole_number("degree", degree, 1)
+        shape = () if targets is None else (whole_number("targets", targets, 1),)
+        (like,) = as_arrays(like=0.0 if like is None else like)
+        like = backend_of(like).asarray(0.0, like, like.dtype)  # in memory, if `like` is lazy
+        checked_columns(features, degree)
+        narrow = float_type(like) != backend_of(like).widest_float(like)
+        columns = Columns(features, degree, shape, None, narrow)
+        columns.check_size(())
+        return _zeros(columns, (), like)
+
+    def __add__(self, other: "Moments | int") -> "Moments":
+        if isinstance(other, int) and other == 0:  # where `sum` starts
+            return self
+        if not isinstance(other, Moments):
+            return NotImplemented
+        own, others = self._columns, other._columns
+        own.check_alike(others, "the other")
+        if self.weight.shape != other.weight.shape:
+            raise ValueError(
+                f"Batches of shape {tuple(self.weight.shape)} and {tuple(other.weight.shape)} "
+                "cannot be merged."
+            )
+        columns = replace(own, names=own.names or others.names, narrow=own.narrow and others.narrow)
+        left, right = self._beside(other.factor), other._beside(self.factor)
+        return Moments(backend_of(left.merges).call(_merge, left, right), columns)
+
+    __radd__ = __add__
+
+    def ols(self, *, intercept: bool = True) -> Fit:
+        """The fit that `ols` makes of all the rows, without its refinement.
+
+        >>> import normeq_xp as nq
+        >>> float(nq.Moments.of([0, 1, 2], [1, 3, 5]).ols().intercept.round(12))
+        1.0
+        """
+        return self.ridge(0.0, intercept=intercept)
+
+    def ridge(self, alpha: Any, *, intercept: bool = True, standardize: bool = False) -> Fit:
+        """The fit that `ridge` makes of all the rows, without its refinement. Costs `p³`.
+
+        >>> import normeq_xp as nq
+        >>> nq.Moments.of([0, 1, 2, 3], [1, 3, 5, 7]).ridge(5.0).coef.round(12)
+        array([1.])
+        """
+        columns, ops = self._columns, backend_of(self.factor)
+        # A problem with no rows has the checks of alpha, and the shapes of the results.
+        like = ops.asarray(
+            0.0, self.factor, ops.xp.float32 if columns.narrow else self.factor.dtype
+        )
+        problem = check_problem(
+            ops.full((*self.weight.shape, 0, columns.terms), 0.0, like),
+            ops.full((*self.weight.shape, 0, *columns.targets), 0.0, like),
+            alpha=alpha,
+            intercept=intercept,
+            standardize=standardize,
+            allow_empty=True,
+        )
+        fit = Fit(
+            **backend_of(problem.X).call(_fit, self._beside(problem.X), problem),
+            feature_names=columns.names,
+            n_features=columns.features,
+            degree=columns.degree,
+        )
+        self._report_failure(fit)
+        return fit
+
+    def mse(self, fit: LinearFit) -> Array:
+        """The mean squared error of `fit` on these rows, averaged over targets: `(...)`.
+
+        >>> import normeq_xp as nq
+        >>> fit = nq.ols([0, 1], [0, 2])
+        >>> float(nq.Moments.of([2, 3], [5, 5]).mse(fit).round(12))
+        1.0
+        """
+        return self._measure(fit)[0]
+
+    def score(self, fit: LinearFit) -> Array:
+        """R² of `fit` on these rows, averaged over targets: `(...)`.
+
+        >>> import normeq_xp as nq
+        >>> fit = nq.ols([0, 1], [0, 2])
+        >>> float(nq.Moments.of([2, 4], [3, 7]).score(fit).round(12))
+        0.75
+        """
+        return self._measure(fit)[1]
+
+    def _measure(self, fit: LinearFit) -> tuple[Array, Array]:
+        targets = tuple(fit.intercept.shape[fit.ok.ndim :])
+        fitted = Columns(fit.n_features, fit.degree, targets, fit.feature_names, False)
+        self._columns.check_alike(fitted, "the fit")
+        self._check_has_rows()
+        coef, intercept, _ = as_arrays(fit=fit.coef, intercept=fit.intercept, moments=self.weight)
+        return backend_of(coef).call(_measure, self._beside(coef), coef, intercept, self._columns)
+
+    def _beside(self, like: Array) -> Stream:
+        """Our arrays, moved to the library of `like` if they are NumPy's."""
+        if backend_of(self.factor) is backend_of(like) is host:
+            return self._stream
+        return map_arrays(lambda a: as_arrays(moments=a, other=like)[0], self._stream)
+
+    def _check_has_rows(self) -> None:
+        if self.weight.ndim == 0 and known_to_fail(self.weight != 0):
+            raise ValueError("This summary has no rows, or only rows of weight 0.")
+
+    def _report_failure(self, fit: Fit) -> None:
+        if not known_to_fail(fit.ok):
+            return
+        self._check_has_rows()
+        if fit.ok.ndim:
+            warn("Some problems in this batch failed, and have ok false.", AccuracyWarning)
+        elif namespace(fit.error).isnan(fit.error):
+            raise ValueError(
+                "There is no answer: a chunk held NaN, inf or a negative weight, "
+                "or the coefficients overflow."
+            )
+        else:
+            warn(
+                f"The coefficients may have a relative error of {float(fit.error):.1g}, from a "
+                f"condition number of {float(fit.cond):.1g} and {int(self.merges)} merges. Add a "
+                "penalty, use longer chunks, or give all the rows to ols or ridge, which refine.",
+                AccuracyWarning,
+            )
+
+
+def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
+    ops, n = backend_of(like), columns.width
+    like = ops.asarray(0.0, like, ops.widest_float(like))
+
+    def zeros(*shape: int) -> Array:
+        return ops.full(batch + shape, 0.0, like)
+
+    sums = Triangle(Mean(zeros(1, 1), zeros(1, n), zeros(1, n)), zeros(n, n))
+    return Moments(Stream(sums, zeros(1, 1), zeros(1, 1)), columns)
+
+
+def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:
+    """With these leading axes. The solvers take exactly one."""
+    return map_arrays(lambda a: namespace(a).reshape(a, (*batch, *a.shape[-2:])), stream)
+
+
+def _summarise(problem: Problem) -> tuple[Stream, Array]:
+    design, ops = problem.design(), backend_of(problem.alpha)
+    stream = ops.with_derivatives(ops.solve_batch(Stream.of, design), _no_derivative, design, None)
+    finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor))
+    return _with_batch(stream, problem.layout.batch), finite
+
+
+def _merge(left: Stream, right: Stream) -> Stream:
+    return _with_batch(_with_batch(left).merged(_with_batch(right)), left.merges.shape[:-2])
+
+
+def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
+    alpha, ops = problem.penalties(), backend_of(problem.alpha)
+    answer = ops.solve_batch(
+        one_pass.solve, _with_batch(stream), problem.layout.features, alpha, problem.model
+    )
+    return fit_fields(ops.with_derivatives(answer, _no_derivative, alpha, None), problem)
+
+
+def _no_derivative(inputs: Any, constants: None) -> NoReturn:
+    raise TypeError(
+        "Moments has no derivatives. Differentiate ols or ridge, or stop the gradient of its input."
+    )
+
+
+def _measure(
+    stream: Stream, coef: Array, intercept: Array, columns: Columns
+) -> tuple[Array, Array]:
+    xp, wide = namespace(coef), stream.merges.dtype
+    if not columns.targets:
+        coef, intercept = coef[..., None], intercept[..., None]
+    scores = stream.scores(xp.astype(coef, wide), xp.astype(intercept[..., None, :], wide))
+    dtype = xp.float32 if columns.narrow else wide
+    return map_arrays(lambda a: xp.mean(xp.astype(a, dtype), axis=(-2, -1)), scores)

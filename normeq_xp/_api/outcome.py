@@ -1,0 +1,85 @@
+"""From a solver's arrays to the fields of a fit, and from a failure to an error or a warning.
+
+Nothing is reported under tracing, and nothing is raised for a batch: `ok` tells which have failed.
+"""
+
+from collections.abc import Callable
+
+from .._backends import Array, namespace
+from .._direct.solution import Answer
+from .._errors import AccuracyWarning, ConvergenceWarning, SingularError, warn
+from .._inputs.arrays import known_to_fail
+from .._inputs.diagnose import raise_for_bad_values, raise_for_no_answer
+from .._inputs.problem import Layout, Problem
+from .._numerics.dense import everywhere
+
+#: A fit is `ok` up to this estimated error: a third or so of the digits of each type.
+WORST_OK_ERROR = {32: 1e-2, 64: 1e-6}
+
+
+def linear_fields(coef: Array, intercept: Array, layout: Layout) -> tuple[dict[str, Array], Array]:
+    """Both in the caller's shapes and float type; and whether that type can hold them."""
+    xp, coef, intercept = namespace(coef), layout.rounded(coef), layout.rounded(intercept)
+    representable = everywhere(xp.isfinite(coef)) & everywhere(xp.isfinite(intercept))
+    fields = {"coef": layout.coefficients(coef), "intercept": layout.per_target(intercept)}
+    return fields, representable
+
+
+def fit_fields(answer: Answer, problem: Problem) -> dict[str, Array]:
+    """The arrays of a `Fit`."""
+    xp, layout = namespace(answer.coef), problem.layout
+    fields, representable = linear_fields(answer.coef, answer.intercept, layout)
+    # An estimate is relative to the answer found, so it bounds nothing once it reaches 1.
+    error = xp.where(answer.error < 1, answer.error, xp.inf)
+    error = layout.rounded(xp.where(representable, error, xp.nan))
+    return fields | {
+        "ok": layout.per_problem(error <= WORST_OK_ERROR[problem.result_bits]),
+        "rank": layout.per_problem(xp.astype(answer.rank, xp.int32)),
+        "cond": layout.per_problem(layout.rounded(answer.cond)),
+        "error": layout.per_problem(error),
+        "factorisation": layout.per_problem(xp.astype(answer.factorisation, xp.int32)),
+    }
+
+
+def report_direct(problem: Problem, method: str, ok: Array, error: Array) -> None:
+    """Raise if a lone problem has no answer, and warn of any other failure."""
+    if not known_to_fail(ok):
+        return
+    if problem.layout.batch:
+        warn(batch_failure(ok), AccuracyWarning)
+    elif not namespace(error).isnan(error):
+        harm = f"a relative error of {float(error):.1g}" if error < 1 else "no correct digit"
+        remedy = "Drop nearly dependent columns, or add a penalty."
+        warn(
+            f"The coefficients may have {harm}, because the problem is ill-conditioned. "
+            + (remedy if method == "auto" else 'Use method="auto".'),
+            AccuracyWarning,
+        )
+    elif method in ("auto", "svd"):
+        raise_for_no_answer(problem)
+    else:
+        raise_for_bad_values(problem)
+        raise SingularError(
+            f"The problem is singular to method={method!r}: it has dependent, or nearly "
+            'dependent, columns or rows. Use method="auto", which gives the least-norm solution.'
+        )
+
+
+def report_iterative(
+    problem: Problem, ok: Array, sound: Array, tol: Array | float | None, why: Callable[[], str]
+) -> None:
+    """Raise if a lone problem's data are not `sound`. Otherwise warn `why`, unless `tol` is 0."""
+    if not known_to_fail(ok):
+        return
+    if not problem.layout.batch and known_to_fail(sound):
+        raise_for_no_answer(problem)
+    if tol is None or known_to_fail(sound & (tol == 0)):
+        warn(batch_failure(ok) if problem.layout.batch else why(), ConvergenceWarning)
+
+
+def batch_failure(ok: Array) -> str:
+    xp = namespace(ok)
+    return (
+        f"{int(xp.sum(xp.astype(~ok, xp.int32)))} of the problems in this batch failed: each has "
+        "ok false, and NaN coefficients if it has no answer. Fit one alone to learn the cause."
+    )

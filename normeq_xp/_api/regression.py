@@ -1,0 +1,90 @@
+"""`ols` and `ridge`: from the caller's arguments to a `Fit`."""
+
+from typing import Any
+
+from .._backends import Array, backend_of
+from .._direct import per_target
+from .._direct.methods import METHODS
+from .._inputs.options import check_choice
+from .._inputs.problem import Problem, check_problem
+from .outcome import fit_fields, report_direct
+from .results import Fit
+
+
+def ols(
+    X: Any,
+    y: Any,
+    *,
+    method: str = "auto",
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+) -> Fit:
+    """Least squares: minimise `sum(weights * (y - X @ coef - intercept)**2)`.
+
+    If several `coef` do that, the one of least norm is returned.
+
+    Args:
+        X: `(..., m, p)`, or `(m,)` for one column. Leading dimensions are separate problems.
+        y: `(..., m)`, or `(..., m, k)` for `k` targets.
+        method: `"auto"` refines a Cholesky solution, and moves to a stabler factorisation when it
+            must. `"cholesky"`, `"lu"`, `"qr"` and `"svd"` do neither.
+        weights: `(..., m)`. A row of weight 0 is absent.
+        intercept: whether to fit one.
+        degree: fit all products of the columns up to this degree, formed block by block.
+
+    Raises:
+        SingularError: if a named method other than `"svd"` meets dependent columns.
+
+    >>> fit = nq.ols([0, 1, 2, 3], [1, 3, 5, 7])
+    >>> fit.coef, float(fit.intercept)
+    (array([2.]), 1.0)
+    """
+    return ridge(X, y, 0.0, method=method, weights=weights, intercept=intercept, degree=degree)
+
+
+def ridge(
+    X: Any,
+    y: Any,
+    alpha: Any,
+    *,
+    method: str = "auto",
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    standardize: bool = False,
+) -> Fit:
+    """Ridge regression: minimise the sum that `ols` does, plus `alpha * |coef|**2`.
+
+    The intercept is not penalised. The other arguments are those of `ols`.
+
+    Args:
+        alpha: a number, or one for each problem `(...)` or target `(..., k)`.
+        standardize: penalise the coefficients of columns scaled to unit variance. They are still
+            returned in the caller's units.
+
+    >>> nq.ridge([0, 1, 2, 3], [1, 3, 5, 7], alpha=5.0).coef
+    array([1.])
+    """
+    check_choice("method", method, METHODS)
+    problem = check_problem(
+        X,
+        y,
+        weights=weights,
+        alpha=alpha,
+        intercept=intercept,
+        degree=degree,
+        standardize=standardize,
+    )
+    return fit_problem(problem, method)
+
+
+def fit_problem(problem: Problem, method: str = "auto") -> Fit:
+    """Solve a checked problem, and raise or warn if that fails."""
+    fit = Fit(**backend_of(problem.X).call(_solve, problem, method), **problem.labels())
+    report_direct(problem, method, fit.ok, fit.error)
+    return fit
+
+
+def _solve(problem: Problem, method: str) -> dict[str, Array]:
+    return fit_fields(per_target.solve(problem.design(), problem.penalties(), method), problem)

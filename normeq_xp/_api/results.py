@@ -1,0 +1,168 @@
+"""What the fitting functions return: immutable, picklable, and pytrees to JAX."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from .._backends import Array, backend_of, namespace, register_result
+from .._design.polynomial import term_names
+from .._direct.solution import FACTORISATIONS
+from .._inputs.arrays import as_arrays
+from .._inputs.frames import Names, check_aligned
+from .metrics import r2
+from .prediction import predict
+
+#: A printed fit lists no more coefficients than this.
+MOST_PRINTED = 20
+
+STATIC = {"static": True}
+"""Marks a field that holds no array, and so is part of a pytree's structure."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The base of every result."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        register_result(cls)  # here, so that unpickling registers it too
+        return super().__new__(cls)
+
+    def __repr__(self) -> str:
+        shown = (f"{f.name}={brief(getattr(self, f.name))}" for f in fields(self) if f.repr)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearFit(Result):
+    """A linear model. `...` stands for the leading dimensions of a batch.
+
+    Attributes:
+        coef: `(..., p)` or `(..., p, k)`, in the caller's units.
+        intercept: `(...)` or `(..., k)`; zero if none was fitted.
+        ok: `(...)`, whether the answer can be trusted.
+        feature_names: the names of the input columns, or None if they had none.
+        n_features: the number of input columns.
+        degree: the degree to which they are expanded.
+    """
+
+    coef: Array = field(repr=False)
+    intercept: Array = field(repr=False)
+    ok: Array
+    feature_names: Names | None = field(repr=False, metadata=STATIC)
+    n_features: int = field(repr=False, metadata=STATIC)
+    degree: int = field(repr=False, metadata=STATIC)
+
+    @property
+    def terms(self) -> Names:
+        """A name for each coefficient, such as `RM*LSTAT`. Unnamed columns are `x0`, `x1`, ..."""
+        features = self.feature_names or [f"x{i}" for i in range(self.n_features)]
+        return term_names(features, self.degree)
+
+    def predict(self, X: Any) -> Array:
+        """The fitted values of raw rows `(..., n, features)`, as `(..., n)` or `(..., n, k)`.
+
+        A 1-D `X` is a column if the fit has one feature, and otherwise one row. The columns of a
+        data frame are matched by name. A row that holds NaN gets NaN.
+        """
+        coef, intercept = self.coef, self.intercept
+        return predict(
+            X, coef, intercept, self._has_targets, self.feature_names, self.n_features, self.degree
+        )
+
+    def score(self, X: Any, y: Any, *, weights: Any = None) -> Array:
+        """R² on these rows, averaged over targets: one number for each problem."""
+        check_aligned(X=X, y=y, weights=weights)
+        predicted, y = as_arrays(X=self.predict(X), y=y)
+        if not self._has_targets:
+            y = y[..., None] if y.ndim <= predicted.ndim else y
+            predicted = predicted[..., None]
+        return r2(y, predicted, weights=weights)
+
+    @property
+    def _has_targets(self) -> bool:
+        return bool(self.intercept.ndim > self.ok.ndim)
+
+    def __repr__(self) -> str:
+        heading = super().__repr__()
+        if not (is_known(self.coef) and self.coef.ndim == 1):
+            return f"{heading[:-1]}, coef={brief(self.coef)}, intercept={brief(self.intercept)})"
+        terms = self.terms
+        rows = [("intercept", self.intercept)]
+        rows += [(term, self.coef[i]) for i, term in enumerate(terms[:MOST_PRINTED])]
+        width = max(len(term) for term, _ in rows)
+        lines = [heading, *(f"  {term:<{width}}  {_number(value): .8g}" for term, value in rows)]
+        if len(terms) > MOST_PRINTED:
+            lines.append(f"  and {len(terms) - MOST_PRINTED} more")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(LinearFit):
+    """The answer of a direct solver: a `LinearFit`, and how far it can be trusted.
+
+    Attributes:
+        rank: `(...)`, the directions kept, without the intercept. Penalty rows count.
+        cond: `(...)`, the condition number on those directions, after weighting, centring,
+            adding the penalty rows and scaling the columns to unit norm.
+        error: `(...)`, the estimated relative error of the coefficients, each weighed by the
+            norm of its column.
+        factorisation: `(...)`, `method` as a place in `("cholesky", "lu", "qr", "svd")`, which
+            compiled code can read.
+
+    >>> fit = nq.ols([[0, 0], [1, 1], [2, 2]], [1, 3, 5])
+    >>> int(fit.rank), fit.method, bool(fit.error < 1e-12), fit.predict([3, 3])
+    (1, 'svd', True, array([7.]))
+    """
+
+    rank: Array
+    cond: Array
+    error: Array
+    factorisation: Array = field(repr=False)
+
+    @property
+    def method(self) -> str:
+        """The factorisation that ran; in a batch, the most stable that any problem needed."""
+        return FACTORISATIONS[int(namespace(self.factorisation).max(self.factorisation))]
+
+    def __repr__(self) -> str:
+        method = f"method={self.method!r}, " if is_known(self.factorisation) else ""
+        return super().__repr__().replace("(", f"({method}", 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IterativeFit(LinearFit):
+    """The answer of an iterative solver: a `LinearFit`, and how the iteration ended.
+
+    Attributes:
+        n_iter: `(...)`, the steps taken.
+        optimality: `(...)`, the relative residual that is compared with `tol`.
+
+    >>> fit = nq.conjugate_gradient([0, 1, 2], [1, 3, 5])
+    >>> fit.coef, bool(fit.ok), int(fit.n_iter)
+    (array([2.]), True, 1)
+    """
+
+    n_iter: Array
+    optimality: Array
+
+
+def brief(value: Any) -> str:
+    """A number as itself, and an array by its shape, which copies nothing from a device."""
+    if not is_known(value):
+        return repr(value)
+    if value.ndim:
+        return f"<{'×'.join(map(str, value.shape))} array>"
+    is_bool = namespace(value).isdtype(value.dtype, "bool")
+    return str(bool(value)) if is_bool else f"{_number(value):.4g}"
+
+
+def is_known(value: Any) -> bool:
+    """Whether `value` is an array with numbers in it. JAX puts other things in pytrees."""
+    return (
+        hasattr(value, "__float__")
+        and hasattr(value, "ndim")
+        and not backend_of(value).is_traced(value)
+    )
+
+
+def _number(value: Array) -> float:
+    return float(backend_of(value).stop_gradient(value))

@@ -1,0 +1,135 @@
+"""The result of choosing alpha, and the steps to it that ridge and the lasso share."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._inputs.arrays import known_to_fail
+from .._inputs.diagnose import raise_for_bad_values
+from .._inputs.problem import Layout, Problem
+from .._numerics.dense import (
+    capped,
+    everywhere,
+    explained_share,
+    float_limits,
+    floored,
+    largest,
+    or_one,
+    pick_rows,
+    smallest,
+)
+from .._selection.scores import FoldErrors
+from .results import LinearFit, Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Result):
+    """The scores of a grid of alphas, the best of them, and the fit there.
+
+    `...` stands for the leading dimensions of a batch, and `k` is there if y has an axis of
+    targets.
+
+    Attributes:
+        alpha: `(...)`, the one of least `mse`, averaged over targets; `(..., k)` if per target.
+        at_edge: like `alpha`, whether a better one may lie outside the grid: it is the largest,
+            or the smallest and not 0.
+        alphas: `(..., n_alphas)`, in the order given.
+        mse: `(..., n_alphas, k)`, the weighted mean over all test rows.
+        fold_mse: `(..., n_folds, n_alphas, k)`, and NaN for a fold whose test rows have no weight.
+            None for leave-one-out.
+        fold_r2: likewise, each about the mean of its own test rows.
+        path: `(..., n_alphas, p, k)`, the coefficients on all rows, in the caller's units.
+        fit: the fit of all rows at `alpha`.
+
+    >>> selection = nq.ridge_cv([0, 1, 2, 3, 4], [0, 2, 1, 4, 3], [0.1, 1.0, 10.0])
+    >>> float(selection.alpha), selection.mse.shape, selection.path.shape
+    (1.0, (3,), (3, 1))
+    """
+
+    alpha: Array
+    at_edge: Array
+    alphas: Array
+    mse: Array
+    fold_mse: Array | None = field(repr=False)
+    fold_r2: Array | None = field(repr=False)
+    path: Array = field(repr=False)
+    fit: LinearFit = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.fit!r}"
+
+
+def log_grid(first: Array, last: Array, count: int, dtype: Any) -> Array:
+    """`count` values in equal ratios, each of which the results' type, `dtype`, holds."""
+    ops = backend_of(first)
+    xp, tiny = ops.xp, float_limits(ops.xp, dtype)[1]
+    first, last = (xp.log(capped(floored(end, 2 * tiny), 1 / tiny)) for end in (first, last))
+    grid = xp.exp(first + (last - first) * ops.arange(count, first)[:, None] / (count - 1))
+    return xp.astype(xp.astype(grid, dtype), grid.dtype)
+
+
+class Scores(NamedTuple):
+    """A scored grid. Errors are those of the targets times `y_unit`, where they cannot overflow."""
+
+    alphas: Array
+    mse: Array
+    folds: FoldErrors | None
+    y_unit: Array  #: (batch, 1, k)
+    path: Array  #: in the caller's units
+
+    def best_place(self, per_target: bool) -> Array:
+        """The first place of least error: `(batch, 1, k)` if `per_target`, else `(batch, 1, 1)`."""
+        xp, mse = namespace(self.mse), self.mse
+        if not per_target and mse.shape[-1] > 1:
+            # Targets count as they do in the caller's units, with the largest error brought to 1.
+            errors = xp.sqrt(mse) / self.y_unit
+            mse = xp.mean((errors / or_one(largest(errors))) ** 2, axis=-1, keepdims=True)
+        return xp.argmin(mse, axis=1, keepdims=True)
+
+    def best_alpha(self, per_target: bool) -> Array:
+        """Shaped like `best_place`, and NaN for a problem that lacks a score."""
+        xp = namespace(self.mse)
+        alpha = pick_rows(self.alphas, self.best_place(per_target).mT).mT
+        return xp.where(everywhere(xp.isfinite(self.mse)), alpha, xp.nan)
+
+    def fields(self, layout: Layout, per_target: bool) -> dict[str, Array]:
+        """The arrays of a `Selection`, in the caller's shapes, units and float type."""
+        alphas, mse, folds, y_unit, path = self
+        xp, alpha = namespace(mse), self.best_alpha(per_target)
+        lowest, highest = smallest(alphas), largest(alphas)
+        at_edge = (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
+
+        def shaped(a: Array) -> Array:
+            return xp.reshape(layout.rounded(a), (*layout.batch, *a.shape[1:-1], *layout.targets))
+
+        def like_alpha(a: Array) -> Array:
+            if per_target and layout.targets:
+                return xp.reshape(a, layout.batch + layout.targets)
+            return layout.per_problem(a)
+
+        fields = {
+            "alpha": like_alpha(layout.rounded(alpha)),
+            "at_edge": like_alpha(at_edge),
+            "alphas": xp.reshape(layout.rounded(alphas), (*layout.batch, alphas.shape[1])),
+            "mse": shaped(mse / y_unit / y_unit),
+            "fold_mse": None,
+            "fold_r2": None,
+            "path": shaped(path),
+        }
+        if folds is not None:
+            (squares, variation, weight), y_unit = folds, y_unit[:, None, ...]
+            r2 = xp.where(weight > 0, explained_share(squares, variation), xp.nan)
+            fields["fold_mse"] = shaped(squares / weight / y_unit / y_unit)
+            fields["fold_r2"] = shaped(r2)
+        return fields
+
+
+def raise_if_unscored(problem: Problem, alpha: Array) -> None:
+    """Outside tracing, name the reason why a lone problem has no best alpha."""
+    if problem.layout.batch or not known_to_fail(~namespace(alpha).isnan(alpha)):
+        return
+    raise_for_bad_values(problem)
+    raise ValueError(
+        "The alphas cannot be scored: a fold has no training rows with any weight, no test row "
+        "has any, or the coefficients overflow. Check cv and weights, or rescale the data."
+    )

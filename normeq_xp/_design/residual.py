@@ -1,0 +1,101 @@
+"""The residual `r = y - X @ coef - intercept` and its products with the columns, `[X, 1]ᵀ W r`.
+
+Both come from the caller's own numbers: a centred copy or the roots of the weights would be
+rounded, and refinement would converge to the answer of another problem.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import or_one, power_of_two, total
+from .._numerics.pair import Pair, exact_sum
+from .._numerics.sliced import LONGEST_SUM, Sliced
+from .design import Design, Units
+
+#: In a sorted table, the rounding errors of a long sum drift instead of cancelling: by 350 eps
+#: over 16,384 rows. Summing runs of this length first keeps them near one eps.
+RUN = 128
+
+
+class Products(NamedTuple):
+    columns: Pair  #: (batch, p + 1, k), the column of ones last
+    squares: Array  #: (batch, 1, k), the weighted sum of squared residuals
+
+
+class ExactRows(NamedTuple):
+    """Rows in `Units`, each times the power of two nearest the root of its weight.
+
+    The slices then resolve every row by how much it counts, and nothing has been rounded.
+    """
+
+    terms: Array  #: (batch, rows, p + 1), the column of ones last
+    design_low: Array | None  #: the rounding errors of an expanded design
+    y: Array
+    weights: Array | None  #: what is left of the weights: 0, or between 1 and 4
+
+    @staticmethod
+    def of(rows: Design, units: Units) -> "ExactRows":
+        (terms, y, weights), low = rows.exact_block()
+        ops = backend_of(y)
+        xp = ops.xp
+        if weights is None:
+            size = xp.broadcast_to(units.row, (*y.shape[:2], 1))
+        else:
+            weights = weights * units.row * units.row
+            size = power_of_two(xp.sqrt(weights)) * xp.sign(weights)
+            weights = weights / or_one(size) / or_one(size)
+
+        def scaled(columns: Array, last: Array) -> Array:
+            if weights is None:
+                return xp.concat([columns * (units.x.mT * units.row), last], axis=-1)
+            return xp.concat([columns * size * units.x.mT, last], axis=-1)
+
+        low = None if low is None else scaled(low, xp.zeros_like(size))
+        return ExactRows(scaled(terms, size), low, y * size * units.y, weights)
+
+
+def residual_products(
+    design: Design, units: Units, y_shift: Array, params: Pair, depth: int
+) -> Products:
+    """One pass in `units`, for the target `y - y_shift`, with products sliced to `depth`.
+
+    `params` is `(batch, p + 1, k)`, the intercept last.
+    """
+
+    def plain(rows: Design) -> Products:
+        # Only the vectors are scaled, so the design is read twice and never written.
+        terms, y, weights = rows.block()
+        coef, intercept = params.high[:, :-1, :], params.high[:, -1:, :]
+        residual = (y * units.y - y_shift) - intercept - terms @ (coef * units.x)
+        weight_unit = units.row * units.row
+        weighted = residual * (weight_unit if weights is None else weights * weight_unit)
+        columns = namespace(y).concat(
+            [_cross_in_runs(terms, weighted) * units.x, total(weighted)], axis=-2
+        )
+        return Products(Pair.of(columns), total(weighted * residual))
+
+    def sliced(rows: Design) -> Products:
+        terms, low, y, weights = ExactRows.of(rows, units)
+        matrix = Sliced.of(terms, depth, low)
+        residual = exact_sum(y, -y_shift * terms[..., -1:]).minus(matrix.times(params))
+        weighted = residual if weights is None else residual.times(weights)
+        return Products(matrix.transposed.times(weighted), total(weighted.high * residual.high))
+
+    def merge(a: Products, b: Products) -> Products:
+        return Products(a.columns.plus(b.columns), a.squares + b.squares)
+
+    if depth == 0:
+        return design.fold(plain, merge)
+    return design.fold(sliced, merge, LONGEST_SUM)
+
+
+def _cross_in_runs(terms: Array, vectors: Array) -> Array:
+    xp, (batch, rows, _) = namespace(terms), terms.shape
+    if rows <= RUN:
+        return terms.mT @ vectors
+    whole = rows - rows % RUN
+    left, right = (
+        xp.reshape(a[:, :whole, :], (batch, -1, RUN, a.shape[-1])) for a in (terms, vectors)
+    )
+    products = xp.sum(right.mT @ left, axis=1).mT
+    return products if whole == rows else products + terms[:, whole:, :].mT @ vectors[:, whole:, :]

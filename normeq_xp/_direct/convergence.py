@@ -1,0 +1,113 @@
+"""When to stop refining: the loop, and the accuracy that it aims for."""
+
+from collections.abc import Callable
+from math import sqrt
+from typing import Any, NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._design.design import Design
+from .._numerics.dense import capped, floored, or_one
+from .._numerics.sliced import FULL_DEPTH
+
+#: An estimated error that is safely inside the promised 1e-12.
+FLOAT64_TOLERANCE = 3e-13
+
+#: The same for float32's 1e-5, in eps.
+FLOAT32_TOLERANCE = 64
+
+#: Rounding averages out over many rows, but in a small problem it reaches the small
+#: coefficients whole. Extra precision is cheap there, so the tolerance is this times √size.
+TOLERANCE_PER_ROOT = 2e-15
+
+#: Ordinary products are tried if their floor is under this share of the tolerance, and the rest
+#: of the tolerance is left to the corrections not yet made.
+FLOOR_SHARE = 0.75
+
+#: Corrections go on to this share of the result's eps, if the tolerance has room for that: the
+#: intercept is a difference of terms that may be far larger than itself.
+SPARE_BITS = 2.0**-8
+
+#: A correction larger than this share of the one before is rounding, not progress.
+SLOWEST_CONTRACTION = 0.5
+
+#: Keeps the sum of the corrections to come, `rate / (1 - rate)`, finite after a stall.
+HIGHEST_RATE = 0.9
+
+
+def tolerance(design: Design) -> float:
+    """The estimated error at which an answer is accepted without climbing further."""
+    if design.model.result_eps > FLOAT64_TOLERANCE:
+        return FLOAT32_TOLERANCE * design.model.result_eps
+    return _float64_tolerance(design)
+
+
+def _float64_tolerance(design: Design) -> float:
+    return min(
+        FLOAT64_TOLERANCE, TOLERANCE_PER_ROOT * sqrt(max(design.y.shape[-2], design.columns))
+    )
+
+
+class Estimate(NamedTuple):
+    """An answer in the making. All but `params` is per target, `(batch, 1, k)`."""
+
+    params: Any
+    step: Array  #: the energy of the last correction
+    remaining: Array  #: the relative error that more corrections would remove
+    floor: Array  #: the relative error that they would not
+    improving: Array
+
+    @staticmethod
+    def first(params: Any, energy: Array, error: Array) -> "Estimate":
+        """A factor's own answer, seen as a correction of zero."""
+        return Estimate(params, energy, error, namespace(error).zeros_like(error), error > 0)
+
+    @property
+    def error(self) -> Array:
+        return self.remaining + self.floor
+
+    def if_worthwhile(self, trusted: Array, floor: Array, design: Design) -> "Estimate":
+        """To be corrected only if that could bring it within the tolerance."""
+        worthwhile = trusted & (floor < FLOOR_SHARE * tolerance(design))
+        return self._replace(floor=floor, improving=worthwhile)
+
+    def cheapest_depth(self, floor_of_one: Array, design: Design) -> int:
+        """One slice if that is surely enough. A compiled program cannot know, and takes all."""
+        ops = backend_of(floor_of_one)
+        # The floor is relative to this answer, so it means nothing unless that has a digit.
+        enough = (floor_of_one < _goal(design)) & (self.remaining < 0.1)
+        return 1 + ops.known_maximum(ops.xp.astype(~enough, ops.xp.int32), FULL_DEPTH - 1)
+
+
+class Correction(NamedTuple):
+    params: Any  #: already corrected
+    step: Array
+    sensitivity: Array  #: relative error per unit of energy
+    noise: Array  #: the energy of the rounding in this correction
+
+
+def iterate(
+    start: Estimate, correct: Callable[[Any], Correction], contraction: Array, design: Design
+) -> Estimate:
+    """Correct each target until it is converged or stalled."""
+    ops, goal = backend_of(contraction), _goal(design)
+    xp = ops.xp
+
+    def unfinished(now: Estimate) -> Array:
+        return now.improving & (now.remaining > floored(now.floor / 4, goal))
+
+    def advance(now: Estimate) -> Estimate:
+        params, step, sensitivity, noise = correct(now.params)
+        observed = step / or_one(now.step)
+        rate = capped(xp.maximum(contraction, observed), HIGHEST_RATE)
+        remaining = step * sensitivity * rate / (1 - rate)
+        better = Estimate(
+            params, step, remaining, noise * sensitivity, observed < SLOWEST_CONTRACTION
+        )
+        wanted = unfinished(now)
+        return map_arrays(lambda new, old: xp.where(wanted, new, old), better, now)
+
+    return ops.loop(unfinished, advance, start)
+
+
+def _goal(design: Design) -> float:
+    return max((1 - FLOOR_SHARE) * _float64_tolerance(design), SPARE_BITS * design.model.result_eps)

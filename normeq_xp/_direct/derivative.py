@@ -1,0 +1,211 @@
+"""Derivatives of a fit, from its optimality condition and the factor that solved it.
+
+Near the given data, the answer is the root of equations built from products with the design. The
+factor, held constant, scales them so that their Jacobian is the identity. The backend then
+differentiates that root, to any order, and never sees a factorisation or a loop.
+
+Write `A` for the centred design, `S = metric⁻² Aᵀ W`, and `₀` for a value held constant. A
+least-norm answer is `S @ dual` for some vector over the rows. So with a step `u`,
+
+    coef = coef₀ + T u + (S - S₀) (dual₀ + R u),    where  S₀ dual₀ = coef₀  and  S₀ R = T,
+
+stays in the row space as that moves: the derivative is the one at constant rank.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._design.design import Design
+from .._design.rounding import negligible
+from .._numerics.dense import everywhere, finite, norm, or_one, pick_rows, total
+from .._numerics.pair import Pair
+from .solution import Solution
+
+#: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
+WELL_CONDITIONED = 30
+
+
+class _Design(NamedTuple):
+    """`A = shifted - offset`. It is never formed, so that its derivative is not either."""
+
+    shifted: Array  #: less one of its rows, held constant, so that a large mean costs no digits
+    offset: Array  #: (batch, 1, p), the mean of `shifted`; or zeros, without an intercept
+
+    def times(self, coef: Array) -> Array:
+        return self.shifted @ coef - self.offset @ coef
+
+    def transposed_times(self, dual: Array) -> Array:
+        return (dual.mT @ self.shifted).mT - self.offset.mT * total(dual)
+
+
+class _Centred(NamedTuple):
+    terms: _Design
+    y: Array
+    weights: Array
+    alpha: Array
+    variances: Array  #: (batch, p, 1), or ones without `standardize`
+    x_mean: Array
+    y_mean: Array
+    is_centred: bool
+
+    def metric_squared(self) -> Array:
+        return namespace(self.y).where(self.alpha > 0, self.variances, 1.0)
+
+    def to_coef(self, dual: Array) -> Array:
+        """`S @ dual`."""
+        return self.terms.transposed_times(self.weights * dual) / self.metric_squared()
+
+
+def differentiable(design: Design, alpha: Array, solution: Solution) -> tuple[Array, Array]:
+    """The solution's coefficients and intercept, as functions of `table` and `alpha`."""
+    value = solution.coef, solution.intercept
+    return backend_of(alpha).with_derivatives(value, _local_model, (design, alpha), solution)
+
+
+def _local_model(inputs: tuple[Design, Array], solution: Solution) -> tuple[Array, Array]:
+    design, alpha = inputs
+    ops = backend_of(alpha)
+    xp = ops.xp
+    # A problem without an answer is replaced by zeros, or its NaN would reach shared parameters.
+    answered = everywhere(xp.isfinite(solution.coef))
+    solution = map_arrays(lambda a: xp.where(answered, a, 0.0), solution)
+    data = _centre(design, alpha, solution.mean, answered)
+    held = map_arrays(ops.stop_gradient, data)
+    coef = (_wide if design.is_wide else _tall)(data, held, solution)
+    intercept = data.y_mean - data.x_mean @ coef
+    return xp.where(answered, coef, 0.0), xp.where(answered, intercept, 0.0)
+
+
+def _centre(design: Design, alpha: Array, mean: Pair, answered: Array) -> _Centred:
+    ops, model = backend_of(alpha), design.model
+    xp = ops.xp
+
+    def masked(a: Array) -> Array:
+        return xp.where(answered, a, xp.zeros_like(a))
+
+    # The design need only be finite, since it then meets zeros. An expansion must be masked first.
+    raw, y, weights = (design if model.degree == 1 else map_arrays(masked, design)).block()
+    weights = xp.ones_like(y[..., :1]) if weights is None else weights
+    heaviest = xp.argmax(weights, axis=1, keepdims=True)
+    y, weights, alpha = map(masked, (y, weights, alpha))
+    shares = weights / or_one(total(weights))
+    fixed = ops.stop_gradient(raw)
+    shift, y_mean = xp.zeros_like(mean.high), xp.zeros_like(y[:, :1, :])
+    if model.intercept:
+        shift, y_mean = finite(pick_rows(fixed, heaviest)), shares.mT @ y
+    # This copy needs nothing from the solver, so a compiler can make it at the same time.
+    shifted = ops.with_derivatives(ops.stored(finite(fixed - shift)), _itself, raw, None)
+    offset = masked((mean.high - shift) + mean.low)
+    if model.intercept:  # the solver has found its value, which saves a pass
+        offset = ops.with_derivatives(offset, _weighted_mean, (shares, shifted), None)
+    variances = xp.ones_like(alpha)
+    if model.standardize:
+        centre = shares.mT @ shifted
+        measured, level = shares.mT @ masked(shifted - centre) ** 2, masked(shift) + centre
+        varies = measured > negligible(level, model.design_eps) ** 2
+        variances = xp.where(varies, measured, or_one(level * level)).mT
+    terms, x_mean = _Design(shifted, offset), shift + offset
+    return _Centred(terms, y - y_mean, weights, alpha, variances, x_mean, y_mean, model.intercept)
+
+
+def _itself(terms: Array, _: None) -> Array:
+    return terms
+
+
+def _weighted_mean(inputs: tuple[Array, Array], _: None) -> Array:
+    shares, columns = inputs
+    return shares.mT @ columns
+
+
+def _moved(data: _Centred, held: _Centred, dual: Array) -> Array:
+    """`(S - S₀) @ dual`, with the difference taken first: a wide `dual` can reach 1 / alpha."""
+    terms = map_arrays(namespace(dual).subtract, data.terms, held.terms)
+    change = terms.transposed_times(data.weights * dual)
+    change = change + held.terms.transposed_times((data.weights - held.weights) * dual)
+    metric, held_metric = data.metric_squared(), held.metric_squared()
+    return (change - (metric - held_metric) * held.to_coef(dual)) / metric
+
+
+def _solve_for(
+    coef_of: Callable[[Array], Array],
+    equations: Callable[[Array, Array], Array],
+    zero: Array,
+    rough: Array,
+) -> Array:
+    return coef_of(backend_of(zero).implicit_root(lambda u: equations(u, coef_of(u)), zero, rough))
+
+
+def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
+    """`T` whitens the normal equations, and the equations are `Tᵀ gradient = 0`.
+
+    The last term of `coef`, its drift with the row space, is an unknown beside `u`. Written out,
+    it would cost a first derivative five more passes over the rows. Its part in the span of `T`
+    is left to `u`: in large columns that part is huge, and `u` would have to cancel it.
+    """
+    xp, (root, whitener, dropped) = namespace(data.y), solution.inverse
+    p = whitener.shape[-2]
+
+    def coef_of(unknowns: Array) -> Array:
+        return solution.coef + whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
+
+    def equations(unknowns: Array, coef: Array) -> Array:
+        drift = unknowns[:, :p, :]
+        pulled = xp.where(solution.rank < p, held.metric_squared() * (coef - drift), 0.0)
+        dual = held.terms.times(whitener @ (whitener.mT @ pulled))
+        astray = drift - (data.to_coef(dual) - held.to_coef(dual))
+        residual = data.y - data.terms.times(coef)
+        pull = data.terms.transposed_times(data.weights * residual)
+        # Less what a wrong drift adds to it, so that the Jacobian is the identity.
+        excess = root.mT @ (root @ (dropped @ astray))
+        gradient = data.alpha * data.variances * coef - pull - excess
+        return xp.concat([astray, whitener.mT @ gradient], axis=-2)
+
+    zero = xp.zeros_like(xp.concat([solution.coef, solution.coef], axis=-2))
+    return _solve_for(coef_of, equations, zero, solution.cond > WELL_CONDITIONED)
+
+
+def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
+    """`R` inverts `K + alpha`, and the equations are `y = A coef + alpha dual`.
+
+    The tall form would divide the rounding of the gradient by alpha.
+    """
+    xp, (_, whitener, dropped) = namespace(data.y), solution.inverse
+    present, roots = held.weights > 0, xp.sqrt(held.weights)
+    over_alpha = xp.where(held.alpha > 0, 1 / or_one(held.alpha), 0.0)
+    # Centring cancels one combination of the rows. It is no dependence, and is kept apart.
+    cancelled = roots / or_one(norm(roots)) * float(held.is_centred)
+    dropped = dropped - cancelled * (cancelled.mT @ dropped)
+
+    def through(factor: Array, misfit: Array) -> Array:
+        return xp.where(present, factor @ (factor.mT @ (roots * misfit)) / or_one(roots), 0.0)
+
+    def outside(misfit: Array, unfitted: Array) -> Array:
+        """The part of `dual` that moves no coefficient until the data move."""
+        return xp.where(present, through(dropped, misfit), unfitted) * over_alpha
+
+    dual = through(whitener, held.y)
+    dual = dual + through(
+        whitener, held.y - held.terms.times(held.to_coef(dual)) - held.alpha * dual
+    )
+    residual = held.y - held.terms.times(solution.coef)
+    dual = dual + outside(residual, residual)
+
+    def parts(step: Array) -> tuple[Array, Array]:
+        level = through(cancelled, step)
+        inside = through(whitener, step - level)
+        change = held.to_coef(inside)
+        idle = outside(step, step - held.terms.times(change)) + level * over_alpha
+        return change, dual + inside + idle
+
+    def coef_of(step: Array) -> Array:
+        change, moved_dual = parts(step)
+        return solution.coef + change + _moved(data, held, moved_dual)
+
+    def equations(step: Array, coef: Array) -> Array:
+        misfit = data.y - data.terms.times(coef) - data.alpha * parts(step)[1]
+        # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
+        turned = through(whitener, held.terms.times(_moved(data, held, misfit)))
+        return -(misfit + xp.where(held.alpha > 0, 0.0, turned))
+
+    return _solve_for(coef_of, equations, xp.zeros_like(data.y), present)

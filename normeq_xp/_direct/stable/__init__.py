@@ -1,0 +1,1 @@
+"""Factors that do not square the condition number, and that reveal rank."""

@@ -1,0 +1,53 @@
+"""Least squares by Householder QR of the row blocks, with no Gram matrix.
+
+Costs `2 m p²`, at a fraction of the speed of a matrix product. Backward stable: the error is
+`eps (cond + cond² |r| / |fitted|)`. Without pivoting it cannot handle dependent columns.
+"""
+
+from typing import NamedTuple
+
+from ..._backends import Array, backend_of, namespace
+from ..._design.design import Design, Units
+from ..._design.scaling import Scaling, survey
+from ..._design.triangle import Triangle, triangle
+from ..._numerics.dense import diagonal_matrix, norm, transposed_times
+from ..factor import Factor, stable_factor
+
+
+class Reduced(NamedTuple):
+    """The small problem `min |root @ coef - target|`, which has the answer of the large one."""
+
+    scaling: Scaling
+    root: Array  #: includes the penalty
+    target: Array
+    residual: Array  #: an estimate of the norm of what no `coef` can fit
+
+
+def reduce_rows(design: Design, alpha: Array) -> Reduced:
+    return reduce_triangle(*survey(design, alpha, triangle))
+
+
+def reduce_triangle(scaling: Scaling, sums: Triangle, units: Units) -> Reduced:
+    """`units` lead from those of `sums` to `scaling`."""
+    p = units.x.shape[-2]
+    data = sums.factor[:, :p, :p] * units.weighted_x.mT
+    y = sums.factor[:, :, p:] * units.weighted_y
+    penalty_rows = diagonal_matrix(namespace(y).sqrt(scaling.penalty))
+    root, target = with_penalty_rows(penalty_rows, data, y[:, :p, :])
+    return Reduced(scaling, root, target, norm(y[:, p:, :]))
+
+
+def with_penalty_rows(penalty_rows: Array, data: Array, target: Array) -> tuple[Array, Array]:
+    """The triangular factor of the two stacks of rows, and `target` rotated with them."""
+    xp = namespace(data)
+    # Under a huge penalty the data keep their digits only if the penalty rows come first.
+    q, root = xp.linalg.qr(xp.concat([penalty_rows, data], axis=-2))
+    return root, transposed_times(q[:, penalty_rows.shape[-2] :, :], target)
+
+
+def factorise(reduced: Reduced) -> Factor:
+    scaling, root, target, residual = reduced
+    ops = backend_of(root)
+    return stable_factor(
+        scaling, root, ops.invert_upper(root), ops.solve_upper(root, target), residual, "qr"
+    )

@@ -1,0 +1,37 @@
+"""A backward stable factor from a second Gram matrix, of the rows rotated by the first one's axes.
+
+The first Gram matrix resolves singular values down to √eps of the largest. The rotation puts the
+rest in columns of their own, where scaling lets the second resolve them down to eps. It costs
+`3 m p²`, all in matrix products, which is faster than QR, and its summaries merge by addition.
+It does not fail on dependent columns: it leaves them for `svd` to judge.
+"""
+
+from ..._backends import namespace
+from ..._design.design import Block, Design
+from ..._design.scatter import scatter
+from ..._numerics.dense import diagonal, eigh, epsilon, floored, or_one, total, transposed_times
+from ..cholesky import NormalEquations
+from .qr import Reduced
+
+
+def reduce_rows(design: Design, equations: NormalEquations) -> Reduced:
+    scaling, matrix, _ = equations
+    xp, eps = namespace(matrix), epsilon(matrix)
+    # A constant column's centred norm is rounding, which must not be blown up to 1.
+    norms = or_one(floored(scaling.norms, eps * scaling.size))
+    _, axes = eigh(matrix / norms / norms.mT)
+    rotation = axes / norms
+
+    def rotated(block: Block) -> Block:
+        terms, y, weights = scaling.centred(block)
+        return Block(terms @ rotation, y, weights)
+
+    sums = scatter(design, rotated, centred=design.model.intercept)
+    second = sums.gram + rotation.mT @ (scaling.penalty * rotation)
+    lengths = xp.sqrt(floored(diagonal(second), eps**4))
+    values, vectors = eigh(second / lengths / lengths.mT)
+    roots = xp.sqrt(floored(values, eps))
+    target = transposed_times(vectors, sums.cross / lengths) / roots
+    root = (roots * vectors.mT * lengths.mT) @ (axes * norms).mT
+    residual = xp.sqrt(floored(scaling.y_spread**2 - total(target * target), 0.0))
+    return Reduced(scaling, root, target, residual)

@@ -1,0 +1,178 @@
+"""Wide problems, through the transpose: `(K + alpha) dual = y`, with `K = Z metric⁻² Zᵀ`.
+
+Then `coef = metric⁻² Zᵀ dual`, which lies in the row space and so has the least norm. Costs
+`m² p`. `K` is in the caller's units, so this fails when a few columns dwarf the rest, and when
+rows depend on each other without a penalty. `svd.factorise_wide` takes those.
+"""
+
+from typing import NamedTuple
+
+from ..._backends import Array, backend_of, namespace
+from ..._design.design import Design, Model
+from ..._design.rounding import negligible
+from ..._design.scaling import Scaling, is_in_range, scaling_of, unscaled
+from ..._design.scatter import Scatter, deviations
+from ..._numerics.dense import (
+    count,
+    diagonal,
+    diagonal_matrix,
+    epsilon,
+    floored,
+    frobenius,
+    largest,
+    norm,
+    or_one,
+    spectral_norm,
+    total,
+)
+from ..._numerics.pair import Pair
+from ..._numerics.sliced import rounding
+from ..convergence import Estimate
+from ..factor import GRAM_NOISE, STABLE_NOISE, error_scale, intercept_scale
+from ..solution import Inverse, Solution, code_of
+from .cond import rank_and_cond
+
+
+class DualParams(NamedTuple):
+    dual: Pair  #: per unit of weight: the residual over alpha, if there is a penalty
+    intercept: Pair
+    coef: Array
+
+
+class DualFactor(NamedTuple):
+    """In the caller's units, but for `scaling`. Energy is the norm of `K + alpha`."""
+
+    scaling: Scaling
+    alpha: Array
+    roots: Array  #: (batch, m, 1), of the weights
+    params: DualParams
+    energy: Array  #: of `params`
+    contraction: Array
+    gain: Array  #: the most that a unit of energy can move `metric * coef`
+    longest_row: Array  #: uncentred and unweighted, as the residual meets it
+    keeps_all_directions: Array
+    rank: Array
+    cond: Array
+    factorisation: Array
+    inverse: Inverse
+
+    def first_estimate(self, model: Model) -> Estimate:
+        error = self.contraction * self.energy * self.sensitivity(self.params.coef, model)
+        return Estimate.first(self.params, self.energy, error)
+
+    def sensitivity(self, coef: Array, model: Model) -> Array:
+        """The relative error, of `coef` or the intercept, that a unit of energy can cause."""
+        scaling, xp = self.scaling, namespace(coef)
+        per_metric = scaling.units.y / (scaling.units.x * scaling.metric)
+        in_frame = coef / scaling.units.x * scaling.units.y
+        on_coef = largest(scaling.norms * per_metric, -2) / error_scale(scaling, in_frame, model)
+        on_intercept = norm(scaling.mean * per_metric) / intercept_scale(scaling, in_frame)
+        return self.gain * xp.maximum(on_coef, on_intercept)
+
+    def noise(self, params: DualParams, depth: int) -> Array:
+        """The energy that rounding puts into a correction: from the misfit, and from `Xᵀ dual`."""
+        scaling, roots = self.scaling, self.roots
+        y_level = scaling.y_size / scaling.units.y if depth == 0 else 0.0
+        in_misfit = self.longest_row * norm(scaling.metric * params.coef) + y_level
+        in_coef = self.longest_row * norm(roots * roots * params.dual.high) / or_one(self.gain)
+        unit = rounding(roots, depth, params.coef.shape[-2])
+        return unit * (in_misfit * frobenius(roots * self.inverse.whitener) + in_coef)
+
+    def floor(self, depth: int, model: Model) -> Array:
+        return self.noise(self.params, depth) * self.sensitivity(self.params.coef, model)
+
+    def solution(self, final: Estimate, model: Model) -> Solution:
+        coef, intercept = final.params.coef, final.params.intercept.high
+        error = floored(largest(final.error), model.result_eps)
+        diagnostics = self.rank, self.cond, error, self.factorisation
+        return Solution(coef, intercept, *diagnostics, self.inverse, self.scaling.column_means)
+
+    def unrefined(self, model: Model) -> Solution:
+        return self.solution(self.first_estimate(model)._replace(floor=self.floor(0, model)), model)
+
+
+def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
+    """By `"cholesky"` or `"lu"` of `K + alpha`, or by `"qr"` without forming it."""
+    ops, model, block = backend_of(alpha), design.model, design.block()
+    xp = ops.xp
+    terms, y, mean = deviations(block, model.intercept)
+    sums = Scatter.of(terms, y, mean, products=False)
+    scaling, _ = scaling_of(design, alpha, sums, unscaled(design, alpha))
+    roots = xp.ones_like(y[..., :1]) if block.weights is None else xp.sqrt(block.weights)
+    raw = block.terms
+    if model.standardize:
+        terms, raw = terms / scaling.metric.mT, raw / scaling.metric.mT
+
+    matrix, root, lengths = _factor_rows(terms, roots, alpha, model.intercept, method)
+    whitener = ops.invert_upper(root)
+    whitened = whitener.mT @ y
+    solved = ops.solve(matrix, y) if method == "lu" else whitener @ whitened
+    dual = per_weight(solved, roots, model)
+    coef = terms.mT @ (roots * dual) / scaling.metric
+    intercept = scaling.intercept(coef)
+
+    to_frame = scaling.metric_unit
+    size, spread, norms = (a / to_frame for a in (scaling.size, scaling.spread, scaling.norms))
+    reach, rounded = spectral_norm(whitener), negligible(size, model.design_eps)
+    varying = xp.where(norms > rounded, norms, 0.0)
+    rank = count(roots > 0, alpha) - float(model.intercept)
+    cond = spectral_norm(root) * reach
+    rank, cond = rank_and_cond(terms, norms, xp.sqrt(alpha), rank, cond, model.design_eps, varying)
+    offset_ratio = frobenius(size) / or_one(frobenius(norms))
+    return DualFactor(
+        scaling=scaling,
+        alpha=alpha,
+        roots=roots,
+        params=DualParams(Pair.of(dual), Pair.of(intercept), coef),
+        energy=norm(whitened),
+        contraction=_contraction(root / lengths.mT, lengths * whitener, offset_ratio, method),
+        gain=frobenius(spread) / or_one(xp.hypot(frobenius(spread), xp.sqrt(alpha))),
+        longest_row=xp.sqrt(largest(xp.where(roots.mT > 0, ops.column_squares(raw.mT), 0.0))),
+        keeps_all_directions=is_in_range(design, alpha, sums) & (largest(rounded) * reach < 1),
+        rank=rank,
+        cond=cond,
+        factorisation=code_of(method, alpha),
+        inverse=Inverse(root, whitener, xp.zeros_like(root)),
+    )
+
+
+def per_weight(solved: Array, roots: Array, model: Model) -> Array:
+    """From a solution for weighted rows to `dual`, whose weighted sum the intercept makes 0."""
+    dual = namespace(solved).where(roots > 0, solved / roots, 0.0)
+    return dual - level_of(dual, roots, model)
+
+
+def level_of(a: Array, roots: Array, model: Model) -> Array:
+    """The part of each column that the intercept would fit."""
+    return total(roots * roots * a) / total(roots * roots) * float(model.intercept)
+
+
+def _factor_rows(
+    terms: Array, roots: Array, alpha: Array, centred: bool, method: str
+) -> tuple[Array | None, Array, Array]:
+    """`K + alpha` unless by QR, its upper factor, and the roots of its diagonal.
+
+    Absent rows, and the combination of rows that centring cancels, would make it singular. No
+    right-hand side has any part there, so they are given a weight like that of the other rows.
+    """
+    ops = backend_of(terms)
+    xp = ops.xp
+    matrix = None if method == "qr" else ops.gram(terms.mT)
+    squares = ops.column_squares(terms.mT).mT if matrix is None else diagonal(matrix)
+    typical = or_one(total(squares) / count(roots > 0, roots) + alpha)
+    ridge = xp.where(roots > 0, alpha, typical)
+    lengths = xp.sqrt(xp.where(squares + ridge > 0, squares + ridge, typical))
+    cancelled = roots / norm(roots / lengths) * float(centred)
+    if matrix is None:
+        rows = [terms.mT, diagonal_matrix(xp.sqrt(ridge)), cancelled.mT]
+        return None, ops.qr_upper(xp.concat(rows, axis=-2)), lengths
+    matrix = matrix + diagonal_matrix(ridge) + cancelled * cancelled.mT
+    return matrix, ops.cholesky(matrix), lengths
+
+
+def _contraction(root: Array, whitener: Array, offset_ratio: Array, method: str) -> Array:
+    """From the factor of the rows scaled to unit norm, and its inverse."""
+    noise = STABLE_NOISE * (1 + offset_ratio)
+    if method != "qr":
+        noise = noise + GRAM_NOISE * spectral_norm(whitener)
+    return epsilon(root) * noise * spectral_norm(root) * frobenius(whitener)

@@ -1,0 +1,60 @@
+"""Iterative refinement of a wide problem, in its dual.
+
+`coef` is rebuilt from `dual` at each step, so it stays in the row space to the precision of the
+products. Each correction costs three products with the design. It stalls if the factor has no
+correct digit, and the estimated error then says so.
+"""
+
+from ..._backends import Array, map_arrays, namespace
+from ..._design.design import Design
+from ..._numerics.dense import norm, power_of_two
+from ..._numerics.sliced import Sliced
+from ..convergence import Correction, Estimate, iterate
+from ..solution import Solution
+from .dual import DualFactor, DualParams, level_of, per_weight
+
+
+def refine_plainly(design: Design, factor: DualFactor, trusted: Array) -> Solution:
+    first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
+    return _refine(design, factor, first.if_worthwhile(trusted, floor, design), 0)
+
+
+def refine_precisely(design: Design, factor: DualFactor) -> Solution:
+    first, floor = factor.first_estimate(design.model), factor.floor(1, design.model)
+    return _refine(design, factor, first, first.cheapest_depth(floor, design))
+
+
+def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> Solution:
+    scaling, roots, whitener, model = (
+        factor.scaling,
+        factor.roots,
+        factor.inverse.whitener,
+        design.model,
+    )
+    (terms, y, weights), low = design.exact_block()
+    # Columns go to the slices at about the size that the penalty sees, and absent rows not at all.
+    present, lift = namespace(roots).sign(roots), 1 / power_of_two(scaling.metric)
+    if model.standardize or weights is not None:
+        terms, low = map_arrays(lambda a: a * present * lift.mT, (terms, low))
+    matrix, ones = Sliced.of(terms, depth, low), Sliced.of(present, depth)
+    mean, inverse_metric = scaling.mean / scaling.units.x * lift, 1 / (scaling.metric * lift) ** 2
+
+    def correct(params: DualParams) -> Correction:
+        dual, intercept, _ = params
+        weighted = dual if weights is None else dual.times(weights)
+        centring = mean * ones.transposed.times(weighted).high
+        slopes = matrix.transposed.times(weighted).plus(-centring)
+        slopes = slopes.times(inverse_metric) if model.standardize else slopes
+        fitted = matrix.times(slopes).plus(intercept).plus(dual.times(factor.alpha))
+        misfit = -fitted.plus(-y * present).high
+
+        level = level_of(misfit, roots, model)
+        whitened = whitener.mT @ (roots * (misfit - level))
+        step = per_weight(whitener @ whitened, roots, model)
+        moved = inverse_metric * (terms.mT @ (roots * roots * step))
+        coef = slopes.plus(moved).high * lift
+        params = DualParams(dual.plus(step), intercept.plus(level - mean.mT @ moved), coef)
+        sensitivity = factor.sensitivity(coef, model)
+        return Correction(params, norm(whitened), sensitivity, factor.noise(params, depth))
+
+    return factor.solution(iterate(first, correct, factor.contraction, design), model)
