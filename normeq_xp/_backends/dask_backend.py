@@ -17,9 +17,9 @@ from array_api_compat.dask import array as xp
 from dask.highlevelgraph import HighLevelGraph
 
 from .numpy_backend import BACKEND as HOST
-from .portable import Backend, Result
+from .portable import Backend
 from .threads import blas_threads_borrowed
-from .tree import Array, Tree, arrays_in, map_arrays
+from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 #: A task merges this many summaries, and so holds that many `p × p` matrices.
 FAN_IN = 8

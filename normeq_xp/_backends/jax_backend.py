@@ -15,8 +15,8 @@ from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
 from .jax_derivatives import root_at, substitute
 from .jax_programs import call_compiled, full_precision, join, split
 from .jax_sharding import Shards
-from .portable import Backend, Result
-from .tree import Array, Tree, arrays_in, map_arrays
+from .portable import Backend
+from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 #: Blocks are rounded up to a multiple of this many rows, so that sums in runs have no ragged end
 #: to compile, and small problems are not cut at all. It divides each limit that exactness sets.

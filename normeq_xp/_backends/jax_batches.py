@@ -11,8 +11,7 @@ from jax import lax
 
 from .jax_programs import join, split
 from .jax_sharding import mesh_of
-from .portable import Result
-from .tree import Array, map_arrays
+from .tree import Array, Result, map_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for XLA's own threads: 4 MB.
 CPU_BLOCK_ELEMENTS = 2**19

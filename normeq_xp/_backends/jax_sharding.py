@@ -11,8 +11,7 @@ import jax
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec, auto_axes
 
-from .portable import Result
-from .tree import Array, Tree, arrays_in, map_arrays
+from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 
 class Shards(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_lapack_funcs, qr
 
-from .portable import Backend, Result
+from .portable import Backend
 from .threads import blas_threads_borrowed, fold_on_threads
-from .tree import Array, Tree, arrays_in, map_arrays, slice_rows
+from .tree import Array, Result, Tree, arrays_in, map_arrays, slice_rows
 
 #: 2 MB: a block is read several times, so it should stay in cache; but threads queue for the GIL
 #: between blocks.

@@ -15,7 +15,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from .portable import Result
+from .tree import Result
 
 _inside_fold = ContextVar("inside_fold", default=False)
 

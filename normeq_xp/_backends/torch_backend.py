@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from array_api_compat import torch as xp
 
-from .portable import Backend, Result
-from .tree import Array, Tree, arrays_in, map_arrays
+from .portable import Backend
+from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for PyTorch's own threads: 8 MB.
 CPU_BLOCK_ELEMENTS = 2**20

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
 Tree = TypeVar("Tree")
+Result = TypeVar("Result")
 
 
 def map_arrays(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tree:

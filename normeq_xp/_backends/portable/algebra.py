@@ -1,0 +1,71 @@
+"""Dense algebra that reports failure by NaN, problem by problem."""
+
+from collections.abc import Callable
+
+from ..tree import Array
+from .arrays import Arrays
+
+
+class Algebra(Arrays):
+    #: Whether to try a float32 Gram matrix first. Only for eager libraries without derivatives.
+    gains_from_float32 = False
+
+    def leading_bit(self, a: Array, eps: float) -> Array:
+        """The power of two in `(a / 2, a]`, for `a` well above underflow. NaN if not finite."""
+        return (self.xp.nextafter(a, a + a) - a) * (1 / eps)
+
+    def times(self, a: Array, b: Array) -> Array:
+        """`a @ b`, for small matrices and vectors."""
+        return a @ b
+
+    def cross(self, a: Array, b: Array) -> Array:
+        """`aᵀ b`, for blocks of many rows."""
+        return a.mT @ b
+
+    def gram(self, a: Array) -> Array:
+        return self.cross(a, a)
+
+    def less_row(self, a: Array, row: Array) -> Array:
+        """A new array, with `row` taken from each row of `a`."""
+        return a - row
+
+    def column_squares(self, a: Array) -> Array:
+        """The sum of squares of each column, as a row."""
+        return self.xp.sum(a * a, axis=-2, keepdims=True)
+
+    def column_products(self, a: Array, b: Array) -> Array:
+        """The inner product of each column of `a` with that of `b`, as a row."""
+        return self.xp.sum(a * b, axis=-2, keepdims=True)
+
+    def cholesky(self, a: Array) -> Array:
+        """The upper factor, or NaN where `a` is not positive definite."""
+        return self._or_nan(lambda part: self.xp.linalg.cholesky(part).mT, a)
+
+    def solve(self, a: Array, b: Array) -> Array:
+        """By LU with pivoting. Not finite where `a` is singular."""
+        return self._or_nan(self.xp.linalg.solve, a, b)
+
+    def solve_upper(self, r: Array, b: Array) -> Array:
+        # LU of an upper triangular matrix never pivots, so this is back substitution.
+        return self.solve(r, b)
+
+    def invert_upper(self, r: Array) -> Array:
+        return self._or_nan(self.xp.linalg.inv, r)
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        return self.xp.linalg.eigh(a)  # type: ignore[no-any-return]
+
+    def qr_upper(self, a: Array) -> Array:
+        """The triangular factor of a QR decomposition."""
+        return self.xp.linalg.qr(a)[1]
+
+    def _or_nan(self, routine: Callable[..., Array], *operands: Array) -> Array:
+        """`routine(*operands)`, shaped like the last of them, with NaN for what it refuses."""
+        try:
+            return routine(*operands)
+        except (ValueError, RuntimeError):  # the standard names no error; these are their bases
+            half = operands[0].shape[0] // 2
+            if half == 0:
+                return self.xp.full_like(operands[-1], self.xp.nan)
+            halves = [a[:half, ...] for a in operands], [a[half:, ...] for a in operands]
+            return self.xp.concat([self._or_nan(routine, *part) for part in halves])

@@ -1,0 +1,82 @@
+"""Passes over the rows, a block at a time, and rows that are not in memory."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from ..tree import Array, Result, Tree, arrays_in, map_arrays, slice_rows
+from .arrays import Arrays
+
+#: 256 MB of rows keeps a GPU busy, yet is no second copy of a large table.
+DEVICE_BLOCK_ELEMENTS = 2**25
+
+#: Merging costs `width²` a block. Blocks of `4 * width` rows, up to this, make that negligible.
+ENOUGH_ROWS = 2048
+
+
+class Rows(Arrays):
+    #: Whether arrays are recipes for values, which may be too many to hold at once.
+    is_lazy = False
+
+    def block_elements(self, array: Array) -> int:
+        """The number of elements that a block of `array` should have."""
+        return DEVICE_BLOCK_ELEMENTS
+
+    def block_rows(self, rows: Any, width: int, longest: int | None) -> int:
+        """Rows per block, for blocks that grow to `width` columns."""
+        first = arrays_in(rows)[0]
+        length = self.block_elements(first) // (first.shape[0] * width)
+        length = max(length, min(4 * width, ENOUGH_ROWS))
+        return int(min(length, longest or length))
+
+    def fold_rows(
+        self,
+        kernel: Callable[[Tree], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: Tree,
+        width: int,
+        longest: int | None = None,
+    ) -> Result:
+        """Merge the summaries that `kernel` makes of blocks of at most `longest` rows.
+
+        `rows` is a named tuple with a field `weights`. A backend may pad blocks with rows of
+        weight zero, round `longest` up to a multiple of 128, and start from a summary of all
+        zeros, which `merge` must ignore.
+        """
+        length = self.block_rows(rows, width, longest)
+        starts = range(0, arrays_in(rows)[0].shape[1], length)
+        return reduce(merge, (kernel(slice_rows(rows, i, i + length)) for i in starts))
+
+    def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
+        """Join the results of a kernel that gives one row for each row, block by block."""
+        length = self.block_rows(rows, width, None)
+        starts = range(0, max(arrays_in(rows)[0].shape[1], 1), length)
+        parts = [kernel(slice_rows(rows, i, i + length)) for i in starts]
+        return map_arrays(lambda *a: self.xp.concat(a, axis=1), *parts)
+
+    def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
+        """`rows`, where cheap without those whose `marks` are zero. At most `most` are not."""
+        xp = self.xp
+        (places,) = xp.nonzero(xp.any(xp.astype(marks[..., 0], xp.bool), axis=0))
+        first, last = (int(places[0]), int(places[-1])) if places.shape[0] else (0, 0)
+        if last - first <= places.shape[0]:
+            return slice_rows(rows, first, last + 1)
+        return map_arrays(lambda a: xp.take(a, places, axis=1), rows)
+
+    # Rows that are not in memory
+
+    def paired(self, arrays: Tree, *, counted: bool = False) -> Tree:
+        """The caller's arrays, ready to be read side by side; if `counted`, with known shapes."""
+        return arrays
+
+    def beside(self, values: Array, rows: Array) -> Array:
+        """`values`, which are in memory and have a row for each of `rows`, held as those are."""
+        return values
+
+    def computed(self, arrays: Tree) -> Tree:
+        """The arrays in memory, if the library is lazy."""
+        return arrays
+
+    def stacked(self, a: Array, shape: tuple[int, ...]) -> Array:
+        """The caller's array as `(batch, rows, columns)`."""
+        return self.xp.reshape(a, shape)
