@@ -214,8 +214,8 @@ def test_names_are_kept_and_checked():
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
     moments = nq.Moments.empty(3) + nq.Moments.of(frame, y) + nq.Moments.of(frame[:0], y[:0])
     assert moments.ols().feature_names == ("a", "b", "c")
-    with pytest.raises(ValueError, match="same order"):
-        moments + nq.Moments.of(frame[["b", "a", "c"]], y)
+    with pytest.raises(ValueError, match="no match: 'c', 'd'"):
+        moments + nq.Moments.of(frame.rename(columns={"c": "d"}), y)
 
 
 @pytest.mark.parametrize(

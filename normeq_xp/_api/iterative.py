@@ -6,6 +6,7 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._inputs.arrays import as_arrays
+from .._inputs.frames import by_target, column_names
 from .._inputs.options import check_expansion_fits, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._inputs.settings import check_setting
@@ -63,6 +64,7 @@ def gradient_descent(
             "learning_rate is 0, so no step would move. Leave it out to have it chosen."
         )
     # The data join the library of alpha, so a traced rate can meet NumPy data by way of it.
+    alpha = by_target(alpha, column_names(y), "alpha")
     alpha = as_arrays(alpha=alpha, learning_rate=learning_rate)[0]
     model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
     problem = check_problem(X, y, weights=weights, alpha=alpha, **model)

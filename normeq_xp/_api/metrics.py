@@ -1,7 +1,8 @@
 """Errors of predictions.
 
 Each takes `(m,)`, or `(..., m, k)` with `k` targets, and `weights` of `(..., m)`. It returns the
-mean over the targets, as scikit-learn does: one number for each problem.
+mean over the targets, as scikit-learn does: one number for each problem. The targets of two data
+frames are matched by name.
 """
 
 from collections.abc import Callable
@@ -9,9 +10,9 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._inputs.arrays import as_arrays, common_backend, float_type, shape_of
-from .._inputs.frames import check_aligned
+from .._inputs.frames import by_target, check_aligned, column_names
 from .._inputs.options import check_weights
-from .._numerics.dense import explained_share, or_one, total
+from .._numerics.dense import explained_share, finite, or_one, power_of_two, total
 
 
 def mse(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
@@ -53,16 +54,18 @@ def r2(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
 
 
 def _mean_square(y: Array, errors: Array, shares: Array) -> Array:
+    errors = _counted(errors, shares)
     return total(shares * errors * errors)
 
 
 def _root_mean_square(y: Array, errors: Array, shares: Array) -> Array:
-    xp, square = namespace(y), _mean_square(y, errors, shares)
-    return xp.where(square == 0, 0.0, xp.sqrt(or_one(square)))  # a finite gradient at 0
+    xp, unit = namespace(y), _unit(_mean_absolute(y, errors, shares))
+    square = _mean_square(y, errors / unit, shares)
+    return xp.where(square == 0, 0.0, xp.sqrt(or_one(square))) * unit  # a finite gradient at 0
 
 
 def _mean_absolute(y: Array, errors: Array, shares: Array) -> Array:
-    return total(shares * namespace(y).abs(errors))
+    return total(shares * namespace(y).abs(_counted(errors, shares)))
 
 
 def _explained(y: Array, errors: Array, shares: Array) -> Array:
@@ -70,11 +73,25 @@ def _explained(y: Array, errors: Array, shares: Array) -> Array:
     mean = total(shares * y)
     mean = mean + total(shares * (y - mean))  # exact for a constant target
     deviations = xp.where(shares > 0, y - mean, 0.0)
-    return explained_share(_mean_square(y, errors, shares), _mean_square(y, deviations, shares))
+    error, spread = (_mean_absolute(y, a, shares) for a in (errors, deviations))
+    unit = _unit(xp.where(spread == 0, error, spread))
+    return explained_share(*(_mean_square(y, a / unit, shares) for a in (errors, deviations)))
+
+
+def _counted(errors: Array, shares: Array) -> Array:
+    """An absent row counts for nothing, even if its error would overflow when squared."""
+    xp = namespace(errors)
+    return xp.where((shares == 0) & ~xp.isfinite(errors * errors), 0.0, errors)
+
+
+def _unit(size: Array) -> Array:
+    """A divisor that rounds nothing, after which squares neither overflow nor vanish."""
+    return power_of_two(or_one(finite(backend_of(size).stop_gradient(size))))
 
 
 def _measure(formula: Callable[..., Array], y_true: Any, y_pred: Any, weights: Any) -> Array:
     check_aligned(y_true=y_true, y_pred=y_pred, weights=weights)
+    y_pred = by_target(y_pred, column_names(y_true), "y_pred")
     y_true, y_pred, weights = as_arrays(y_true=y_true, y_pred=y_pred, weights=weights)
     ops = common_backend(y_true, y_pred, weights)
     y_true, y_pred, weights = ops.paired((y_true, y_pred, weights))
@@ -94,9 +111,11 @@ def _average(formula: Callable[..., Array], y: Array, predicted: Array, weights:
     ops, dtype = backend_of(y), float_type(y, predicted)
     xp, wide = ops.xp, ops.widest_float(y)
     y, predicted = xp.astype(y, wide), xp.astype(predicted, wide)
-    weights = xp.ones_like(y[..., :1]) if weights is None else xp.astype(weights, wide)[..., None]
-    errors = y - predicted
-    # An absent row counts for nothing, even if its error would overflow when squared.
-    errors = xp.where((weights == 0) & ~xp.isfinite(errors * errors), 0.0, errors)
-    per_target = formula(y, errors, weights / total(weights))
+    ones = xp.ones_like(y[..., :1])
+    shares = ones / total(ones)
+    if weights is not None:
+        weights = xp.astype(weights, wide)[..., None]
+        weights = weights / _unit(total(shares * weights))  # so that their sum cannot overflow
+        shares = weights / total(weights)
+    per_target = formula(y, y - predicted, shares)
     return xp.mean(xp.astype(per_target, dtype), axis=(-2, -1))

@@ -1,6 +1,7 @@
 """`Moments`: all that a linear fit needs of any number of rows, in a size that does not grow."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
@@ -12,8 +13,10 @@ from .._errors import AccuracyWarning, warn
 from .._inputs.arrays import as_arrays, float_type, known_to_fail
 from .._inputs.columns import Columns
 from .._inputs.diagnose import raise_for_bad_values
+from .._inputs.frames import by_target
 from .._inputs.options import checked_columns, whole_number
 from .._inputs.problem import Problem, check_problem
+from .._numerics.dense import largest, unit_for
 from .outcome import fit_fields
 from .results import STATIC, Fit, LinearFit, Result, brief
 
@@ -25,6 +28,7 @@ class Moments(Result):
     It holds the means and the triangular factor of the centred `[X, y]`, `n = p + k` columns in
     all, in the widest float that the device has. Its fits are backward stable, like
     `method="qr"`, with an error that grows at most linearly with `merges`. It has no derivatives.
+    Named targets are matched by name, and so are named columns at degree 1.
 
     >>> import normeq_xp as nq
     >>> chunks = [([0, 1], [1, 3]), ([2], [5]), ([3, 4], [7, 9])]
@@ -67,9 +71,16 @@ class Moments(Result):
         Moments(weight=3, merges=0)
         """
         problem = check_problem(X, y, weights=weights, degree=degree, allow_empty=True)
-        layout, names = problem.layout, problem.layout.feature_names
-        narrow = layout.dtype != problem.model.dtype
-        columns = Columns(layout.features, problem.model.degree, layout.targets, names, narrow)
+        layout = problem.layout
+        columns = Columns(
+            layout.features,
+            problem.model.degree,
+            layout.targets,
+            layout.feature_names,
+            narrow=layout.dtype != problem.model.dtype,
+            target_names=layout.target_names,
+            flat=layout.flat,
+        )
         columns.check_size(layout.batch)
         if layout.rows == 0:
             return _zeros(columns, layout.batch, problem.alpha)
@@ -101,7 +112,7 @@ class Moments(Result):
         like = backend_of(like).asarray(0.0, like, like.dtype)  # in memory, if `like` is lazy
         checked_columns(features, degree)
         narrow = float_type(like) != backend_of(like).widest_float(like)
-        columns = Columns(features, degree, shape, None, narrow)
+        columns = Columns(features, degree, shape, None, narrow, flat=features == 1)
         columns.check_size(())
         return _zeros(columns, (), like)
 
@@ -110,15 +121,14 @@ class Moments(Result):
             return self
         if not isinstance(other, Moments):
             return NotImplemented
-        own, others = self._columns, other._columns
-        own.check_alike(others, "the other")
+        places = self._columns.places_in(other._columns, "the other")
         if self.weight.shape != other.weight.shape:
             raise ValueError(
                 f"Batches of shape {tuple(self.weight.shape)} and {tuple(other.weight.shape)} "
                 "cannot be merged."
             )
-        columns = replace(own, names=own.names or others.names, narrow=own.narrow and others.narrow)
-        left, right = self._beside(other.factor), other._beside(self.factor)
+        columns = self._columns.merged(other._columns)
+        left, right = self._beside(other.factor), _reordered(other._beside(self.factor), places)
         return Moments(backend_of(left.merges).call(_merge, left, right), columns)
 
     __radd__ = __add__
@@ -147,7 +157,7 @@ class Moments(Result):
         problem = check_problem(
             ops.full((*self.weight.shape, 0, columns.terms), 0.0, like),
             ops.full((*self.weight.shape, 0, *columns.targets), 0.0, like),
-            alpha=alpha,
+            alpha=by_target(alpha, columns.target_names, "alpha"),
             intercept=intercept,
             standardize=standardize,
             allow_empty=True,
@@ -155,8 +165,10 @@ class Moments(Result):
         fit = Fit(
             **backend_of(problem.X).call(_fit, self._beside(problem.X), problem),
             feature_names=columns.names,
+            target_names=columns.target_names,
             n_features=columns.features,
             degree=columns.degree,
+            _flat=columns.flat,
         )
         self._report_failure(fit)
         return fit
@@ -183,11 +195,14 @@ class Moments(Result):
 
     def _measure(self, fit: LinearFit) -> tuple[Array, Array]:
         targets = tuple(fit.intercept.shape[fit.ok.ndim :])
-        fitted = Columns(fit.n_features, fit.degree, targets, fit.feature_names, False)
-        self._columns.check_alike(fitted, "the fit")
+        fitted = Columns(
+            fit.n_features, fit.degree, targets, fit.feature_names, False, fit.target_names
+        )
+        places = self._columns.places_in(fitted, "the fit")
         self._check_has_rows()
         coef, intercept, _ = as_arrays(fit=fit.coef, intercept=fit.intercept, moments=self.weight)
-        return backend_of(coef).call(_measure, self._beside(coef), coef, intercept, self._columns)
+        stream = _reordered(self._beside(coef), sorted(range(len(places)), key=places.__getitem__))
+        return backend_of(coef).call(_measure, stream, coef, intercept, self._columns)
 
     def _beside(self, like: Array) -> Stream:
         """Our arrays, moved to the library of `like` if they are NumPy's."""
@@ -235,6 +250,20 @@ def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:
     return map_arrays(lambda a: namespace(a).reshape(a, (*batch, *a.shape[-2:])), stream)
 
 
+def _with_columns(stream: Stream, change: Callable[[Array], Array]) -> Stream:
+    (weight, shift, offset), factor = stream.sums
+    sums = Triangle(Mean(weight, change(shift), change(offset)), change(factor))
+    return stream._replace(sums=sums)
+
+
+def _reordered(stream: Stream, places: list[int]) -> Stream:
+    """Its factor is no longer triangular, which neither a merge nor a score needs."""
+    if places == sorted(places):
+        return stream
+    ops = backend_of(stream.merges)
+    return _with_columns(stream, lambda a: ops.xp.take(a, ops.asarray(places, a), axis=-1))
+
+
 def _summarise(problem: Problem) -> tuple[Stream, Array]:
     design, ops = problem.design(), backend_of(problem.alpha)
     stream = ops.with_derivatives(ops.solve_batch(Stream.of, design), _no_derivative, design, None)
@@ -266,6 +295,12 @@ def _measure(
     xp, wide = namespace(coef), stream.merges.dtype
     if not columns.targets:
         coef, intercept = coef[..., None], intercept[..., None]
-    scores = stream.scores(xp.astype(coef, wide), xp.astype(intercept[..., None, :], wide))
+    coef, intercept = xp.astype(coef, wide), xp.astype(intercept[..., None, :], wide)
+    # R² has no units, so it is taken of targets near 1, whose squares neither overflow nor vanish.
+    (weight, shift, _), factor = stream.sums
+    p, spread = columns.terms, largest(xp.abs(factor), -2) / xp.sqrt(weight)
+    unit = unit_for(xp.maximum(spread, xp.abs(shift))[..., p:])
+    scaled = _with_columns(stream, lambda a: xp.concat([a[..., :p], a[..., p:] * unit], axis=-1))
+    scores = stream.scores(coef, intercept)[0], scaled.scores(coef * unit, intercept * unit)[1]
     dtype = xp.float32 if columns.narrow else wide
     return map_arrays(lambda a: xp.mean(xp.astype(a, dtype), axis=(-2, -1)), scores)

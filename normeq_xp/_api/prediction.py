@@ -7,6 +7,7 @@ from .._backends import Array, backend_of, host, namespace
 from .._design.polynomial import expand
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, float_type
+from .._inputs.problem import scalar_if_empty
 
 
 def new_rows(X: Any, like: Array, names: frames.Names | None, features: int) -> tuple[Array, Array]:
@@ -16,9 +17,29 @@ def new_rows(X: Any, like: Array, names: frames.Names | None, features: int) -> 
         X = X[None]
     if X.ndim == 1:
         X = X[:, None] if features == 1 else X[None, :]
+    if X.ndim == 2:
+        X = backend_of(X).paired(X)  # which refuses lazy rows with masks
     if X.shape[-1:] != (features,):
         raise ValueError(f"X has shape {tuple(X.shape)}, but {features} columns were fitted.")
     return X, like
+
+
+def given_shape(X: Any) -> tuple[int, ...]:
+    return tuple(X.shape if hasattr(X, "shape") else as_arrays(X=X)[0].shape)
+
+
+def is_one_row(X: Any, names: frames.Names | None, features: int, flat: bool) -> bool:
+    """Whether `X`, which `new_rows` takes, has no axis for rows. `flat` if the fitted X was 1-D."""
+    shape = given_shape(X)
+    if len(shape) != 1 or features > 1:
+        return len(shape) < 2
+    if frames.is_labelled(X):
+        return names is not None and frames.is_row(X, names)
+    return shape == (1,) and not flat
+
+
+def without_row_axis(values: Array, axes_after: int) -> Array:
+    return scalar_if_empty(values[(..., 0, *[slice(None)] * axes_after)])
 
 
 def predict(

@@ -10,10 +10,10 @@ from .._design.rounding import negligible
 from .._inputs.arrays import as_arrays, float_type, known_to_fail
 from .._inputs.diagnose import raise_for_bad_values
 from .._inputs.frames import Names, column_names
-from .._inputs.options import check_expansion_fits, checked_columns, whole_number
+from .._inputs.options import check_expansion_fits, checked_columns, flag, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._numerics.dense import largest, or_one, power_of_two, total
-from .prediction import new_rows
+from .prediction import given_shape, new_rows, without_row_axis
 from .results import STATIC, Result
 
 
@@ -33,9 +33,10 @@ def polynomial_features(X: Any, degree: int, *, interaction_only: bool = False) 
     array([[2., 3., 4., 6., 9.]])
     """
     degree, X = whole_number("degree", degree, 1), _as_columns(X)
+    interaction_only = flag("interaction_only", interaction_only)
     columns = checked_columns(X.shape[-1], degree, interaction_only)
     check_expansion_fits(degree, columns, prod(X.shape[:-1]))
-    return backend_of(X).call(_expand, X, degree, bool(interaction_only))
+    return backend_of(X).call(_expand, X, degree, interaction_only)
 
 
 def _expand(X: Array, degree: int, interaction_only: bool) -> Array:
@@ -66,7 +67,7 @@ class Scaler(Result):
         """Learn from `(..., m, p)` or `(m,)`; if `robust`, by quartiles, which ignore outliers."""
         names, X = column_names(X), _as_columns(X)
         problem, ops = check_problem(X, X, feature_names=names), backend_of(X)
-        center, scale, finite = ops.computed(ops.call(_learn, problem, bool(robust)))
+        center, scale, finite = ops.computed(ops.call(_learn, problem, flag("robust", robust)))
         if not problem.layout.batch and known_to_fail(finite):
             raise_for_bad_values(problem)
         return Scaler(center, scale, names)
@@ -83,8 +84,12 @@ class Scaler(Result):
         rows, center = new_rows(X, self.center, self.feature_names, self.center.shape[-1])
         scale, _ = as_arrays(scale=self.scale, X=rows)
         moved = backend_of(rows).call(_move, rows, center, scale, inverse)
-        is_flat = center.ndim == 1 and _dimensions(X) == 1
-        return namespace(moved).reshape(moved, (-1,)) if is_flat else moved
+        axes = len(given_shape(X))
+        if axes > 1:
+            return moved
+        if center.shape[-1] > 1:
+            return without_row_axis(moved, 1)
+        return moved[..., 0] if axes else without_row_axis(moved[..., 0], 0)
 
 
 def _move(X: Array, center: Array, scale: Array, inverse: bool) -> Array:
@@ -124,7 +129,3 @@ def _as_columns(X: Any) -> Array:
         raise ValueError(f"X is {X}, but needs the shape (rows, columns).")
     X = backend_of(X).paired(X, counted=True)
     return X[:, None] if X.ndim == 1 else X
-
-
-def _dimensions(X: Any) -> int:
-    return len(X.shape if hasattr(X, "shape") else as_arrays(X=X)[0].shape)

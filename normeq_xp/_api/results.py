@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from .._backends import Array, backend_of, namespace, register_result
+from .._backends import Array, backend_of, host, map_arrays, namespace, register_result
 from .._design.polynomial import term_names
 from .._direct.solution import FACTORISATIONS
 from .._inputs.arrays import as_arrays
-from .._inputs.frames import Names, check_aligned
+from .._inputs.frames import Names, by_target, check_aligned
 from .metrics import r2
-from .prediction import predict
+from .prediction import is_one_row, predict, without_row_axis
 
 #: A printed fit lists no more coefficients than this.
 MOST_PRINTED = 20
@@ -26,6 +26,18 @@ class Result:
         register_result(cls)  # here, so that unpickling registers it too
         return super().__new__(cls)
 
+    def __post_init__(self) -> None:
+        state = vars(self)
+        for name, value in state.items():
+            if isinstance(value, host.xp.ndarray):
+                state[name] = _read_only(value)
+            elif hasattr(value, "_make"):  # a named tuple of arrays
+                state[name] = map_arrays(_read_only, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     def __repr__(self) -> str:
         shown = (f"{f.name}={brief(getattr(self, f.name))}" for f in fields(self) if f.repr)
         return f"{type(self).__name__}({', '.join(shown)})"
@@ -40,6 +52,7 @@ class LinearFit(Result):
         intercept: `(...)` or `(..., k)`; zero if none was fitted.
         ok: `(...)`, whether the answer can be trusted.
         feature_names: the names of the input columns, or None if they had none.
+        target_names: likewise, of the targets.
         n_features: the number of input columns.
         degree: the degree to which they are expanded.
     """
@@ -50,6 +63,8 @@ class LinearFit(Result):
     feature_names: Names | None = field(repr=False, metadata=STATIC)
     n_features: int = field(repr=False, metadata=STATIC)
     degree: int = field(repr=False, metadata=STATIC)
+    target_names: Names | None = field(default=None, kw_only=True, repr=False, metadata=STATIC)
+    _flat: bool = field(default=True, kw_only=True, repr=False, metadata=STATIC)  #: X was 1-D
 
     @property
     def terms(self) -> Names:
@@ -60,18 +75,29 @@ class LinearFit(Result):
     def predict(self, X: Any) -> Array:
         """The fitted values of raw rows `(..., n, features)`, as `(..., n)` or `(..., n, k)`.
 
-        A 1-D `X` is a column if the fit has one feature, and otherwise one row. The columns of a
-        data frame are matched by name. A row that holds NaN gets NaN.
+        One row, `(features,)`, gives no axis `n`, as in `X @ coef`. If the fitted X was 1-D, one
+        row is a number, and a 1-D `X` is a column; so is a longer one for any fit of one feature.
+        The columns of a data frame are matched by name. A row that holds NaN gets NaN.
         """
+        predicted = self._predict_rows(X)
+        return without_row_axis(predicted, self._has_targets) if self._is_one_row(X) else predicted
+
+    def _is_one_row(self, X: Any) -> bool:
+        return is_one_row(X, self.feature_names, self.n_features, self._flat)
+
+    def _predict_rows(self, X: Any) -> Array:
         coef, intercept = self.coef, self.intercept
         return predict(
             X, coef, intercept, self._has_targets, self.feature_names, self.n_features, self.degree
         )
 
     def score(self, X: Any, y: Any, *, weights: Any = None) -> Array:
-        """R² on these rows, averaged over targets: one number for each problem."""
+        """R² on these rows, averaged over targets: one number for each problem.
+
+        Named targets are matched by name.
+        """
         check_aligned(X=X, y=y, weights=weights)
-        predicted, y = as_arrays(X=self.predict(X), y=y)
+        predicted, y = as_arrays(X=self._predict_rows(X), y=by_target(y, self.target_names, "y"))
         if not self._has_targets:
             y = y[..., None] if y.ndim <= predicted.ndim else y
             predicted = predicted[..., None]
@@ -109,7 +135,7 @@ class Fit(LinearFit):
             compiled code can read.
 
     >>> fit = nq.ols([[0, 0], [1, 1], [2, 2]], [1, 3, 5])
-    >>> int(fit.rank), fit.method, bool(fit.error < 1e-12), fit.predict([3, 3])
+    >>> int(fit.rank), fit.method, bool(fit.error < 1e-12), fit.predict([[3, 3]])
     (1, 'svd', True, array([7.]))
     """
 
@@ -162,6 +188,13 @@ def is_known(value: Any) -> bool:
         and hasattr(value, "ndim")
         and not backend_of(value).is_traced(value)
     )
+
+
+def _read_only(array: Array) -> Array:
+    if isinstance(array, host.xp.ndarray):
+        array = array.view()  # the array itself may be the caller's
+        array.setflags(write=False)
+    return array
 
 
 def _number(value: Array) -> float:

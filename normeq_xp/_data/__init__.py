@@ -16,6 +16,9 @@ class Dataset(Result):
     y: Array
     feature_names: Names = field(metadata=STATIC)
 
+    def __post_init__(self) -> None:
+        """The arrays stay writable: they are input, and each call loads its own."""
+
 
 def load_boston() -> Dataset:
     """The Boston housing table of Harrison and Rubinfeld (1978), as NumPy float64 arrays.

@@ -1,5 +1,6 @@
 """Arguments of any kind as arrays of one library, on one device."""
 
+from collections import deque
 from math import inf
 from typing import Any
 
@@ -10,6 +11,9 @@ from . import frames
 
 #: What messages call NumPy's kinds of value that are not numbers. The rest are records.
 KINDS_REFUSED = {"m": "date", "M": "date", "S": "text", "U": "text", "T": "text"}
+
+#: The containers in which rows are collected.
+LISTS = (list, tuple, deque)
 
 #: The arguments that may be None, and then stay None.
 OPTIONAL = ("weights", "learning_rate")
@@ -69,6 +73,17 @@ def float_type(*arrays: Array) -> Any:
     return xp.float32 if narrow else ops.widest_float(arrays[0])
 
 
+def check_unmasked(name: str, value: Any) -> None:
+    """Making an array of `value` drops its mask, and those of any rows that it lists."""
+    ma = host.xp.ma
+    if ma.is_masked(value):
+        raise ValueError(f"{name} has masked values. Drop those rows, or fill them in.")
+    kinds = set(map(type, value)) if isinstance(value, LISTS) else ()
+    if any(issubclass(kind, (ma.MaskedArray, *LISTS)) for kind in kinds):
+        for item in value:
+            check_unmasked(name, item)
+
+
 def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
     np = host.xp
     if type(value) is np.ndarray:
@@ -85,9 +100,8 @@ def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
         raise TypeError(f"{name} is a Dask frame. Call its to_dask_array(), which reads nothing.")
     elif is_array_api_obj(value) and backend_of(value) is not host:
         array = value
-    elif np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values. Drop those rows, or fill them in.")
     else:
+        check_unmasked(name, value)
         try:
             array = np.asarray(value)
         except ValueError as error:

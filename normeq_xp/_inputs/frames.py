@@ -70,11 +70,41 @@ def select(value: Any, names: Sequence[str]) -> Any:
         return value if places == list(range(len(frame.columns))) else frame[:, places].to_native()
     if not _is_series(value):
         return value
-    if _is_row(value, names):
+    if is_row(value, names):
         return value.iloc[_places(value.index, names)]
     if len(names) == 1 and isinstance(label := getattr(value, "name", None), str) and label:
         _places([label], names)
     return value
+
+
+def by_target(value: Any, names: Names | None, argument: str) -> Any:
+    """A frame, or one row of it, with its targets in the order of `names`."""
+    if not names or len(names) == 1:  # a lone target is paired whatever it is called
+        return value
+    if is_row(value, names):
+        check_same_names(tuple(map(str, value.index)), names, "targets", argument)
+    elif _is_frame(value):
+        check_same_names(column_names(value) or (), names, "targets", argument)
+    return select(value, names)
+
+
+def check_same_names(found: Names, expected: Names, kind: str, argument: str) -> None:
+    if sorted(found) != sorted(expected):
+        odd = sorted(set(found) ^ set(expected))
+        raise ValueError(
+            f"{argument} has the {kind} {listed(found)}, in place of {listed(expected)}. They are "
+            f"matched by name, and these have no match: {listed(odd)}. Rename or select them."
+        )
+
+
+def is_row(value: Any, names: Sequence[str]) -> bool:
+    """Whether `value` is one row of a pandas frame, and so has column names for an index."""
+    index = _index(value) if _is_series(value) else None
+    if index is None:
+        return False
+    if len(names) == 1:  # or it is the one column, and its index may hold anything
+        return any(isinstance(label, str) and label == names[0] for label in index)
+    return any(isinstance(label, str) for label in index) or set(names) <= set(map(str, index))
 
 
 def check_aligned(**values: Any) -> None:
@@ -155,16 +185,6 @@ def _index(value: Any) -> Any:
 def _have_same_labels(index: Any, other: Any) -> bool:
     # `equals` is false for equal labels of which one set has a nullable type.
     return bool(index.equals(other) or index.astype(object).equals(other.astype(object)))
-
-
-def _is_row(series: Any, names: Sequence[str]) -> bool:
-    """Whether a series is one row of a pandas frame, and so has column names for an index."""
-    index = _index(series)
-    if index is None:
-        return False
-    if len(names) == 1:  # or it is the one column, and its index may hold anything
-        return any(isinstance(label, str) and label == names[0] for label in index)
-    return any(isinstance(label, str) for label in index) or set(names) <= set(map(str, index))
 
 
 def _places(labels: Sequence[Any], names: Sequence[str]) -> list[int]:

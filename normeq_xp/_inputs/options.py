@@ -1,10 +1,11 @@
 """Checks of the arguments that are not data."""
 
 from collections.abc import Sequence
+from math import inf
 from numbers import Integral, Real
 from typing import Any
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, host, namespace
 from .._design.polynomial import column_count
 from .arrays import known_to_fail, shape_of
 
@@ -17,12 +18,27 @@ MAX_COLUMNS = 1_000_000
 #: 8 GB in float64: the most that an expansion may make the package hold at once.
 MAX_ELEMENTS = 1_000_000_000
 
+#: Minutes of a processor: the most multiplications that one pass over a wide expansion may take.
+MAX_WORK = 10_000_000_000_000
+
+#: Up to this width, a long run is due to the rows that were given, and not to a slip in `degree`.
+WIDEST_OF_ANY_LENGTH = 3_000
+
+#: A fit holds about this many arrays the size of its Gram matrix, or of a wide design.
+COPIES_HELD = 6
+
 NO_WEIGHT = "weights are all zero, so no rows are left."
 
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | host.xp.bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -61,6 +77,35 @@ def check_expansion_fits(degree: int, columns: int, rows_held: int) -> None:
             f"numbers in memory, and the limit is {MAX_ELEMENTS:,}. "
             "Lower the degree or use fewer features."
         )
+
+
+def check_expansion_solvable(degree: int, columns: int, problems: int, rows: int) -> None:
+    """Within the limit on memory; and on time, if the rows have been counted."""
+    side = problems * min(rows, columns)
+    check_expansion_fits(degree, columns, COPIES_HELD * side)
+    work = rows * columns * side
+    if degree > 1 and columns > WIDEST_OF_ANY_LENGTH and MAX_WORK < work < inf:
+        raise ValueError(
+            f"degree {degree} gives {columns:,} columns, which on {rows:,} rows need {work:.1e} "
+            f"multiplications, and beyond {WIDEST_OF_ANY_LENGTH:,} columns the limit is "
+            f"{MAX_WORK:.0e}. Lower the degree, or use fewer features or rows."
+        )
+
+
+def check_alpha_shape(
+    shape: tuple[int, ...], batch: tuple[int, ...], targets: tuple[int, ...]
+) -> None:
+    """Its axes begin with the batch's, so that what they mean does not depend on their sizes."""
+    full = batch + targets
+    has_batch = len(shape) >= len(batch) or set(shape) <= {1}
+    if has_batch and broadcasts(shape, full[: len(shape)]):
+        return
+    per_target = f", or one for each problem and target, {full}" if targets else ""
+    shared = any(broadcasts(shape, to) for to in (batch, full))
+    raise ValueError(
+        f"alpha has shape {shape}, but must be a number, or one for each problem, {batch}"
+        f"{per_target}." + " To share it along an axis of the batch, pass alpha[None]." * shared
+    )
 
 
 def check_not_negative(name: str, values: Array) -> None:

@@ -12,16 +12,14 @@ from .._numerics.dense import float_limits
 from . import frames
 from .arrays import as_arrays, common_backend, float_type, shape_of
 from .options import (
-    broadcasts,
-    check_expansion_fits,
+    check_alpha_shape,
+    check_expansion_solvable,
     check_not_negative,
     check_weights,
     checked_columns,
+    flag,
     whole_number,
 )
-
-#: A fit holds about this many arrays the size of its Gram matrix, or of a wide design.
-COPIES_HELD = 6
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,15 @@ class Layout:
     feature_names: frames.Names | None = field(default=None, compare=False)
     target_names: frames.Names | None = field(default=None, compare=False)
     arguments: tuple[str, str] = field(default=("X", "y"), compare=False)  #: as messages call them
+    flat: bool = field(default=False, compare=False)  #: whether X is 1-D
 
     def per_problem(self, a: Array) -> Array:
         """From `(batch, 1, 1)`, in its own type."""
-        return _scalar_if_empty(namespace(a).reshape(a, self.batch))
+        return scalar_if_empty(namespace(a).reshape(a, self.batch))
 
     def per_target(self, a: Array) -> Array:
         """From `(batch, 1, k)`, in the results' type."""
-        return _scalar_if_empty(namespace(a).reshape(self.rounded(a), self.batch + self.targets))
+        return scalar_if_empty(namespace(a).reshape(self.rounded(a), self.batch + self.targets))
 
     def coefficients(self, a: Array) -> Array:
         """From `(batch, n, k)`, in the results' type."""
@@ -81,8 +80,10 @@ class Problem(NamedTuple):
         """The fields of a `LinearFit` that describe its columns."""
         return {
             "feature_names": self.layout.feature_names,
+            "target_names": self.layout.target_names,
             "n_features": self.layout.features,
             "degree": self.model.degree,
+            "_flat": self.layout.flat,
         }
 
     def design(self) -> Design:
@@ -113,7 +114,7 @@ class Problem(NamedTuple):
     def penalties(self) -> Array:
         """alpha in the working type: `(batch, 1, 1)`, or `(batch, 1, k)` if it is per target."""
         xp, batch = namespace(self.alpha), self.layout.batch
-        shape = batch if broadcasts(self.alpha.shape, batch) else batch + self.layout.targets
+        shape = batch if self.alpha.ndim <= len(batch) else batch + self.layout.targets
         alpha = xp.broadcast_to(xp.astype(self.alpha, self.model.dtype), shape)
         return xp.reshape(alpha, (prod(batch), 1, prod(shape[len(batch) :])))
 
@@ -141,7 +142,7 @@ def check_problem(
     data = dict(zip(arguments, (X, y), strict=True))
     frames.check_aligned(**data, weights=weights)
     feature_names, target_names = feature_names or frames.column_names(X), frames.column_names(y)
-    (alpha,) = as_arrays(alpha=alpha)
+    (alpha,) = as_arrays(alpha=frames.by_target(alpha, target_names, "alpha"))
     alpha = backend_of(alpha).computed(alpha)
     check_not_negative("alpha", alpha)
     X, y, weights, alpha = as_arrays(**data, weights=weights, alpha=alpha)
@@ -156,13 +157,9 @@ def check_problem(
         raise ValueError(f"{arguments[0]} has no rows: its shape is {tuple(X.shape)}.")
     if weights is not None:
         check_weights(weights, (*batch, rows), values=False)
-    if not (broadcasts(alpha.shape, batch) or broadcasts(alpha.shape, batch + layout.targets)):
-        raise ValueError(
-            f"alpha has shape {tuple(alpha.shape)}, but must be a number, or broadcast to one "
-            f"for each problem and target: {batch + layout.targets}."
-        )
+    check_alpha_shape(tuple(alpha.shape), batch, layout.targets)
     columns = checked_columns(layout.features, degree)
-    check_expansion_fits(degree, columns, COPIES_HELD * prod(batch) * min(rows, columns))
+    check_expansion_solvable(degree, columns, prod(batch), rows)
     if rows <= columns:  # the wide solvers need all rows at once, and those are smaller than p × p
         X, y, weights = ops.computed((X, y, weights))
 
@@ -171,9 +168,9 @@ def check_problem(
         for dtype in (float_type(X), ops.widest_float(X), layout.dtype)
     )
     model = Model(
-        intercept=bool(intercept),
+        intercept=flag("intercept", intercept),
         degree=degree,
-        standardize=bool(standardize),
+        standardize=flag("standardize", standardize),
         dtype=ops.widest_float(X),
         design_eps=design_eps(input_eps, working_eps),
         result_eps=result_eps,
@@ -199,9 +196,10 @@ def _layout(X: Array, y: Array, arguments: tuple[str, str]) -> Layout:
             raise ValueError(f"{x_name} has no {what}: its shape is {x_shape}.")
     if targets == (0,):
         raise ValueError(f"{y_name} has no targets: its shape is {y_shape}.")
-    return Layout(tuple(batch), rows, features, targets, float_type(X, y), arguments=arguments)
+    dtype, flat = float_type(X, y), len(x_shape) == 1
+    return Layout(tuple(batch), rows, features, targets, dtype, arguments=arguments, flat=flat)
 
 
-def _scalar_if_empty(a: Array) -> Array:
+def scalar_if_empty(a: Array) -> Array:
     """NumPy's scalars print, round and format as numbers, which its 0-d arrays do not."""
     return a[()] if a.ndim == 0 else a

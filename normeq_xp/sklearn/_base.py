@@ -17,7 +17,7 @@ from .._api.results import LinearFit
 from .._backends import Array, backend_of, host, namespace
 from .._errors import warn
 from .._inputs import frames
-from .._inputs.arrays import as_arrays, float_type
+from .._inputs.arrays import as_arrays, check_unmasked, float_type
 from .._inputs.options import check_choice
 
 
@@ -25,6 +25,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     """A subclass supplies its parameters and `_solve`."""
 
     fit_intercept: bool
+    _target_names: frames.Names | None = None
 
     #: Parameters that exist for compatibility, and must be left at their defaults.
     _unsupported: ClassVar[tuple[str, ...]] = ()
@@ -54,9 +55,9 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on these rows, averaged over targets."""
+        """R² on these rows, averaged over targets. Those of a data frame are matched by name."""
         frames.check_aligned(X=X, y=y, sample_weight=sample_weight)
-        y = _checked_array(y, "y", self, ensure_2d=False)
+        y = _checked_array(frames.by_target(y, self._target_names, "y"), "y", self, ensure_2d=False)
         score = float(r2(y, self.predict(X), weights=sample_weight))
         if y.shape[0] > 1:
             return score
@@ -94,9 +95,11 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         return X, y, weights
 
     def _in_fitted_order(self, X: Any) -> Any:
+        found, fitted = set(frames.column_names(X) or ()), set(self._labels)
+        if found > fitted:  # scikit-learn's check refuses the extra columns
+            return X
         # scikit-learn sees no names in labels such as 0, 1, 2, but their order matters as much.
-        is_shuffled = set(frames.column_names(X) or ()) == set(self._labels)
-        by_name = hasattr(self, "feature_names_in_") or (self._labels and is_shuffled)
+        by_name = hasattr(self, "feature_names_in_") or (fitted and found == fitted)
         return frames.select(X, self._labels) if by_name else X
 
     def _store(self, fit: LinearFit, X: Any) -> None:
@@ -105,7 +108,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         coef, intercept = (namespace(a).astype(a, dtype) for a in (fit.coef, fit.intercept))
         if coef.ndim == 2:
             coef = coef[:, 0] if coef.shape[1] == 1 and not self._keeps_lone_target else coef.mT
-        self.coef_ = coef
+        self.coef_, self._target_names = coef, fit.target_names
         self.intercept_ = intercept if self.fit_intercept else 0.0
 
 
@@ -113,6 +116,7 @@ def _checked_array(value: Any, name: str, estimator: Any, **options: int) -> Any
     """scikit-learn's checks, unless they would take names off `value` or move it to the host."""
     on_device = is_array_api_obj(value) and backend_of(value) is not host
     if not (on_device or frames.is_labelled(value)):
+        check_unmasked(name, value)
         return check_array(value, input_name=name, estimator=estimator, **options)
     if not hasattr(value, "shape"):  # a PyArrow column
         value = frames.to_array(value, name)

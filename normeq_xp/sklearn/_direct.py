@@ -42,7 +42,7 @@ class _Mergeable(LinearModel):
         """
         first = not hasattr(self, "_moments")
         X, y, weights = self._checked(X, y, sample_weight, 0, reset=first)
-        moments = Moments.of(X, y, weights=weights) + (0 if first else self._moments)
+        moments = (0 if first else self._moments) + Moments.of(X, y, weights=weights)
         if moments.weight > 0:
             self._store(self._solve_moments(moments), X)
         self._moments: Moments = moments
@@ -138,9 +138,9 @@ class Ridge(_Mergeable):
         self._method()
         return self._noted(moments.ridge(self._alpha(), intercept=self.fit_intercept))
 
-    def _alpha(self) -> Array:
+    def _alpha(self) -> Any:
         (alpha,) = as_arrays(alpha=self.alpha)
-        return alpha[0] if alpha is not None and alpha.shape == (1,) else alpha
+        return alpha[0] if alpha.shape == (1,) else self.alpha
 
     def _method(self) -> str:
         check_choice("solver", self.solver, ("auto", "cholesky", "svd"))

@@ -8,7 +8,7 @@ from .._api.ridge_cv import ridge_cv
 from .._api.selection import Selection
 from .._backends import Array, host
 from .._inputs.arrays import to_host
-from .._inputs.options import check_choice
+from .._inputs.options import check_choice, flag
 from ._base import LinearModel
 
 
@@ -49,7 +49,7 @@ class RidgeCV(LinearModel):
         only_for_folds = [] if self.cv is None else ["r2"]
         check_choice("scoring", self.scoring, [None, "neg_mean_squared_error", *only_for_folds])
         options: dict[str, Any] = {"weights": weights, "intercept": self.fit_intercept}
-        per_target = bool(self.alpha_per_target)
+        per_target = flag("alpha_per_target", self.alpha_per_target)
         selection = ridge_cv(X, y, self.alphas, cv=self.cv, per_target=per_target, **options)
 
         # The scores are one number for each alpha, fold and target, so the host can choose.
