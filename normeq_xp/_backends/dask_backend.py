@@ -18,7 +18,6 @@ from dask.highlevelgraph import HighLevelGraph
 
 from .numpy_backend import BACKEND as HOST
 from .portable import Backend
-from .threads import blas_threads_borrowed
 from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 #: A task merges this many summaries, and so holds that many `p × p` matrices.
@@ -80,8 +79,7 @@ class DaskBackend(Backend):
         def summarise(chunk: Tree) -> Result | None:
             if arrays_in(chunk)[0].shape[1] == 0:
                 return None
-            with blas_threads_borrowed():  # the scheduler's own threads fill the cores
-                return Backend.fold_rows(HOST, kernel, merge, chunk, width, longest)
+            return HOST.fold_rows(kernel, merge, chunk, width, longest)
 
         def fold(rows: Tree) -> Result | None:
             summaries = _for_each_chunk(summarise, rows)[0, :, 0]

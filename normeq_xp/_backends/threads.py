@@ -1,6 +1,8 @@
 """Run blocks on as many threads as the user allows BLAS, with BLAS itself held to one.
 
-BLAS gains little from threads on a thin block, and nothing on the work between its calls.
+BLAS gains little from threads on a thin block, and nothing on the work between its calls. But its
+limit may be one setting for the whole process, and a thread that saved ours would restore it for
+good. So a program with threads of its own keeps its setting, and BLAS does the threading.
 """
 
 import os
@@ -8,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from functools import cache, reduce
 from itertools import pairwise, takewhile
 from typing import Any
@@ -17,84 +19,77 @@ from threadpoolctl import ThreadpoolController
 
 from .tree import Result
 
-_inside_fold = ContextVar("inside_fold", default=False)
+#: Threads older than this module serve the program's host, such as a notebook's kernel.
+_HOST_THREADS = frozenset(threading.enumerate())
+
+
+class _Loan(threading.local):
+    threads: int | None = None  #: how many this thread may run, while it has borrowed BLAS's
+
+
+_loan = _Loan()
 
 
 @cache
 def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
-def _set_threads(counts: list[int]) -> None:
-    for library, count in zip(_blas(), counts, strict=True):
-        library.set_num_threads(count)
+def _is_alone() -> bool:
+    main = threading.main_thread()  # not alive at shutdown, when no thread can start
+    is_main = threading.current_thread() is main and main.is_alive()
+    return is_main and _HOST_THREADS.issuperset(threading.enumerate())
 
 
-class _Loan:
-    """BLAS's thread count is one setting for the process, so concurrent calls share one loan."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.borrowers: set[object] = set()
-        self.counts: list[int] | None = None  # each library's own, until it has them back
-
-    def borrow(self, borrower: object) -> int:
-        with self.lock:
-            self.borrowers.add(borrower)
-            if self.counts is None:
-                self.counts = [library.num_threads for library in _blas()]
-                _set_threads([1] * len(self.counts))
-            return min(self.counts, default=1)
-
-    def give_back(self, borrower: object) -> None:
-        """Safe to call again, however far it or `borrow` got."""
-        with self.lock:
-            self.borrowers.discard(borrower)
-            if not self.borrowers and self.counts is not None:
-                _set_threads(self.counts)
-                self.counts = None
-
-    def cancel_in_child(self) -> None:
-        """The borrowers are threads, and a fork leaves them behind."""
-        self.lock, self.borrowers = threading.Lock(), set()
-        self.give_back(None)
-
-
-_loan = _Loan()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loan.cancel_in_child)
+def _allowed_threads() -> int:
+    if counts := [library.num_threads for library in _blas().lib_controllers]:
+        return int(min(counts))
+    limit = os.environ.get("VECLIB_MAXIMUM_THREADS", "")  # Apple's Accelerate has no controller
+    return (int(limit) if limit.isdecimal() else os.cpu_count()) or 1
 
 
 @contextmanager
 def blas_threads_borrowed() -> Iterator[int]:
-    """Hold BLAS to one thread, and yield the number that it had."""
-    borrower = object()
-    try:
-        yield _loan.borrow(borrower)
-        _loan.give_back(borrower)
-    finally:
-        _loan.give_back(borrower)  # Ctrl-C can land anywhere, even in the line above
+    """Hold BLAS to one thread if that is safe, and yield how many may run in its place."""
+    if _loan.threads or not _is_alone():
+        yield _loan.threads or 1
+        return
+    # The first sets nothing. It restores the limit if Ctrl-C lands inside the second.
+    threads = _allowed_threads()
+    with _blas().limit(limits=None), _blas().limit(limits=1):
+        try:
+            _loan.threads = threads
+            yield threads
+        finally:
+            _loan.threads = None
 
 
 def fold_on_threads(
     task: Callable[[int], Result], merge: Callable[[Result, Result], Result], items: range
 ) -> Result:
     """`reduce(merge, map(task, items))`, in an order that depends only on the thread count."""
-    if len(items) == 1 or _inside_fold.get():
-        return reduce(merge, map(task, items))
+    if len(items) == 1:
+        return task(items[0])
     abandoned = threading.Event()
 
     def fold(share: range) -> Result:
-        _inside_fold.set(True)
         return reduce(merge, map(task, takewhile(lambda _: not abandoned.is_set(), share)))
 
-    with blas_threads_borrowed() as threads, ThreadPoolExecutor(threads) as pool:
+    def help_with(share: range) -> Result:
+        with _blas().limit(limits=1):  # under MKL or OpenMP each thread has its own limit
+            return fold(share)
+
+    with blas_threads_borrowed() as threads:
         count = min(threads, len(items))
+        if count == 1:
+            return fold(items)
         edges = [len(items) * i // count for i in range(count + 1)]
         own, *others = (items[start:stop] for start, stop in pairwise(edges))
-        try:
-            futures = [pool.submit(copy_context().run, fold, share) for share in others]
-            first = copy_context().run(fold, own)
-            return reduce(merge, (future.result() for future in futures), first)
-        finally:
-            abandoned.set()  # after Ctrl-C or an error, the others stop at their next block
+        with ThreadPoolExecutor(len(others)) as pool:
+            try:
+                _loan.threads = 1  # a fold inside this one finds them all busy
+                futures = [pool.submit(copy_context().run, help_with, share) for share in others]
+                return reduce(merge, (future.result() for future in futures), fold(own))
+            finally:
+                abandoned.set()  # after Ctrl-C or an error, the others stop at their next block
+                _loan.threads = threads
