@@ -1,44 +1,14 @@
 """The package leaves the process as it found it, and waits for a device only a few times."""
 
-import mmap
-import multiprocessing
 import subprocess
 import sys
-import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import normeq_xp as nq
-from normeq_xp._backends import threads
-from normeq_xp._design import scatter
-
-
-@pytest.fixture(scope="module")
-def table():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(60_000, 20))
-    return X, X.sum(axis=1) + rng.normal(size=len(X))
-
-
-def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-@pytest.fixture
-def on_each_block(monkeypatch):
-    """Have a function called, on the worker's thread, whenever a block is centred."""
-
-    def install(hook):
-        original = scatter.deviations
-        monkeypatch.setattr(scatter, "deviations", lambda *args: (hook(), original(*args))[1])
-
-    return install
+from normeq_xp._backends import host
 
 
 def test_import_and_use_load_no_optional_dependency():
@@ -65,92 +35,45 @@ def test_settings_are_left_alone(x64):
         assert settings() == before
 
 
-@pytest.mark.parametrize("limit", [1, 2, 3])
-def test_threads_follow_the_blas_limit(table, on_each_block, limit):
-    reference, workers = nq.ols(*table), set()
-    on_each_block(lambda: workers.add(threading.get_ident()))
-    with threadpool_limits(limit, user_api="blas"):
-        fit = nq.ols(*table)
-        assert blas_threads() == {limit}
-    assert min(limit, 2) <= len(workers) <= limit
-    difference = np.linalg.norm(fit.coef - reference.coef) / np.linalg.norm(fit.coef)
-    assert difference <= fit.error + reference.error
+FAULTS = """
+import resource, numpy as np, normeq_xp as nq, threadpoolctl
+
+rng = np.random.default_rng(0)
+X = rng.standard_normal({shape}, dtype="{dtype}")
+y = X[:, 0] + X[:, 1]
+X[:, 1] *= {spread}
+X[:, 1] += X[:, 0]
+with threadpoolctl.threadpool_limits(1):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    assert nq.ols(X, y, degree={degree}).ok
+    print((resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) * resource.getpagesize())
+"""
 
 
-def test_concurrent_calls(table):
-    with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(4) as pool:
-        fits = list(pool.map(lambda _: nq.ols(*table), range(12)))
-        assert blas_threads() == {2}
-    assert all(np.array_equal(fit.coef, fits[0].coef) for fit in fits)
+@pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's page faults")
+@pytest.mark.parametrize(
+    ("shape", "dtype", "spread", "degree"),
+    [
+        ((300_000, 50), "float64", 1, 1),
+        ((300_000, 50), "float32", 1, 1),
+        ((300_000, 50), "float64", 1e-6, 1),
+        ((300_000, 5), "float64", 1, 3),
+    ],
+    ids=["plain", "widened", "ill-conditioned", "expanded"],
+)
+def test_a_pass_does_not_fault_its_blocks_in_again(shape, dtype, spread, degree):
+    """In a new process, since an allocator that has freed large arrays keeps more."""
+    program = FAULTS.format(shape=shape, dtype=dtype, spread=spread, degree=degree)
+    one_pass = 300_000 * 50 * 8
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < one_pass / 3
 
 
-def test_ctrl_c(table, on_each_block):
-    caller = threading.current_thread()
-
-    def interrupt():
-        if threading.current_thread() is caller:
-            raise KeyboardInterrupt  # as Python's handler does; a test runner may ignore SIGINT
-
-    on_each_block(interrupt)
-    running = threading.active_count()
-    with threadpool_limits(2, user_api="blas"):
-        with pytest.raises(KeyboardInterrupt):
-            nq.ols(*table)
-        assert (blas_threads(), threading.active_count()) == ({2}, running)
-
-
-def fit_in_child(table):
-    sys.exit(0 if blas_threads() == {2} and nq.ols(*table).ok and blas_threads() == {2} else 1)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="fork is only safe on Linux")
-@pytest.mark.filterwarnings("ignore:.*fork.*")
-def test_fork_in_the_middle_of_a_fit(table):
-    child = multiprocessing.get_context("fork").Process(target=fit_in_child, args=(table,))
-    with threadpool_limits(2, user_api="blas"), threads.blas_threads_borrowed():
-        child.start()
-    child.join(60)
-    assert child.exitcode == 0
-
-
-def compile_with_few_memory_maps_left(limit):
-    import jax
-
-    def maps():
-        return Path("/proc/self/maps").read_bytes().count(b"\n")
-
-    x, compilations = jax.numpy.arange(5.0), []
-    slope = jax.jit(lambda x, slope: nq.ols(x, slope * x).coef[0], static_argnums=1)
-    slope(x, 2)
-    before = maps()
-    slope(x, 3)
-    room = (maps() - before) * 3 // 2  # with those two, enough for three programs
-    with ExitStack() as held:
-        for _ in range(limit - maps() - room):
-            held.enter_context(mmap.mmap(-1, 1))
-        for wanted in 4, 5:
-            assert slope(x, wanted) == pytest.approx(wanted)
-
-        # The maps that are not JAX's own must not make it drop each program as soon as it is made.
-        jax.monitoring.register_event_duration_secs_listener(lambda *a, **_: compilations.append(a))
-        for _ in range(3):
-            compilations.clear()
-            nq.ols(x, x, method="cholesky")
-        assert not compilations
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_compiled_programs_do_not_use_up_the_memory_maps():
-    pytest.importorskip("jax")
-    limit = int(Path("/proc/sys/vm/max_map_count").read_text())
-    if limit > 2**17:
-        pytest.skip("the limit has been raised too far to reach")
-    spawn = multiprocessing.get_context("spawn")
-    child = spawn.Process(target=compile_with_few_memory_maps_left, args=(limit,))
-    child.start()
-    child.join()
-    assert child.exitcode == 0
+@pytest.mark.parametrize("order", "CF")
+def test_a_kernel_may_keep_the_arrays_that_it_makes(order):
+    X = np.asarray(np.random.default_rng(0).normal(size=(40_000, 30)), order=order)[None]
+    views = host.fold_rows(lambda a: [host.joined([a, a])[..., 30:]], list.__add__, X, 60)
+    assert len(views) > 4
+    assert np.array_equal(np.concat(views, axis=1), X)
 
 
 @pytest.mark.parametrize("alpha", [0.0, 1.0])

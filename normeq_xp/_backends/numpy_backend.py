@@ -1,11 +1,12 @@
 """NumPy and memory maps: cache-sized blocks, run on threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs, qr
 
+from .numpy_buffers import buffer_like, shared_buffers
 from .portable import Backend
 from .threads import blas_threads_borrowed, fold_on_threads
 from .tree import Array, Result, Tree, arrays_in, map_arrays, slice_rows
@@ -14,15 +15,14 @@ from .tree import Array, Result, Tree, arrays_in, map_arrays, slice_rows
 #: between blocks.
 BLOCK_ELEMENTS = 2**18
 
-#: glibc hands freed memory back to the system once it exceeds twice the largest array freed so far,
-#: and faulting it in again for each block triples the time of a pass. So we free one this large.
-SCRATCH_ELEMENTS = 8 * BLOCK_ELEMENTS
-
 #: NumPy pays for each row of a broadcast, so this many short rows are treated as one long one.
 ROWS_JOINED = 128
 
 #: From this width on, BLAS threads one block well, and a summary per thread wastes memory.
 WIDEST_POOLED = 1536
+
+#: From this size on, NumPy's BLAS and SciPy's would both start threads, and fight over the cores.
+SMALLEST_THREADED = 64
 
 #: Below this size a second LAPACK library costs more to call than its triangular routines save.
 SMALLEST_TRIANGULAR = 32
@@ -45,14 +45,12 @@ class NumPyBackend(Backend):
         batch, rows, columns = first.shape
         length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
         width = sum(a.shape[-1] for a in arrays_in(args[0]))  # the targets count too
-        if first.size <= BLOCK_ELEMENTS:  # NumPy's and SciPy's threads would fight over the cores
-            left_to_blas = min(rows, columns) < SMALLEST_TRIANGULAR
+        if first.size <= BLOCK_ELEMENTS:
+            left_to_blas = min(rows, columns) < SMALLEST_THREADED
         else:
             left_to_blas = batch == 1 and (columns > rows or width > WIDEST_POOLED)
         if left_to_blas or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
-
-        np.empty(SCRATCH_ELEMENTS)  # freed at once, for its effect on the allocator
 
         def solve_part(start: int) -> list[Result]:
             return [self.call(solver, *map_arrays(lambda a: a[start : start + length], args))]
@@ -82,13 +80,30 @@ class NumPyBackend(Backend):
         count = arrays_in(rows)[0].shape[1]
         if count <= length:
             return kernel(rows)
-        if width > WIDEST_POOLED:
-            return super().fold_rows(kernel, merge, rows, width, longest)
-        return fold_on_threads(
-            lambda start: kernel(slice_rows(rows, start, start + length)),
-            merge,
-            range(0, count, length),
-        )
+        with shared_buffers():
+            if width > WIDEST_POOLED:
+                return super().fold_rows(kernel, merge, rows, width, longest)
+            return fold_on_threads(
+                lambda start: kernel(slice_rows(rows, start, start + length)),
+                merge,
+                range(0, count, length),
+            )
+
+    def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
+        with shared_buffers():
+            return super().map_rows(kernel, rows, width)
+
+    def joined(self, parts: Sequence[Array], dtype: Any = None) -> Array:
+        dtype = parts[0].dtype if dtype is None else dtype
+        out = buffer_like(parts[0], sum(a.shape[-1] for a in parts), dtype)
+        return np.concat(parts, axis=-1, out=out, dtype=dtype if out is None else None)
+
+    def elementwise(self, function: Callable[..., Array], a: Array, b: Array) -> Array:
+        return function(a, b, out=buffer_like(a, a.shape[-1], a.dtype))
+
+    def chosen(self, a: Array, columns: Array) -> Array:
+        out = buffer_like(a, len(columns), a.dtype)
+        return np.take(a, columns, axis=-1, out=out, mode="wrap")  # "raise" would copy `out`
 
     def cross(self, a: Array, b: Array) -> Array:
         # `matmul` keeps the GIL when its result is small, however long the sums. `dot` never
@@ -100,9 +115,10 @@ class NumPyBackend(Backend):
     def less_row(self, a: Array, row: Array) -> Array:
         batch, rows, columns = a.shape
         if batch > 1 or columns > ROWS_JOINED or rows % ROWS_JOINED or not a.flags.c_contiguous:
-            return a - row
-        joined = a.reshape(-1, ROWS_JOINED * columns) - row[0].repeat(ROWS_JOINED, axis=0).ravel()
-        return joined.reshape(a.shape)
+            return self.elementwise(np.subtract, a, row)
+        long_row = row[0].repeat(ROWS_JOINED, axis=0).ravel()
+        long_rows = a.reshape(-1, ROWS_JOINED * columns)
+        return self.elementwise(np.subtract, long_rows, long_row).reshape(a.shape)
 
     def column_squares(self, a: Array) -> Array:
         return np.einsum("bij,bij->bj", a, a)[:, None, :]  # makes no array of squares

@@ -125,4 +125,4 @@ class Design(NamedTuple):
         return backend_of(self.X).fold_rows(kernel, merge, self, width, longest)
 
     def _widened(self, a: Array) -> Array:
-        return a if a.dtype == self.model.dtype else namespace(a).astype(a, self.model.dtype)
+        return a if a.dtype == self.model.dtype else backend_of(a).joined([a], self.model.dtype)

@@ -32,8 +32,9 @@ def expand(X: Array, degree: int, interaction_only: bool = False) -> Array:
     levels = [X]
     for recipe in _recipes(X.shape[-1], degree, interaction_only):
         lower, feature = (ops.asarray(indices, X) for indices in recipe)
-        levels.append(ops.xp.take(levels[-1], lower, axis=-1) * ops.xp.take(X, feature, axis=-1))
-    return ops.xp.concat(levels, axis=-1) if len(levels) > 1 else X
+        factors = ops.chosen(levels[-1], lower), ops.chosen(X, feature)
+        levels.append(ops.elementwise(ops.xp.multiply, *factors))
+    return ops.joined(levels) if len(levels) > 1 else X
 
 
 def expand_exactly(X: Array, degree: int) -> Pair:
@@ -42,9 +43,9 @@ def expand_exactly(X: Array, degree: int) -> Pair:
     levels = [Pair.of(X)]
     for recipe in _recipes(X.shape[-1], degree, False):
         lower, feature = (ops.asarray(indices, X) for indices in recipe)
-        previous = Pair(*(ops.xp.take(part, lower, axis=-1) for part in levels[-1]))
-        levels.append(previous.times(ops.xp.take(X, feature, axis=-1)))
-    return Pair(*(ops.xp.concat(parts, axis=-1) for parts in zip(*levels, strict=True)))
+        previous = Pair(*(ops.chosen(part, lower) for part in levels[-1]))
+        levels.append(previous.times(ops.chosen(X, feature)))
+    return Pair(*(ops.joined(parts) for parts in zip(*levels, strict=True)))
 
 
 def _terms(features: int, order: int, interaction_only: bool) -> list[tuple[int, ...]]:

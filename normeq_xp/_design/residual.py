@@ -45,13 +45,19 @@ class ExactRows(NamedTuple):
             size = power_of_two(xp.sqrt(weights)) * xp.sign(weights)
             weights = weights / or_one(size) / or_one(size)
 
+        column_units = xp.concat([units.x.mT, xp.ones_like(units.row)], axis=-1)
+        if weights is None:
+            column_units = column_units * units.row
+
         def scaled(columns: Array, last: Array) -> Array:
-            if weights is None:
-                return xp.concat([columns * (units.x.mT * units.row), last], axis=-1)
-            return xp.concat([columns * size * units.x.mT, last], axis=-1)
+            both = ops.joined([columns, last])
+            if weights is not None:
+                both *= size
+            both *= column_units
+            return both
 
         low = None if low is None else scaled(low, xp.zeros_like(size))
-        return ExactRows(scaled(terms, size), low, y * size * units.y, weights)
+        return ExactRows(scaled(terms, xp.ones_like(size)), low, y * size * units.y, weights)
 
 
 def residual_products(

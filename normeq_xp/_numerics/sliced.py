@@ -11,7 +11,7 @@ narrow ones for each of those.
 from math import ceil, log2
 from typing import NamedTuple
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
 from .dense import epsilon, largest, power_of_two, smallest
 from .pair import Pair, exact_sum, significant_bits
 
@@ -83,12 +83,12 @@ def _cut(a: Array, size: Array, bits: int, count: int) -> tuple[list[Array], lis
     """Slices of `bits` bits each from `a`, which `size` bounds, and what is left after each."""
     # Adding this and taking it away again rounds to the grid of the first slice.
     shifter = power_of_two(size) * (1.5 * 2.0 ** (significant_bits(a) - bits))
-    slices, remainders = [], []
+    ops, slices, remainders = backend_of(a), [], []
     for level in range(count):
         shift = shifter * 2.0 ** (-bits * level)
-        piece = a + shift
+        piece = ops.elementwise(ops.xp.add, a, shift)
         piece -= shift
-        a = a - piece
+        a = ops.elementwise(ops.xp.subtract, a, piece)
         slices.append(piece)
         remainders.append(a)
     return slices, remainders

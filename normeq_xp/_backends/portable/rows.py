@@ -1,6 +1,6 @@
 """Passes over the rows, a block at a time, and rows that are not in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -53,6 +53,24 @@ class Rows(Arrays):
         starts = range(0, max(arrays_in(rows)[0].shape[1], 1), length)
         parts = [kernel(slice_rows(rows, i, i + length)) for i in starts]
         return map_arrays(lambda *a: self.xp.concat(a, axis=1), *parts)
+
+    # A kernel makes its block-sized arrays by these three, so that a backend can reuse the memory.
+    # The results are ordinary new arrays, which the kernel may write to, and keep.
+
+    def joined(self, parts: Sequence[Array], dtype: Any = None) -> Array:
+        """The columns of `parts` side by side, in the float type `dtype` or that of the first."""
+        dtype = parts[0].dtype if dtype is None else dtype
+        if len(parts) == 1:
+            return self.xp.astype(parts[0], dtype)
+        return self.xp.concat([self.xp.astype(a, dtype, copy=False) for a in parts], axis=-1)
+
+    def elementwise(self, function: Callable[..., Array], a: Array, b: Array) -> Array:
+        """`function(a, b)`, such as `xp.add`, where the result has the shape and type of `a`."""
+        return function(a, b)
+
+    def chosen(self, a: Array, columns: Array) -> Array:
+        """The columns of `a` that have these numbers."""
+        return self.xp.take(a, columns, axis=-1)
 
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
         """`rows`, where cheap without those whose `marks` are zero. At most `most` are not."""
