@@ -71,6 +71,18 @@ def test_another_thread_never_sees_our_limit(table, on_each_block):
     assert set(seen) == {2}
 
 
+def test_dask_threads_do_not_compete_with_those_of_blas(table, monkeypatch):
+    da, seen = pytest.importorskip("dask.array"), set()
+    monkeypatch.setattr(
+        numpy_backend.BACKEND, "block_rows", lambda *_: seen.update(blas_threads()) or 8192
+    )
+    X = da.from_array(table[0], (20_000, 20))
+    with threadpool_limits(2, user_api="blas"):
+        X.sum().compute()  # leaves the scheduler's threads behind
+        nq.ols(X, table[1])
+        assert (seen, blas_threads()) == ({1}, {2})
+
+
 def test_ctrl_c(table, on_each_block):
     caller = threading.current_thread()
 

@@ -18,6 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from .numpy_backend import BACKEND as HOST
 from .portable import Backend
+from .threads import blas_threads_borrowed
 from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 #: A task merges this many summaries, and so holds that many `p × p` matrices.
@@ -88,7 +89,8 @@ class DaskBackend(Backend):
             total = da.reduction(
                 summaries, _first, merge_all, keepdims=True, split_every=FAN_IN, **options
             )
-            return total.compute().item()  # type: ignore[no-any-return]
+            with blas_threads_borrowed():  # the scheduler's own threads fill the cores
+                return total.compute().item()  # type: ignore[no-any-return]
 
         try:
             total = fold(rows)

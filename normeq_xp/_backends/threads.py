@@ -6,6 +6,7 @@ good. So a program with threads of its own keeps its setting, and BLAS does the 
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +39,10 @@ def _blas() -> Any:
 def _is_alone() -> bool:
     main = threading.main_thread()  # not alive at shutdown, when no thread can start
     is_main = threading.current_thread() is main and main.is_alive()
-    return is_main and _HOST_THREADS.issuperset(threading.enumerate())
+    # Dask's default pool works only for the main thread, and only while that waits for it.
+    dask_pool = getattr(sys.modules.get("dask.threaded"), "default_pool", None)
+    others = set(threading.enumerate()).difference(getattr(dask_pool, "_threads", ()))
+    return is_main and others <= _HOST_THREADS
 
 
 def _allowed_threads() -> int:
