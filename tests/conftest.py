@@ -23,6 +23,10 @@ if find_spec("jax"):
     jax.config.update("jax_num_cpu_devices", 4)  # for the tests of sharding
 
 
+#: Of the 65,530 memory maps that Linux allows. XLA crashes when it is refused one.
+MOST_MAPS = 35_000
+
+
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="all tests on all libraries")
 
@@ -59,6 +63,14 @@ def _optimise_only_where_marked(request):
     hasty = not request.node.get_closest_marker("optimised")
     if hasty != jax.config.read("jax_disable_most_optimizations"):
         jax.config.update("jax_disable_most_optimizations", hasty)
+        jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def _drop_programs_when_maps_run_low():
+    """The package bounds its own programs, but those that tests compile are the tests' to drop."""
+    maps = Path("/proc/self/maps")
+    if find_spec("jax") and maps.exists() and maps.read_bytes().count(b"\n") > MOST_MAPS:
         jax.clear_caches()
 
 

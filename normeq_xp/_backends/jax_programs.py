@@ -1,18 +1,23 @@
 """Trees of arrays and constants as the arguments of compiled programs, and the cache of those."""
 
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
-from functools import partial
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+from jax.extend.core import jaxprs_in_params
 
 from .jax_sharding import call_on_auto_axes
 from .tree import Array
 
-#: Programs are dropped once they take this share of the spare maps. The rest holds a dozen fits.
-CROWDED = 0.75
+#: The programs that we keep have at most this many operations in all. On the CPU, XLA maps memory
+#: about once for every three, and crashes when a process has used the 65,530 maps of Linux.
+MOST_OPERATIONS = 60_000
+
+#: A program counts as at least this many, so that ours never fill the caches that JAX shares.
+FEWEST_OPERATIONS = 100
 
 
 def split(tree: Any) -> tuple[Any, list[Array]]:
@@ -33,44 +38,60 @@ def full_precision() -> AbstractContextManager[Any]:
 
 
 def call_compiled(function: Callable[..., Any], *args: Any) -> Any:
-    _MAPS.make_room()
-    return _compiled(function, *split(args))
+    """`function(*args)`, by a program that is kept for such arguments until it is crowded out."""
+    layout, arrays = split(args)
+    layers = tuple(map(_layers, arrays))
+    is_staged = any(shapes[-1] is None for shapes in layers)
+    programs, key = _STAGED if is_staged else _COMPILED, (function, layout, layers)
+    program = programs.find(key)
+    if program is None:
+
+        def run(arrays: list[Array]) -> Any:
+            with full_precision():
+                return call_on_auto_axes(lambda given: function(*join(layout, given)), arrays)
+
+        program = jax.jit(run)
+        size = max(_operations(program.trace(arrays).jaxpr.jaxpr), FEWEST_OPERATIONS)
+        programs.keep(key, program, size * max(map(len, layers)))  # transforms compile more of it
+    return program(arrays)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _compiled(function: Callable[..., Any], layout: Any, arrays: list[Array]) -> Any:
-    with full_precision():
-        return call_on_auto_axes(lambda given: function(*join(layout, given)), arrays)
+def _layers(a: Array) -> tuple[Any, ...]:
+    """The shape of `a`, and of each array that `vmap` or a derivative has wrapped in it.
 
-
-class _MemoryMaps:
-    """Drops the compiled programs when memory maps run low. Those used again are recompiled.
-
-    On the CPU, XLA maps three regions for each kernel, so about a thousand for one fit. Linux
-    allows a process 65,530 by default, and XLA segfaults when it is refused one.
+    JAX compiles anew when any of them changes. The last is None if `a` is part of a larger program.
     """
+    if not isinstance(a, jax.core.Tracer):
+        return ((a.shape, a.dtype),)
+    inner = getattr(a, "primal" if hasattr(type(a), "primal") else "val", None)
+    return (type(a), a.shape, a.dtype), *(_layers(inner) if hasattr(inner, "shape") else [None])
+
+
+def _operations(jaxpr: Any) -> int:
+    return sum(1 + sum(map(_operations, jaxprs_in_params(op.params))) for op in jaxpr.eqns)
+
+
+class _Programs:
+    """The programs used last. Each is a `jit` of its own, so JAX frees all of it with that."""
 
     def __init__(self) -> None:
-        self.may_have_grown = False
-        self.unfreeable = 0
-        jax.monitoring.register_event_duration_secs_listener(self._notice)
+        self.lock = threading.Lock()
+        self.kept: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
 
-    def _notice(self, event: str, seconds: float, **_: Any) -> None:
-        self.may_have_grown |= event.endswith("backend_compile_duration")
+    def find(self, key: Any) -> Any:
+        with self.lock:
+            if key not in self.kept:
+                return None
+            self.kept.move_to_end(key)
+            return self.kept[key][0]
 
-    def make_room(self) -> None:
-        if not self.may_have_grown:
-            return
-        self.may_have_grown = False
-        with suppress(OSError):  # other systems have neither these files nor the limit
-            limit = int(Path("/proc/sys/vm/max_map_count").read_text())
-            if self._count() - self.unfreeable > CROWDED * (limit - self.unfreeable):
-                jax.clear_caches()
-                self.unfreeable = self._count()
-
-    @staticmethod
-    def _count() -> int:
-        return Path("/proc/self/maps").read_bytes().count(b"\n")
+    def keep(self, key: Any, program: Any, operations: int) -> None:
+        with self.lock:
+            self.kept[key] = program, operations
+            total = sum(size for _, size in self.kept.values())
+            while total > MOST_OPERATIONS and len(self.kept) > 1:
+                total -= self.kept.popitem(last=False)[1][1]
 
 
-_MAPS = _MemoryMaps()
+# Parts of larger programs hold no machine code, so they must not crowd out those that do.
+_COMPILED, _STAGED = _Programs(), _Programs()
