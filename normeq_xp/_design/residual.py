@@ -45,7 +45,7 @@ class ExactRows(NamedTuple):
             size = power_of_two(xp.sqrt(weights)) * xp.sign(weights)
             weights = weights / or_one(size) / or_one(size)
 
-        column_units = xp.concat([units.x.mT, xp.ones_like(units.row)], axis=-1)
+        column_units = xp.concat([units.x.mT, ops.full(units.row.shape, 1.0, y)], axis=-1)
         if weights is None:
             column_units = column_units * units.row
 
@@ -57,7 +57,9 @@ class ExactRows(NamedTuple):
             return both
 
         low = None if low is None else scaled(low, xp.zeros_like(size))
-        return ExactRows(scaled(terms, xp.ones_like(size)), low, y * size * units.y, weights)
+        return ExactRows(
+            scaled(terms, ops.full(size.shape, 1.0, y)), low, y * size * units.y, weights
+        )
 
 
 def residual_products(
