@@ -1,6 +1,7 @@
 """`summary` beside statsmodels, brute force and exact arithmetic."""
 
 import pickle
+import tracemalloc
 from dataclasses import FrozenInstanceError, fields
 from fractions import Fraction
 from html.parser import HTMLParser
@@ -224,6 +225,30 @@ def test_text_holds_the_table(boston):
         assert label in text
 
 
+def test_an_uncentred_r2_is_labelled(sample):
+    X, y, _ = sample
+    through_zero = nq.summary(X, y, intercept=False)
+    assert not through_zero.r2_is_centred
+    for text in repr(through_zero), through_zero._repr_html_():
+        assert text.count("R² (uncentred)") == 2
+    for table in nq.summary(X, y), nq.summary(sm.add_constant(X), y, intercept=False):
+        assert "uncentred" not in repr(table)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_every_field_lines_up_with_its_terms(sample, intercept):
+    X, y, _ = sample
+    ours = nq.summary(X, y, intercept=intercept)
+    for name in "params", "pvalues", "vif", "importance":
+        assert tuple(ours.by_term(name)) == ours.terms
+        assert ours.by_term(name)["x0"] == getattr(ours, name)[-3]
+    assert np.isnan(ours.by_term("vif").get("intercept", np.nan))
+    batch = nq.summary(np.stack([X, X]), np.stack([X * y[:, None]] * 2), intercept=intercept)
+    assert_array_equal(batch.by_term("importance")["x1"], batch.importance[:, 1])
+    with pytest.raises(ValueError, match="name must be one of"):
+        ours.by_term("leverage")
+
+
 def test_names_stay_text_in_html(sample):
     X, y, _ = sample
     names = ["<script>alert(1)</script>", "a & b", "{0}", "<img src=x>"]
@@ -246,6 +271,31 @@ def test_each_target_prints_its_own_table(sample):
 
 
 # The result as an object
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_intervals_of_one_row_have_the_axes_of_its_prediction(sample, batch, targets):
+    X, y, _ = sample
+    ys = np.broadcast_to(np.multiply.outer(y, np.ones(targets)), (*batch, 30, *targets))
+    ours = nq.summary(np.broadcast_to(X, (*batch, 30, 3)), ys)
+    theirs = peer(X, y).get_prediction([1, *X[0]], weights=4)
+    mean = ours.confidence_interval(X[0])
+    single = ours.prediction_interval(X[0], weights=np.full(batch, 4))
+    assert mean.shape == single.shape == (*ours.fit.predict(X[0]).shape, 2) == (*batch, *targets, 2)
+    assert_allclose(mean, np.broadcast_to(theirs.conf_int()[0], mean.shape))
+    assert_allclose(single, np.broadcast_to(theirs.conf_int(obs=True)[0], mean.shape))
+
+
+def test_intervals_take_a_few_times_the_memory_of_their_result():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 60))
+    ours = nq.summary(X[:200], rng.normal(size=(200, 200)), cov="HC3")
+    tracemalloc.start()
+    limits = ours.confidence_interval(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * limits.nbytes
 
 
 def test_pickles_and_is_immutable(sample):

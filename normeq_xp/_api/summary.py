@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 from .._backends import Array, backend_of, map_arrays
+from .._inputs.frames import Names, _index
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
 from .._stats.covariance import COVARIANCES
@@ -58,8 +59,17 @@ def summary(
         target_names=problem.layout.target_names,
         has_intercept=bool(intercept),
         has_weights=weights is not None,
+        row_names=_row_names(X, y, weights),
         **fields,
     )
+
+
+def _row_names(*values: Any) -> Names | None:
+    """The first pandas index, which the others match, unless it only counts the rows."""
+    index = next((index for index in map(_index, values) if index is not None), None)
+    if index is None or (index.dtype.kind in "iu" and list(index) == list(range(len(index)))):
+        return None
+    return tuple(map(str, index if index.nlevels > 1 else index.astype(str)))
 
 
 def _summarise(problem: Problem, coef: Array, intercept: Array, kind: str) -> dict[str, Any]:

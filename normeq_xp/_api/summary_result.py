@@ -1,7 +1,8 @@
 """`Summary`: a regression table, and what follows from it by SciPy's distributions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import prod
 from numbers import Real
 from typing import Any
 
@@ -10,12 +11,21 @@ from scipy import special
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.polynomial import expand
 from .._inputs.arrays import as_arrays
-from .._inputs.frames import Names, check_aligned
-from .._inputs.options import broadcasts, check_not_negative
+from .._inputs.frames import Names, check_aligned, listed
+from .._inputs.options import broadcasts, check_choice, check_not_negative
 from .._stats.covariance import Covariance
-from . import summary_report as report
-from .prediction import new_rows
+from .prediction import new_rows, without_row_axis
 from .results import STATIC, Fit, Result, is_known
+from .summary_report import Report, as_html, as_text, cell
+
+#: More tables than this fill several screens.
+MOST_TARGETS = 5
+
+#: A note on dependent columns names no more of them than this, and there are no more such notes.
+MOST_NAMED = 12
+
+#: The fields with an entry for each parameter, or for each but the intercept.
+BY_TERM = ("params", "stderr", "tvalues", "pvalues", "importance", "vif")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +58,7 @@ class Summary(Result):
         breusch_pagan: `([k])`, Koenker's statistic for unequal variance, with `df_breusch_pagan`.
         jarque_bera: `([k])`, the statistic for normality, from `skewness` and `kurtosis`.
         durbin_watson: `([k])`, near 2 if neighbouring residuals are uncorrelated.
+        row_names: the pandas index of the rows, as text. None if that only counts them from 0.
 
     >>> import normeq_xp as nq
     >>> boston = nq.load_boston()
@@ -90,11 +101,35 @@ class Summary(Result):
     kurtosis: Array = field(repr=False)
     durbin_watson: Array = field(repr=False)
     _covariance: Covariance = field(repr=False)
+    row_names: Names | None = field(default=None, repr=False, metadata=STATIC)
 
     @property
     def terms(self) -> Names:
-        """A name for each of `params`."""
+        """A name for each of `params`. `by_term` pairs the names with any field."""
         return ("intercept",) * self.has_intercept + self.fit.terms
+
+    def by_term(self, name: str) -> dict[str, Array]:
+        """A field such as `"stderr"` or `"vif"`, under each of `terms`.
+
+        The intercept has no `vif` or `importance`, and gets NaN for those.
+
+        >>> import normeq_xp as nq
+        >>> float(nq.summary([0, 1, 2, 3], [1, 3, 4, 8]).by_term("vif")["x0"].round(3))
+        1.0
+        """
+        check_choice("name", name, BY_TERM)
+        xp, terms = namespace(self.params), self.terms
+        if len(set(terms)) < len(terms):
+            raise ValueError("Two terms have the same name. Rename the column.")
+        values = xp.moveaxis(getattr(self, name), self.n_obs.ndim, 0)
+        entries = [values[i, ...] for i in range(values.shape[0])]
+        blank = [xp.full_like(entries[0], xp.nan)] * (len(terms) - len(entries))
+        return dict(zip(terms, blank + entries, strict=True))
+
+    @property
+    def r2_is_centred(self) -> Array:
+        """Whether the model spans a constant, so that `r2`, `adj_r2` and `f` are about the mean."""
+        return self.df_model + self.df_resid < self.n_obs
 
     @property
     def cond(self) -> Array:
@@ -169,14 +204,14 @@ class Summary(Result):
     def confidence_interval(self, X: Any, *, level: float = 0.95) -> Array:
         """Limits for the mean response at new rows `(n, features)`, as `(n[, k], 2)`.
 
-        `X` is read as `Fit.predict` reads it. A row gets NaN if it breaks a dependence that the
-        fitted columns have, since the data then say nothing of it.
+        `X` is read as `Fit.predict` reads it, so one row gives no axis `n`. A row gets NaN if it
+        breaks a dependence that the fitted columns have, since the data then say nothing of it.
 
         >>> import normeq_xp as nq
         >>> nq.summary([0, 1, 2, 3, 4], [1, 3, 4, 8, 9]).confidence_interval([2]).round(2)
         array([[3.87, 6.13]])
         """
-        return self._interval(*self._predict(X), level)
+        return self._like_predict(X, self._interval(*self._predict(X), level))
 
     def prediction_interval(self, X: Any, *, level: float = 0.95, weights: Any = None) -> Array:
         """Limits for a new observation at each row, with the shapes of `confidence_interval`.
@@ -196,6 +231,8 @@ class Summary(Result):
             weights=1.0 if weights is None else weights, fit=self.residual_sd, X=stderr
         )
         ops, rows = backend_of(stderr), tuple(stderr.shape[: stderr.ndim - self._has_targets])
+        if self.fit._is_one_row(X) and weights.ndim < len(rows):
+            weights = weights[..., None]
         if not broadcasts(weights.shape, rows):
             raise ValueError(
                 f"weights has shape {tuple(weights.shape)}, but X has the rows {rows}."
@@ -204,13 +241,14 @@ class Summary(Result):
         with ops.scope(stderr):
             roots = ops.xp.sqrt(ops.xp.astype(weights, stderr.dtype))
             noise = self._by_row(sd) / (roots[..., None] if self._has_targets else roots)
-            return self._interval(predicted, ops.xp.hypot(stderr, noise), level)
+            limits = self._interval(predicted, ops.xp.hypot(stderr, noise), level)
+        return self._like_predict(X, limits)
 
     def __repr__(self) -> str:
-        return report.as_text(self) if self._has_table else super().__repr__()
+        return as_text(_reports(self), _notes(self)) if self._has_table else super().__repr__()
 
     def _repr_html_(self) -> str | None:
-        return report.as_html(self) if self._has_table else None
+        return as_html(_reports(self), _notes(self)) if self._has_table else None
 
     @property
     def _has_table(self) -> bool:
@@ -233,6 +271,10 @@ class Summary(Result):
         stderr = stderr if self._has_targets else stderr[..., 0]
         return predicted, namespace(X).astype(stderr, predicted.dtype)
 
+    def _like_predict(self, X: Any, limits: Array) -> Array:
+        one_row = self.fit._is_one_row(X)
+        return without_row_axis(limits, 1 + self._has_targets) if one_row else limits
+
     def _interval(self, centre: Array, stderr: Array, level: float) -> Array:
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
@@ -252,4 +294,60 @@ class Summary(Result):
 
 def _stderr_at(X: Array, covariance: Covariance, degree: int) -> Array:
     terms = expand(namespace(X).astype(X, covariance.scale.dtype), degree)
-    return covariance.stderr(covariance.basis.offsets(terms))
+    return covariance.stderr(covariance.basis.points(terms))
+
+
+def _reports(s: Summary) -> Iterator[Report]:
+    ops, targets = backend_of(s.params), prod(s.r2.shape)
+    limits = s.conf_int()
+    columns = s.params, s.stderr, s.tvalues, s.pvalues, limits[..., 0], limits[..., 1]
+    blank = [""] * s.has_intercept
+    kind = "Weighted" if s.has_weights else "Ordinary"
+    about = "" if s.r2_is_centred else " (uncentred)"
+    for target in range(min(targets, MOST_TARGETS)):
+
+        def shown(values: Array, digits: int = 4, target: int = target) -> list[str]:
+            return [cell(v, digits) for v in ops.to_host(values).reshape(-1, targets)[:, target]]
+
+        def tested(statistic: Array, pvalue: Array) -> str:
+            return f"{shown(statistic)[0]} (p = {shown(pvalue, 2)[0]})"
+
+        cells = (
+            [term if term.isprintable() else repr(term) for term in s.terms],
+            *(shown(a, digits) for a, digits in zip(columns, (5, 4, 3, 2, 4, 4), strict=True)),
+            blank + shown(s.importance, 3),
+            blank + [cell(value, 3) for value in ops.to_host(s.vif)],
+        )
+        figures = [
+            ("Residual sd", f"{shown(s.residual_sd)[0]} on {int(s.df_resid)} df"),
+            (f"R²{about}", shown(s.r2)[0]),
+            (f"Adjusted R²{about}", shown(s.adj_r2)[0]),
+            (f"F({int(s.df_model)}, {int(s.df_resid)})", tested(s.f, s.f_pvalue)),
+            ("Condition number", cell(float(s.cond), 3)),
+            ("AIC", shown(s.aic, 6)[0]),
+            ("BIC", shown(s.bic, 6)[0]),
+            ("Breusch-Pagan", tested(s.breusch_pagan, s.breusch_pagan_pvalue)),
+            ("Jarque-Bera", tested(s.jarque_bera, s.jarque_bera_pvalue)),
+            ("Durbin-Watson", shown(s.durbin_watson)[0]),
+        ]
+        which = f" of target {target}" if s.r2.ndim else ""
+        which = f" of {s.target_names[target]!r}" if s.target_names else which
+        title = f"{kind} least squares{which} on {int(s.n_obs):,} rows, {s.cov} standard errors"
+        yield Report(title, list(zip(*cells, strict=True)), figures)
+
+
+def _notes(summary: Summary) -> Iterator[str]:
+    if (left_out := prod(summary.r2.shape) - MOST_TARGETS) > 0:
+        yield f"Not shown: {left_out} more of the targets."
+    groups = summary.dependent
+    for group in groups[:MOST_NAMED]:
+        names = listed(group, MOST_NAMED)
+        yield f"{names} {'depend on each other' if len(group) > 1 else 'is zero in every row'}."
+    if len(groups) > MOST_NAMED:
+        yield f"Not shown: {len(groups) - MOST_NAMED} more of the groups in `dependent`."
+    if groups:
+        yield "Those coefficients are not identified: the values shown are the ones of least norm."
+    if namespace(summary.is_exact).any(summary.is_exact):
+        yield "The fit passes through every row, so there is no noise to test anything against."
+    if not summary.fit.ok:
+        yield "The problem is too ill-conditioned for these figures to be trusted."

@@ -19,7 +19,7 @@ from .._numerics.dense import capped, count, norm
 
 
 class Basis(NamedTuple):
-    """Works on offsets: rows of `[1, design]`, scaled as in a `Scaling`, less their mean.
+    """Points are rows of `[1, design]`, scaled as in a `Scaling`. Offsets are those less the mean.
 
     The constant keeps its place in a model without an intercept, and has the coordinate 0 there.
     """
@@ -32,25 +32,28 @@ class Basis(NamedTuple):
     rank: Array  #: (..., 1, 1), the intercept included
     cond: Array  #: (..., 1, 1), of the uncentred columns: how far rounding moves a coordinate
 
-    def offsets(self, terms: Array) -> Array:
-        xp = namespace(terms)
-        centred = terms * self.unit - self.mean
-        return xp.concat([xp.ones_like(centred[..., :1]), centred], axis=-1)
+    def points(self, terms: Array) -> Array:
+        xp, scaled = namespace(terms), terms * self.unit
+        return xp.concat([xp.ones_like(scaled[..., :1]), scaled], axis=-1)
+
+    def offsets(self, points: Array) -> Array:
+        ones = points[..., :1]
+        return namespace(points).concat([ones, points[..., 1:] - ones * self.mean], axis=-1)
+
+    def uncentred(self, params: Array) -> Array:
+        """From columns of parameters for offsets to those for points."""
+        slopes = params[..., 1:, :]
+        return namespace(params).concat([params[..., :1, :] - self.mean @ slopes, slopes], axis=-2)
 
     def parameters(self) -> tuple[Array, Array]:
-        """The offsets at which a model's value is each parameter, and their units as a column."""
-        ops, p = backend_of(self.mean), self.mean.shape[-1]
-        xp = ops.xp
-        slopes = xp.broadcast_to(
-            ops.eye(p + 1, self.mean)[1:, :], (*self.mean.shape[:-2], p, p + 1)
-        )
-        origin = self.offsets(xp.zeros_like(self.mean))
-        units = xp.concat([origin[..., :1], self.unit], axis=-1)
-        return xp.concat([origin, slopes], axis=-2), units.mT
+        """The points at which a model's value is each parameter, and their units as a column."""
+        ops = backend_of(self.mean)
+        units = self.points(ops.xp.ones_like(self.unit))
+        return ops.xp.broadcast_to(ops.eye(units.shape[-1], units), self.whitener.shape), units.mT
 
-    def unseen(self, offsets: Array) -> Array:
-        """For each offset, the columns in which it leaves the span of the data: `(..., n, p)`."""
-        xp, p = namespace(offsets), self.mean.shape[-1]
+    def unseen(self, points: Array) -> Array:
+        """For each point, the columns in which it leaves the span of the data: `(..., n, p)`."""
+        xp, p, offsets = namespace(points), self.mean.shape[-1], self.offsets(points)
         # Some column has a share of 1 / √p in any dependence, so the cap keeps each one in sight.
         rounding = self.noise * norm(offsets @ self.whitener, -1)
         limit = capped(rounding, 0.1 / sqrt(p) * norm(offsets, -1))

@@ -84,12 +84,14 @@ def infer(design: Design, coef: Array, intercept: Array, kind: str) -> Inference
     unexplained = capped(squares / _positive(sizes[..., p:]) ** 2, 1.0)
 
     if kind == "classical":
-        relative, distance = None, counts.df_resid * (1 - unexplained) / unexplained
+        uncertainty = Covariance(basis, sd / scaling.units.y, None)
+        distance = counts.df_resid * (1 - unexplained) / unexplained
     else:
-        relative = covariance.robust(kind, design, rows, sd, basis, scaling)
+        uncertainty = covariance.robust(kind, design, rows, sd, basis, scaling)
         fitted, constant = _fit_and_constant(design, rows, basis, scaling)
-        distance = covariance.wald(fitted / sd, constant * constants, relative, counts.df_model)
-    uncertainty = Covariance(basis, sd / scaling.units.y, relative)
+        distance = covariance.wald(
+            fitted / sd, constant * constants, uncertainty, rows.remote.coordinates, counts.df_model
+        )
 
     likelihood = _log_likelihood(rows, squares, scaling)
     skewness, kurtosis = residuals.skewness_and_kurtosis(rows)
@@ -113,17 +115,17 @@ def infer(design: Design, coef: Array, intercept: Array, kind: str) -> Inference
         *(xp.where(exact, xp.nan, statistic) for statistic in statistics),
     )
 
-    offsets, units = basis.parameters()
+    points, units = basis.parameters()
     first = 0 if model.intercept else 1
     importance = coef / scaling.units.x * scaling.units.y * spreads[..., :p].mT
     columns = Columns(
         xp.concat([intercept, coef], axis=-2)[:, first:, :],
-        (uncertainty.stderr(offsets) * units)[:, first:, :],
+        (uncertainty.stderr(points) * units)[:, first:, :],
         importance / _positive(spreads[..., p:]),
         *_fitted_and_residuals(design, coef, intercept, rows, scaling),
         *residuals.influence(rows, xp.where(exact, xp.nan, sd), basis.rank),
     )
-    vif = _variance_inflation(basis, offsets[:, 1:, :], sizes[..., :p].mT)
+    vif = _variance_inflation(basis, points[:, 1:, :], sizes[..., :p].mT)
     leverage, vif = (xp.where(scaling.is_valid, a, xp.nan) for a in (rows.leverage, vif))
     return Inference(counts, per_target, columns, exact, leverage, vif, correlation, uncertainty)
 

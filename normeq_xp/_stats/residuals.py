@@ -1,18 +1,17 @@
 """What each row says about a fit: its residual and leverage, and the tests built on those."""
 
 from dataclasses import replace
-from math import sqrt
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.residual import ExactRows
-from .._design.rounding import negligible
 from .._design.scaling import Scaling
-from .._numerics.dense import capped, count, epsilon, floored, or_one, pick_rows, total
+from .._numerics.dense import count, floored, or_one, pick_rows, total
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced
 from .basis import Basis, basis_of, coordinates_of, weighted_offsets
+from .remote import WIDEST_GAP, Remote, remote_rows
 
 
 class Residuals(NamedTuple):
@@ -22,6 +21,8 @@ class Residuals(NamedTuple):
     roots: Array  #: (batch, m, 1), of the weights, in the scaling's units
     leverage: Array  #: (batch, m, 1)
     free: Array  #: (batch, m, 1), `1 - leverage`, or NaN if the row is absent or fitted by force
+    places: Array  #: (batch, m, 1), of the rows in `remote`, counted from 1; 0 for the others
+    remote: Remote
 
     @property
     def present(self) -> Array:
@@ -55,10 +56,14 @@ def residuals_of(
     errors = errors - ops.map_rows(
         lambda rows: weighted_offsets(rows, scaling) @ rounding, design, width
     )
-    eps = epsilon(errors)
-    forced = 1 - leverage < capped(negligible(basis.cond, eps), sqrt(eps))
-    free = xp.where(forced | (roots == 0), xp.nan, 1 - leverage)
-    return Residuals(errors, roots, xp.where(forced, 1.0, leverage), free)
+    is_remote = 1 - leverage < WIDEST_GAP
+    numbers = xp.where(is_remote, xp.cumulative_sum(xp.astype(is_remote, xp.int32), axis=1), 0)
+    places, own = xp.astype(numbers, errors.dtype), xp.clip(numbers - 1, 0, design.columns)
+    remote = remote_rows(design, places, errors, basis, scaling)
+    gaps = xp.where(is_remote, pick_rows(remote.gaps, own), 1 - leverage)
+    errors = xp.where(is_remote & (gaps > 0), pick_rows(remote.errors, own), errors)
+    free = xp.where((gaps == 0) | (roots == 0), xp.nan, gaps)
+    return Residuals(errors, roots, xp.where(is_remote, 1 - gaps, leverage), free, places, remote)
 
 
 def influence(rows: Residuals, sd: Array, rank: Array) -> tuple[Array, Array, Array]:

@@ -1,0 +1,105 @@
+"""Rows whose leverage `h` is so near 1 that `1 - h` and the residual lose their digits.
+
+Fit the target that is 1 at such a row and 0 elsewhere. Its residuals `v` at the other rows give
+
+    h (1 - h) = Σ v²,    h e = Σ v e,
+
+with no cancellation, and its parameters are how the fit moves with the row's y. They are refined
+on the uncentred columns, since a far row drags the mean away from all the others.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, map_arrays
+from .._design.design import Design
+from .._design.rounding import negligible
+from .._design.scaling import Scaling
+from .._numerics.dense import floored, total
+from .basis import Basis
+
+#: A row is remote if `1 - h` is under this. The leverages sum to the rank, so few are.
+WIDEST_GAP = 1e-3
+
+#: After the first two, each pass resolves a row that is another `1 / eps` times further out.
+PASSES = 5
+
+#: Residuals whose squares still fall by this factor in the last pass are on their way to 0.
+STILL_FALLING = 2
+
+
+class Remote(NamedTuple):
+    """A place for each of `n = p + 1` remote rows. Spare places hold zeros."""
+
+    gaps: Array  #: (batch, n, 1), `1 - h`; 0 if the row is fitted by force
+    errors: Array  #: (batch, n, k)
+    coordinates: Array  #: (batch, p + 1, n), of the rows in the basis
+    moves: Array  #: (batch, p + 1, n), the parameters for `Basis.points`
+
+
+def remote_rows(
+    design: Design, places: Array, errors: Array, basis: Basis, scaling: Scaling
+) -> Remote:
+    """`places` is `(batch, m, 1)`: the remote rows counted from 1, and 0 for the others."""
+    ops, size = backend_of(errors), design.columns + 1
+    zeros = ops.full((errors.shape[0], size, size), 0.0, errors)
+    no_errors = ops.full((errors.shape[0], size, errors.shape[-1]), 0.0, errors)
+    none = Remote(zeros[..., :1], no_errors, zeros, zeros)
+    marked = design._replace(y=ops.xp.concat([places, errors], axis=-1))
+    return ops.patch(total(places) > 0, none, _refined, marked, basis, scaling, none)
+
+
+def gathered(values: Array, places: Array, size: int) -> Array:
+    """The remote rows of `values`, each in its place."""
+    ops = backend_of(values)
+
+    def kernel(rows: _Marked) -> Array:
+        return (_in_places(rows.places, size) * rows.weights).mT @ rows.values
+
+    marked = _Marked(values, places, ops.xp.ones_like(places))
+    return ops.fold_rows(kernel, ops.xp.add, marked, size + values.shape[-1])
+
+
+class _Marked(NamedTuple):
+    values: Array
+    places: Array
+    weights: Array  #: 0 where a backend pads a block
+
+
+def _in_places(places: Array, size: int) -> Array:
+    """For each row, 1 in the column of its place."""
+    ops = backend_of(places)
+    return ops.xp.astype(places == ops.arange(size, places) + 1, places.dtype)
+
+
+def _refined(design: Design, basis: Basis, scaling: Scaling, start: Remote) -> Remote:
+    ops, size = backend_of(start.gaps), design.columns + 1
+    xp = ops.xp
+    State = tuple[Array, Array, Remote]
+
+    def refine(state: State) -> State:
+        done, before, now = state
+
+        def kernel(rows: Design) -> tuple[Array, ...]:
+            terms, _, weights = rows._replace(y=rows.y[..., :1]).block().scaled(scaling.units)
+            points = xp.concat([xp.ones_like(weights), terms], axis=-1)
+            offsets, points = basis.offsets(points) * xp.sqrt(weights), points * xp.sqrt(weights)
+            own = _in_places(rows.y[..., :1], size)
+            misses = (own - 1) * (points @ now.moves)
+            sizes = (1 - own) * (xp.abs(points) @ xp.abs(now.moves))
+            squares = total(misses * misses).mT, total(sizes * sizes).mT
+            return *squares, misses.mT @ rows.y[..., 1:], offsets.mT @ own, offsets.mT @ misses
+
+        squares, sizes, errors, own, others = design.fold(
+            kernel, lambda a, b: map_arrays(xp.add, a, b)
+        )
+        gaps = 2 * squares / (1 + xp.sqrt(floored(1 - 4 * squares, 0.0)))
+        # The row's own residual is 1 at the start, and then its gap.
+        pull = others + own * xp.where(done == 0, 1.0, gaps.mT)
+        moves = now.moves + basis.uncentred(basis.whitener @ (basis.whitener.mT @ pull))
+        rounding = negligible(xp.sqrt(sizes), design.model.design_eps)
+        forced = (xp.sqrt(squares) <= rounding) | (STILL_FALLING * squares < before)
+        found = xp.where(forced, 0.0, gaps), errors / (1 - gaps), basis.whitener.mT @ own, moves
+        return done + 1, squares, Remote(*found)
+
+    first = start.gaps[:, :1, :], start.gaps, start
+    return ops.loop(lambda state: state[0] < PASSES, refine, first)[2]
