@@ -73,7 +73,9 @@ def test_traced_folds_are_refused():
         ({"alphas": []}, ValueError, "one or more"),
         ({"alphas": [[1.0]]}, ValueError, "one or more"),
         ({"alphas": [1, -1]}, ValueError, "alphas is negative"),
-        ({"alphas": np.ones(10**5), "y": np.ones((24, 10**4))}, ValueError, "fewer alphas"),
+        ({"alphas": np.ones(10**6)}, ValueError, "the limit is 10,000"),
+        ({"alphas": np.ones(10**4), "y": np.ones((24, 10**4))}, ValueError, "is 100,000,000"),
+        ({"alphas": np.ones(10**3), "y": np.ones((24, 10**4)), "cv": 24}, ValueError, "or folds"),
         ({"cv": 1}, ValueError, "at least 2"),
         ({"cv": True}, TypeError, "integer"),
         ({"cv": 25}, ValueError, "only 24 rows"),
@@ -99,6 +101,20 @@ def test_bad_input_is_named(function, arguments, error, message):
     X, y, _ = table("tall")
     with pytest.raises(error, match=message):
         function(**{"X": X, "y": y} | arguments)
+
+
+@pytest.mark.parametrize("function", [nq.ridge_cv, nq.lasso_cv])
+def test_too_many_folds_are_refused_in_every_form(function):
+    splitter = pytest.importorskip("sklearn.model_selection").LeaveOneOut()
+    x = np.arange(2001.0)
+    for cv in len(x), x, list(x), splitter, splitter.split(x), [([0], [1])] * len(x):
+        with pytest.raises(ValueError, match="too many folds: the limit is 2,000"):
+            function(x, x, cv=cv)
+
+
+def test_per_target_is_true_or_false():
+    with pytest.raises(TypeError, match="per_target must be True or False"):
+        nq.ridge_cv(*table("tall")[:2], per_target="False")
 
 
 def test_the_lasso_has_no_leave_one_out():

@@ -202,9 +202,10 @@ def test_cross_validation_equals_refits(library, shape):
 def test_cross_validation_equals_scikit_learn(boston, l1_ratio):
     linear_model = pytest.importorskip("sklearn.linear_model")
     X, y = boston.X[:500], boston.y[:500]
-    peer = linear_model.ElasticNetCV(l1_ratio=l1_ratio, tol=1e-13, max_iter=10**5).fit(X, y)
     selection = nq.lasso_cv(X, y, l1_ratio=l1_ratio)
-    assert_allclose(selection.alphas, peer.alphas_)
+    peer = linear_model.ElasticNetCV(l1_ratio=l1_ratio)
+    assert_allclose(selection.alphas[0], peer.fit(X, y).alphas_[0])
+    peer.set_params(alphas=selection.alphas, tol=1e-13, max_iter=10**5).fit(X, y)
     assert_allclose(selection.fold_mse, peer.mse_path_.T)
     assert_allclose(selection.alpha, peer.alpha_)
     assert_allclose(selection.fit.coef, peer.coef_)
@@ -226,3 +227,23 @@ def test_bad_input_is_named(arguments, error, message):
     X, y, _ = table("tall")
     with pytest.raises(error, match=message):
         nq.lasso(**{"X": X, "y": y, "alpha": 0.1} | arguments)
+
+
+def test_the_default_grid_reaches_the_best_alpha_on_raw_columns(boston):
+    selection = nq.lasso_cv(boston.X, boston.y, seed=0)
+    assert_allclose(selection.mse.min(), 23.85, rtol=0.01)
+    assert selection.fit.ok
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize(
+    ("shape", "spread", "noise", "unit"),
+    [((60, 5), 4, 0.1, 1), ((60, 5), 0, 1e-5, 1), ((60, 5), 0, 0.1, 1e6), ((30, 40), 2, 0.1, 1)],
+    ids=["mixed units", "close fit", "large y", "wide"],
+)
+def test_no_smaller_alpha_beats_the_default_grid(shape, spread, noise, unit, l1_ratio):
+    X, _, _ = table(shape, spread=spread)
+    y = (X / X.std(axis=0))[:, :5].sum(axis=1) + noise * np.cos(np.arange(len(X)) ** 2)
+    selection = nq.lasso_cv(X, unit * y, l1_ratio=l1_ratio)
+    beyond = nq.lasso_cv(X, unit * y, selection.alphas[-1:] / 30, l1_ratio=l1_ratio)
+    assert selection.mse.min() < 1.01 * beyond.mse[0]

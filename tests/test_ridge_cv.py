@@ -51,13 +51,12 @@ def test_folds_take_their_scales_from_training_rows(shape, intercept):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_leave_one_out_keeps_the_scales_of_all_rows(shape):
+def test_leave_one_out_takes_its_scales_from_the_other_rows(shape):
     X, y, w = table(shape, spread=3)
     X[0, 0] *= 1e7  # so that this row is refitted
-    scaled = X / np.sqrt(np.cov(X.T, aweights=w, ddof=0).diagonal())
     alphas = [1e-9, 1.0]
     selection = nq.ridge_cv(X, y, alphas, weights=w, standardize=True)
-    assert_equals_refits(selection, scaled, y, alphas, one_by_one(len(X)), w)
+    assert_equals_refits(selection, X, y, alphas, one_by_one(len(X)), w, standardize=True)
 
 
 def test_leave_one_out_on_raw_powers(library):

@@ -8,9 +8,30 @@ from .._design.design import Design
 from .._design.scaling import Scaling, centred_rows, survey
 from .._design.scatter import Scatter, scatter
 from .._direct.cholesky import equations_of
-from .._numerics.dense import capped, largest, map_columns, or_one, pick_rows, smallest_normal
+from .._numerics.dense import (
+    capped,
+    epsilon,
+    floored,
+    largest,
+    map_columns,
+    or_one,
+    pick_rows,
+    smallest,
+    smallest_normal,
+    total,
+)
 from . import search as active_set
 from .search import Columns, Lasso, Outcome
+
+#: A default grid ends where each column's threshold is at most this share of the largest pull. For
+#: columns of one size that is scikit-learn's end.
+LEAST_SPAN = 1e-3
+
+#: And at most this share of the pull of the noise, which a close fit makes far smaller.
+NOISE_SHARE = 1e-2
+
+#: With fewer rows than this for each column, the residual in a fold says little of the noise.
+ROWS_PER_COLUMN = 2
 
 
 class Settings(NamedTuple):
@@ -56,6 +77,21 @@ class Normalised(NamedTuple):
         """The least `alpha * l1_ratio` at which every coefficient is zero."""
         pull = namespace(self.x_scale).abs(self.correlations)
         return largest(pull / or_one(self.x_scale * self.scaling.metric) / self.y_scale)
+
+    def last_alpha(self, l1_ratio: float, rows: Array) -> Array:
+        """One so small that it holds back no column for any target. Infinite if none varies."""
+        xp, pulls, p = namespace(rows), self.correlations, self.correlations.shape[1]
+        threshold = LEAST_SPAN * largest(xp.abs(pulls), -2)
+        if self.columns.gram is not None:
+            ones = xp.ones_like(self.x_scale)
+            unexplained = 1 - total(pulls * self.columns.solve(ones, 0 * ones, pulls))
+            noise = xp.sqrt(floored(unexplained, active_set.DAMPING * epsilon(pulls)) / rows)
+            closer = xp.minimum(threshold, NOISE_SHARE * noise)
+            threshold = xp.where(rows >= ROWS_PER_COLUMN * p, closer, threshold)
+        # The smallest column feels the penalty most, in both of its parts.
+        unit = largest(self.x_scale * self.scaling.metric)
+        weight = xp.maximum(l1_ratio * self.y_scale * unit, (1 - l1_ratio) * unit * unit)
+        return smallest(xp.where(threshold > 0, threshold / weight, xp.inf))
 
 
 def solve(problem: Normalised, alphas: Array, settings: Settings) -> Outcome:

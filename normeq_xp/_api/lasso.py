@@ -12,12 +12,12 @@ from .._design.scatter import Scatter
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
 from .._inputs.problem import Layout, Problem, check_problem
-from .._inputs.settings import as_grid, check_grid
+from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import everywhere, largest, or_one
 from .._selection.scores import all_sums, cross_validate, held_out_errors
 from .outcome import linear_fields, report_iterative
 from .results import IterativeFit
-from .selection import Scores, Selection, log_grid, raise_if_unscored
+from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
 
 #: The default `tol`, for results of each width in bits.
 TOLERANCE = {32: 1e-4, 64: 1e-9}
@@ -25,11 +25,8 @@ TOLERANCE = {32: 1e-4, 64: 1e-9}
 #: The default `max_iter` is this many steps for each column that can be active, and as many more.
 STEPS_PER_COLUMN = 50
 
-#: The default grid is scikit-learn's: this many alphas, from the one that zeroes every coefficient,
+#: The size of the default grid, as in scikit-learn.
 DEFAULT_ALPHAS = 100
-
-#: down to this share of it.
-DEFAULT_SPAN = 1e-3
 
 
 def lasso(
@@ -95,7 +92,7 @@ def lasso_cv(
 
     Args:
         alphas: `(n_alphas,)`. None is 100 values, from the least that zeroes every coefficient
-            down to a thousandth of that.
+            down to where the penalty holds back no column, whatever its units.
 
     >>> boston = nq.load_boston()
     >>> selection = nq.lasso_cv(boston.X, boston.y, [1, 0.1, 0.01], standardize=True)
@@ -110,6 +107,7 @@ def lasso_cv(
     if cv is None:
         raise ValueError("The lasso has no shortcut to leave-one-out. Give cv a number of folds.")
     folds = check_folds(cv, seed, problem, X, y)
+    check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
     fields, fit = backend_of(problem.X).call(_select, problem, alphas, folds, settings)
     raise_if_unscored(problem, fields["alpha"])
     return Selection(**fields, fit=_fit(problem, settings, *fit))
@@ -164,7 +162,10 @@ def _score(
     y_unit = whole.scaling.units.y
     if alphas is None:
         first = or_one(whole.first_alpha()) / settings.l1_ratio
-        alphas = log_grid(first, DEFAULT_SPAN * first, DEFAULT_ALPHAS, layout.dtype)
+        last = whole.last_alpha(settings.l1_ratio, design.freedom(first))
+        alphas = log_grid(
+            first, xp.minimum(last, lasso_path.LEAST_SPAN * first), DEFAULT_ALPHAS, layout.dtype
+        )
 
     def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, Outcome]:
         normalised = Normalised.of(train, sums)
@@ -176,7 +177,7 @@ def _score(
 
     errors, in_folds = cross_validate(design, sums, folds, y_unit, errors_of)
     path = lasso_path.solve(whole, alphas, settings)
-    scores = Scores(alphas, errors.mse, errors, y_unit, path.coef)
+    scores = Scores(alphas, errors.mse, errors, y_unit, path.coef, deviations_of(whole.scaling))
     place = scores.best_place(per_target=False)[..., None]
     coef = xp.take_along_axis(
         path.coef, xp.broadcast_to(place, path.coef[:, :1, ...].shape), axis=1

@@ -8,14 +8,15 @@ from .._design.scaling import centred_rows
 from .._design.scatter import Scatter
 from .._direct.factor import GRAM_NOISE
 from .._inputs.folds import Folds, check_folds
+from .._inputs.options import flag
 from .._inputs.problem import Layout, Problem
-from .._inputs.settings import as_grid, check_grid
+from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import epsilon, finite, largest, or_one, smallest
 from .._selection import leave_one_out
 from .._selection.ridge_path import Anchor, Training, along_grid, errors_on
 from .._selection.scores import all_sums, cross_validate
 from .regression import fit_problem
-from .selection import Scores, Selection, log_grid, raise_if_unscored
+from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
 
 #: The size of the default grid: about five values a decade for a well-conditioned table.
 DEFAULT_ALPHAS = 50
@@ -47,18 +48,18 @@ def ridge_cv(
 
     Args:
         alphas: `(n_alphas,)`, each zero or more. None spans the spectrum of the data.
-        cv: None is exact leave-one-out, in which `standardize` keeps the scales of all rows.
-            Otherwise a number of contiguous folds, a label for each row, a scikit-learn splitter,
-            or pairs of training and test row numbers. A fold takes its means and scales from its
-            training rows.
+        cv: None is leave-one-out: exact, or with `standardize` within 5% of refitting. Otherwise a
+            number of contiguous folds, a label for each row, a scikit-learn splitter, or pairs of
+            training and test row numbers. A fold takes its means and scales from its training rows.
         seed: shuffle the rows before cutting them into `cv` folds.
         per_target: choose an alpha for each target, in place of one for all.
 
     >>> boston = nq.load_boston()
     >>> selection = nq.ridge_cv(boston.X, boston.y, [0, 3, 100], standardize=True)
     >>> float(selection.alpha), selection.mse.round(2)
-    (3.0, array([23.73, 23.71, 25.  ]))
+    (3.0, array([23.73, 23.71, 24.99]))
     """
+    per_target = flag("per_target", per_target)
     options = {"intercept": intercept, "degree": degree, "standardize": standardize}
     problem, alphas = check_grid(X, y, alphas, DEFAULT_ALPHAS, weights=weights, **options)
     if cv is None and seed is None:
@@ -67,7 +68,8 @@ def ridge_cv(
         folds = None
     else:
         folds = check_folds(cv, seed, problem, X, y)
-    alpha, fields = backend_of(problem.X).call(_select, problem, alphas, folds, bool(per_target))
+        check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
+    alpha, fields = backend_of(problem.X).call(_select, problem, alphas, folds, per_target)
     raise_if_unscored(problem, alpha)
     return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha)))
 
@@ -97,14 +99,14 @@ def _score(design: Design, alphas: Array | None, folds: Folds | None, layout: La
 
         path, squares = along_grid(training, alphas, evaluate, [(p, k), (k,)])
         mse = squares * scaling.units.row * scaling.units.row / scaling.weight
-        return Scores(alphas, mse, None, y_unit, path)
+        return Scores(alphas, mse, None, y_unit, path, deviations_of(scaling))
 
     def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, None]:
         return errors_on(test, Training.of(train, sums, alphas), alphas, y_unit), None
 
     errors, _ = cross_validate(design, sums, folds, y_unit, errors_of)
     (path,) = along_grid(training, alphas, lambda anchor, alphas: (anchor.path(alphas),), [(p, k)])
-    return Scores(alphas, errors.mse, errors, y_unit, path)
+    return Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
 
 
 def _default_grid(design: Design, sums: Scatter, dtype: Any) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
+from .._design.scaling import Scaling
 from .._inputs.arrays import known_to_fail
 from .._inputs.diagnose import raise_for_bad_values
 from .._inputs.problem import Layout, Problem
@@ -40,6 +41,8 @@ class Selection(Result):
         fold_r2: likewise, each about the mean of its own test rows.
         path: `(..., n_alphas, p, k)`, the coefficients on all rows, in the caller's units.
         fit: the fit of all rows at `alpha`.
+        term_sd: `(..., p)`, the weighted deviation of each term, about 0 without an intercept.
+            `path` times this compares across terms.
 
     >>> selection = nq.ridge_cv([0, 1, 2, 3, 4], [0, 2, 1, 4, 3], [0.1, 1.0, 10.0])
     >>> float(selection.alpha), selection.mse.shape, selection.path.shape
@@ -54,6 +57,7 @@ class Selection(Result):
     fold_r2: Array | None = field(repr=False)
     path: Array = field(repr=False)
     fit: LinearFit = field(repr=False)
+    term_sd: Array | None = field(default=None, repr=False)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\n{self.fit!r}"
@@ -68,6 +72,11 @@ def log_grid(first: Array, last: Array, count: int, dtype: Any) -> Array:
     return xp.astype(xp.astype(grid, dtype), grid.dtype)
 
 
+def deviations_of(scaling: Scaling) -> Array:
+    """Of the terms, in the caller's units."""
+    return scaling.spread / namespace(scaling.weight).sqrt(scaling.weight) / scaling.units.x
+
+
 class Scores(NamedTuple):
     """A scored grid. Errors are those of the targets times `y_unit`, where they cannot overflow."""
 
@@ -76,6 +85,7 @@ class Scores(NamedTuple):
     folds: FoldErrors | None
     y_unit: Array  #: (batch, 1, k)
     path: Array  #: in the caller's units
+    term_sd: Array  #: (batch, p, 1), likewise
 
     def best_place(self, per_target: bool) -> Array:
         """The first place of least error: `(batch, 1, k)` if `per_target`, else `(batch, 1, 1)`."""
@@ -94,7 +104,7 @@ class Scores(NamedTuple):
 
     def fields(self, layout: Layout, per_target: bool) -> dict[str, Array]:
         """The arrays of a `Selection`, in the caller's shapes, units and float type."""
-        alphas, mse, folds, y_unit, path = self
+        alphas, mse, folds, y_unit, path, term_sd = self
         xp, alpha = namespace(mse), self.best_alpha(per_target)
         lowest, highest = smallest(alphas), largest(alphas)
         at_edge = (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
@@ -115,6 +125,7 @@ class Scores(NamedTuple):
             "fold_mse": None,
             "fold_r2": None,
             "path": shaped(path),
+            "term_sd": xp.reshape(layout.rounded(term_sd), (*layout.batch, term_sd.shape[1])),
         }
         if folds is not None:
             (squares, variation, weight), y_unit = folds, y_unit[:, None, ...]

@@ -1,7 +1,9 @@
 """From the caller's `cv` to weights: a fold's training and test rows are the table, reweighted."""
 
 from collections.abc import Iterable
+from itertools import chain, islice
 from numbers import Integral
+from operator import length_hint
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
@@ -11,6 +13,9 @@ from .options import MAX_ELEMENTS, whole_number
 from .problem import Problem
 
 np = host.xp
+
+#: Each fold is a whole fit, so many more would take minutes even on a small table.
+MOST_FOLDS = 2000
 
 
 class Folds(NamedTuple):
@@ -47,13 +52,27 @@ def check_folds(cv: Any, seed: Any, problem: Problem, X: Any, y: Any) -> Folds:
             f"cv must be a number of folds, a label for each row, or a splitter, not {cv!r}."
         )
     elif hasattr(cv, "get_n_splits") or not isinstance(cv, Iterable):
+        if hasattr(cv, "get_n_splits"):
+            _check_count(cv.get_n_splits(*_readable(problem)))
         folds = _from_splits(cv.split(*_readable(problem)), rows)
-    elif hasattr(cv, "shape") or not _holds_pairs(cv := list(cv)):
-        frames.check_aligned(X=X, y=y, cv=cv)
-        folds = _from_labels(_numbered(cv, rows))
     else:
-        folds = _from_splits(cv, rows)
+        items = iter(() if hasattr(cv, "shape") else cv)
+        first = list(islice(items, 1))  # splits are large, so they are drawn one at a time
+        if hasattr(cv, "shape") or not _holds_pairs(first):
+            frames.check_aligned(X=X, y=y, cv=cv)
+            folds = _from_labels(_numbered([*first, *items] if first else cv, rows))
+        else:
+            _check_count(length_hint(cv))
+            folds = _from_splits(chain(first, items), rows)
     return map_arrays(lambda a: backend_of(problem.X).asarray(a[None], problem.X), folds)
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_FOLDS:
+        raise ValueError(
+            f"cv has too many folds: the limit is {MOST_FOLDS:,}. Use fewer, or for leave-one-out "
+            "use ridge_cv with cv=None, which costs a few fits."
+        )
 
 
 def _describes_splits(cv: Any) -> bool:
@@ -116,6 +135,7 @@ def _numbered(labels: Any, rows: int) -> Array:
 
 def _from_labels(labels: Array) -> Folds:
     sizes = np.bincount(labels + 1)[1:]
+    _check_count(len(sizes))
     return Folds(labels[:, None], None, len(sizes), int(sizes.max()))
 
 
@@ -123,7 +143,8 @@ def _from_splits(splits: Iterable[Any], rows: int) -> Folds:
     """As labels, for as long as each split trains on all that it does not test, and tests anew."""
     labels = np.full(rows, -1, np.int32)
     labelled, others = 0, list[Array]()
-    for split in splits:
+    for number, split in enumerate(splits, 1):
+        _check_count(number)
         train, test = _uses(split, rows)
         if not others and np.all(train + test == 1) and np.all(labels[test > 0] < 0):
             labels[test > 0] = labelled
@@ -131,7 +152,10 @@ def _from_splits(splits: Iterable[Any], rows: int) -> Folds:
             continue
         others += [train, test]
         if (2 * labelled + len(others)) * rows > MAX_ELEMENTS:
-            raise ValueError("cv has too many overlapping splits to hold. Use fewer.")
+            raise ValueError(
+                "cv has too many overlapping splits to hold: the limit on splits times rows is "
+                f"{MAX_ELEMENTS // 2:,}. Use fewer."
+            )
     if not others:
         if not labelled:
             raise ValueError("cv has no splits.")

@@ -8,6 +8,12 @@ from .arrays import as_arrays
 from .options import MAX_ELEMENTS, broadcasts, check_not_negative
 from .problem import Problem, check_problem
 
+#: A thousand for each of ten decades. No score tells closer ones apart, and each takes its time.
+MOST_ALPHAS = 10_000
+
+#: The most numbers in a path and its folds' scores, of which several copies are alive at once.
+MOST_HELD = MAX_ELEMENTS // 10
+
 
 def check_setting(problem: Problem, name: str, value: Any) -> Array | None:
     """A number, or one for each problem, as `(batch, 1, 1)` in the working type."""
@@ -40,14 +46,23 @@ def check_grid(X: Any, y: Any, alphas: Any, default: int, **options: Any) -> tup
         alphas = namespace(alphas).reshape(alphas, (-1,))
         problem = check_problem(X, y, alpha=alphas[0], counted=True, **options)
         alphas, _ = as_arrays(alphas=alphas, alpha=problem.alpha)
-    count = default if alphas is None else alphas.shape[0]
-    size = count * problem.columns * prod(problem.layout.batch + problem.layout.targets)
-    if size > MAX_ELEMENTS:
-        raise ValueError(
-            f"The path of {count:,} alphas needs {size:,} numbers in memory, and the limit is "
-            f"{MAX_ELEMENTS:,}. Use fewer alphas, or fewer targets at a time."
-        )
+    check_held(problem, alphas, default)
     return problem, alphas
+
+
+def check_held(problem: Problem, alphas: Array | None, default: int, folds: int = 0) -> None:
+    """Refuse a grid that is too long, or whose results are too large."""
+    count = default if alphas is None else alphas.shape[0]
+    if count > MOST_ALPHAS:
+        raise ValueError(
+            f"alphas has {count:,} values, and the limit is {MOST_ALPHAS:,}. Use fewer alphas."
+        )
+    size = count * (problem.columns + folds) * prod(problem.layout.batch + problem.layout.targets)
+    if size > MOST_HELD:
+        raise ValueError(
+            f"The path and scores of {count:,} alphas have {size:,} numbers, and the limit is "
+            f"{MOST_HELD:,}. Use fewer alphas or folds, or fewer targets at a time."
+        )
 
 
 def as_grid(alphas: Array | None, problem: Problem) -> Array | None:

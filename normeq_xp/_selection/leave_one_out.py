@@ -1,4 +1,4 @@
-"""Exact leave-one-out errors: each residual divided by one minus its row's leverage.
+"""Leave-one-out errors: each residual divided by one minus its row's leverage.
 
 With `U = Z B`, whose columns are orthonormal at the anchor, and `f` the share of each projection
 that an alpha removes,
@@ -6,8 +6,9 @@ that an alpha removes,
     1 - leverage = (1 - leverage₀) + U² f,    residual = residual₀ + U (f ∘ projections).
 
 If the anchor interpolates, the first terms are exactly zero and alpha cancels from the ratio,
-which then holds at alpha 0 too. Otherwise they come from subtractions, and the few rows whose
-leverage is so near 1 that those leave too few digits are refitted.
+which then holds at alpha 0 too. Otherwise they come from subtractions, which leave too few digits
+if the leverage is near 1. Such rows, and those that move the scales of `standardize`, are set
+aside. `departures` scores most of them, and the rest are refitted.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from .._design.design import Design
 from .._design.scaling import centred_rows
 from .._direct.factor import STABLE_NOISE
 from .._numerics.dense import capped, count, epsilon, floored, largest, smallest, total
+from .departures import Departures
 from .ridge_path import SCORE_MARGIN, Anchor, Training, allowed_error, errors_on, interpolates
 from .scores import all_sums, by_runs, longest_block, misfits, squares_of
 
@@ -41,8 +43,9 @@ class _Rows(NamedTuple):
     whitened: Array  #: U
     squared: Array
     residual: Array
-    gap: Array  #: 1 - leverage; infinite if the row is absent or doubtful, so that it counts for 0
-    doubtful: Array
+    gap: Array  #: 1 - leverage; infinite if the row is absent, so that it counts for 0
+    needed: Array  #: the least gap that has enough digits
+    doubtful: Array  #: whether some alpha gives less
 
 
 def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
@@ -61,6 +64,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
     growth = total((scaling.norms / units.weighted_x * anchor.basis) ** 2)
     to_mean = float(design.model.intercept) * units.row * units.row / scaling.weight
     longest = longest_block(design, alphas.shape[1])
+    departures = Departures.of(design, scaling, alphas)
 
     def plainly(rows: Design) -> _Whitened:
         terms, y, weights = centred_rows(rows, scaling)
@@ -84,26 +88,62 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         needed = capped(noise / (SCORE_MARGIN * allowed_error(y)), WIDEST_GAP)
         needed = xp.where(exact, least_exact_gap, needed)
         doubtful = (weights > 0) & (gap + sums[..., 1:2] <= needed)
-        gap = xp.where(doubtful | (weights == 0), xp.inf, gap)
-        return _Rows(whitened, squared, residual, gap, doubtful)
+        gap = xp.where(weights == 0, xp.inf, gap)
+        return _Rows(whitened, squared, residual, gap, needed, doubtful)
 
     def kernel(rows: Design) -> tuple[Array, Array]:
         block = at_anchor(rows)
+        aside = departures.set_aside(rows, block.doubtful)
+        gap = xp.where(aside, xp.inf, block.gap)
 
         def of_run(run: Array) -> Array:
             residuals = misfits(block.whitened, anchor.coordinates(run), -block.residual)
-            residuals /= (block.gap + block.squared @ run.mT)[..., None]
+            residuals /= (gap + block.squared @ run.mT)[..., None]
             return squares_of(residuals)
 
         squares = by_runs(of_run, rows.y.shape[-1], shares)
-        return squares, count(block.doubtful, squares)
+        return squares, count(aside, squares)
 
-    squares, doubts = design.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
-    if not ops.known_maximum(xp.astype(doubts > 0, xp.int32), 1):
-        return squares
-    holder = backend_of(design.X)
-    doubtful = holder.map_rows(lambda rows: at_anchor(rows).doubtful, design, design.columns)
-    return _with_refits(training, alphas, holder.computed(doubtful), squares)
+    def with_the_rest(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        known = departures.with_lone_columns(design, anchor)
+        resolution = known.resolution(anchor, smallest(alphas))
+
+        def routes(rows: Design) -> tuple[Array, Array]:
+            block = at_anchor(rows)
+            scored = block.gap + block.squared @ shares.mT > block.needed
+            scored |= known.is_carried(rows, block.whitened, anchor, alphas)
+            refit = known.needs_refit(rows, ~xp.all(scored, axis=-1, keepdims=True), resolution)
+            aside = departures.set_aside(rows, block.doubtful)
+            return aside & ~refit, aside & refit
+
+        def closely(rows: Design) -> Array:
+            block, lone, ratios = at_anchor(rows), known.lone_entries(rows), known.ratios(rows)
+
+            def of_run(run: Array) -> Array:
+                shares = removed(run)
+                gaps = (block.gap + block.squared @ shares.mT).mT[..., None]
+                misses = misfits(block.whitened, anchor.coordinates(shares), -block.residual)
+                misses = xp.moveaxis(misses, 2, 1) / gaps
+                sound = gaps > block.needed[:, None, ...]
+                # An interpolating anchor has divided the gaps by alpha already.
+                pull = xp.where(sound, xp.where(exact, xp.sign(run), run)[..., None] / gaps, 0.0)
+                found = known.residuals(
+                    anchor, run, block.whitened, misses, sound, pull, lone, ratios
+                )
+                return xp.sum(found * found, axis=2)
+
+            return by_runs(of_run, design.columns + design.y.shape[-1], alphas)
+
+        holder = backend_of(design.X)
+        width = design.columns + alphas.shape[1]
+        near, refit = holder.computed(holder.map_rows(routes, design, width))
+        batch, rows, _ = near.shape
+        few = design.marked(near, min(rows, batch * departures.most_set_aside))
+        squares = state[1] + few.fold(closely, xp.add, longest)
+        return xp.zeros_like(state[0]), _with_refits(training, alphas, refit, squares)
+
+    squares, aside = design.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
+    return ops.loop(lambda state: state[0], with_the_rest, (aside > 0, squares))[1]  # once at most
 
 
 def _orthogonalised(
@@ -143,8 +183,6 @@ def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Ar
         test = design.marked(first, min(first.shape[:2]))
         rest = design.reweighted(~first)
         train = Training.of(rest, all_sums(rest), alphas)
-        scaling = train.scaling._replace(metric=training.scaling.metric)
-        train = train._replace(equations=train.equations._replace(scaling=scaling))
         return waiting & ~first, squares + errors_on(test, train, alphas, training.scaling.units.y)
 
     return backend_of(alphas).loop(lambda state: state[0], refit, (doubtful, squares))[1]

@@ -124,13 +124,13 @@ def squares_of(misfit: Array) -> Array:
 
 
 def by_runs(scores_of: Callable[[Array], Array], k: int, stack: Array) -> Array:
-    """Apply `scores_of` to equal runs of alphas, the second axis of `stack`."""
+    """Apply `scores_of` to equal runs of alphas, the second axis of `stack`, each `k` wide."""
     ops, (batch, alphas, *rest) = backend_of(stack), stack.shape
     xp, length = ops.xp, _run_length(alphas, k)
     if length == alphas:
         return scores_of(stack)
     runs = xp.moveaxis(xp.reshape(stack, (batch, -1, length, *rest)), 1, 0)
-    return xp.reshape(xp.moveaxis(ops.map(scores_of, runs), 0, 1), (batch, alphas, k))
+    return xp.reshape(xp.moveaxis(ops.map(scores_of, runs), 0, 1), (batch, alphas, -1))
 
 
 def longest_block(design: Design, alphas: int) -> int:
