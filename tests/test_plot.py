@@ -81,6 +81,32 @@ def test_leverage_numbers_the_most_influential_rows(sample, peer, ax):
     assert [text.get_text() for text in ax.texts] == [str(row) for row in worst]
 
 
+@pytest.mark.parametrize(
+    "index", [range(100, 70, -1), [f"tract {i}" for i in range(30)], [[*"ab"] * 15, [*range(30)]]]
+)
+def test_leverage_names_rows_by_the_index(sample, peer, ax, index):
+    X = pd.DataFrame(sample[0], index=index)
+    plot.leverage(nq.summary(X, sample[1]), ax=ax)
+    worst = np.argsort(-peer.get_influence().cooks_distance[0])[:3]
+    assert [text.get_text() for text in ax.texts] == [str(row) for row in X.index[worst]]
+    assert nq.summary(X.reset_index(drop=True), sample[1]).row_names is None
+
+
+def test_a_leverage_that_only_rounds_to_one_gets_no_cross(ax):
+    plot.leverage(nq.summary([0, 1, 2, 3, 1e12], [1, 3, 4, 8, 0]), ax=ax)
+    assert ax.get_legend() is None
+
+
+@pytest.mark.parametrize("select", [nq.ridge_cv, nq.lasso_cv])
+def test_coefficient_path_ranks_terms_whatever_their_units(boston, ax, select):
+    selection = select(boston.X, boston.y, [0.0])
+    plot.coefficient_path(selection, ax=ax)
+    sd = boston.X.std(axis=0)
+    order = np.argsort(-abs(Ridge(0).fit(boston.X / sd, boston.y).coef_))[:10]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [f"x{i}" for i in order]
+    assert_allclose(selection.term_sd, sd)
+
+
 def test_a_row_of_leverage_one_is_shown(sample, ax):
     X, y = sample
     plot.leverage(nq.summary(np.column_stack([X, np.eye(30, 2)]), y), ax=ax)

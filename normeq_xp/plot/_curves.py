@@ -59,9 +59,9 @@ def validation_curve(
 def coefficient_path(
     selection: Selection, *, target: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Each coefficient against alpha. The ten largest at the chosen alpha are named.
+    """Each coefficient against alpha. The ten most important at the chosen alpha are named.
 
-    They are in the caller's units, so scale the columns first to compare them.
+    They are drawn in the caller's units, and ranked by `coef * sd(x)`, which no unit changes.
 
     >>> import normeq_xp as nq
     >>> from normeq_xp import plot
@@ -72,7 +72,8 @@ def coefficient_path(
     path, chosen = of_target(selection, target, selection.path, selection.fit.coef)
     ax = labelled_axes(ax, ylabel="Coefficient")
     alphas, order = _alpha_axis(selection, target, ax)
-    by_size, terms = np.argsort(-abs(chosen), kind="stable"), selection.fit.terms
+    sd = 1.0 if selection.term_sd is None else to_host(selection.term_sd)
+    by_size, terms = np.argsort(-abs(chosen * sd), kind="stable"), selection.fit.terms
     named, others = by_size[:MOST_PATHS_NAMED], by_size[MOST_PATHS_NAMED:]
     ax.plot(alphas, path[order][:, others], color="0.8", linewidth=0.7)
     lines = ax.plot(alphas, path[order][:, named])

@@ -9,13 +9,13 @@ from .._api.summary_result import Summary
 from .._backends import host
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.frames import check_aligned
-from ._shared import GUIDE, check_result, labelled_axes, of_target
+from ._shared import GUIDE, check_result, labelled_axes, literal, of_target
 
 np = host.xp
 
 POINTS: dict[str, Any] = {"s": 12, "alpha": 0.55, "linewidths": 0}
 
-#: The rows of largest Cook's distance that get their number.
+#: The rows of largest Cook's distance that get their name.
 ROWS_NAMED = 3
 
 
@@ -82,8 +82,8 @@ def predicted(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axes:
 def leverage(summary: Summary, *, target: int | None = None, ax: Axes | None = None) -> Axes:
     """Studentised residuals against leverage, with Cook's distance as the area of each point.
 
-    The most influential rows carry their numbers, counted from 0. A row of leverage 1 has no
-    residual to judge, and is drawn as a cross.
+    The most influential rows carry their labels in a pandas index, or else their numbers, counted
+    from 0. A row of leverage 1 has no residual to judge, and is drawn as a cross.
 
     >>> import normeq_xp as nq
     >>> from normeq_xp import plot
@@ -95,13 +95,12 @@ def leverage(summary: Summary, *, target: int | None = None, ax: Axes | None = N
     hats, cook = to_host(summary.leverage), np.nan_to_num(cook)
     ax = labelled_axes(ax, xlabel="Leverage", ylabel="Studentised residual")
     ax.scatter(hats, misses, **POINTS | {"s": 8 + 200 * cook / (cook.max() or 1)})
-    if (hats == 1).any():
-        ax.scatter(1, 0, marker="x", color="C3", label=f"leverage 1: {sum(hats == 1)} of the rows")
+    if forced := np.count_nonzero((hats == 1) & np.isnan(misses)):  # others only round to 1
+        ax.scatter(1, 0, marker="x", color="C3", label=f"leverage 1: {forced} of the rows")
         ax.legend()
     ax.axhline(0, **GUIDE)
     ax.margins(0.08)
     for row in np.argsort(-cook)[:ROWS_NAMED]:
-        ax.annotate(
-            str(row), (hats[row], misses[row]), (8, 0), textcoords="offset points", va="center"
-        )
+        name = literal(summary.row_names[row]) if summary.row_names else str(row)
+        ax.annotate(name, (hats[row], misses[row]), (8, 0), textcoords="offset points", va="center")
     return ax
