@@ -13,7 +13,7 @@ from .._inputs.settings import check_setting
 from .._iterative import run as iterative
 from .._iterative.run import Settings
 from .outcome import WORST_OK_ERROR, linear_fields, report_iterative
-from .results import IterativeFit
+from .results import IterativeFit, as_float
 
 #: Enough for gradient descent up to `cond` 30, and for conjugate gradients up to 1,000 at least.
 MAX_ITER = 10_000
@@ -126,10 +126,11 @@ def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Arra
         converged = outcome.error <= WORST_OK_ERROR[problem.result_bits]
     else:
         converged = outcome.optimality <= settings.tol
+    optimality = backend_of(finite).without_derivatives(outcome.optimality, problem, "optimality")
     fields |= {
         "ok": layout.per_problem(converged & finite),
         "n_iter": layout.per_problem(outcome.n_iter),
-        "optimality": layout.per_problem(layout.rounded(outcome.optimality)),
+        "optimality": layout.per_problem(layout.rounded(optimality)),
     }
     return fields, outcome.valid & (finite | outcome.diverged), outcome.diverged
 
@@ -144,10 +145,10 @@ def _why(fit: IterativeFit, settings: Settings, diverged: Array) -> str:
         rival = "ridge" if settings.conjugate else "conjugate_gradient or ridge"
         return (
             f"The iteration did not converge in {int(fit.n_iter):,} steps: optimality is "
-            f"{float(fit.optimality):.1e}. Raise max_iter or alpha, or use {rival}."
+            f"{as_float(fit.optimality):.1e}. Raise max_iter or alpha, or use {rival}."
         )
     cause = "the problem is too ill-conditioned" if settings.tol is None else "tol is too small"
     return (
         f"The iteration did not converge: rounding stopped it at an optimality of "
-        f"{float(fit.optimality):.1e}, and {cause} for that to be enough. Use ols or ridge."
+        f"{as_float(fit.optimality):.1e}, and {cause} for that to be enough. Use ols or ridge."
     )

@@ -16,7 +16,7 @@ from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import everywhere, largest, or_one
 from .._selection.scores import all_sums, cross_validate, held_out_errors
 from .outcome import linear_fields, report_iterative
-from .results import IterativeFit
+from .results import IterativeFit, as_float
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
 
 #: The default `tol`, for results of each width in bits.
@@ -127,7 +127,8 @@ def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) 
 def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array]:
     design, alpha = problem.design(), problem.penalties()
     outcome, intercept = backend_of(alpha).solve_batch(_solve_one, design, alpha, settings)
-    return _fit_fields(problem.layout, settings, outcome, intercept)
+    fields = _fit_fields(problem.layout, settings, outcome, intercept)
+    return backend_of(alpha).without_derivatives(fields, problem, "lasso", whole=True)
 
 
 def _solve_one(design: Design, alpha: Array, settings: Settings) -> tuple[Outcome, Array]:
@@ -148,9 +149,12 @@ def _select(
         settings,
         layout,
     )
-    return (
+    fields = (
         scores.fields(layout, per_target=False),
         _fit_fields(layout, settings, outcome, intercept),
+    )
+    return backend_of(design.X).without_derivatives(
+        fields, (problem, alphas), "lasso_cv", whole=True
     )
 
 
@@ -217,7 +221,7 @@ def _fit(
         remedy = "max_iter or alpha" if fit.n_iter >= settings.max_iter else "tol or alpha"
         return (
             f"The lasso did not converge: after {int(fit.n_iter):,} steps, optimality is "
-            f"{float(fit.optimality):.1e}. Raise {remedy}, or drop nearly dependent columns."
+            f"{as_float(fit.optimality):.1e}. Raise {remedy}, or drop nearly dependent columns."
         )
 
     report_iterative(problem, fit.ok, answered, settings.tol, why)

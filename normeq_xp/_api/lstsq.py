@@ -73,6 +73,7 @@ def _solve(
     residuals = ops.with_derivatives(residuals, _squared_residuals, (design, coef), None)
     values = xp.where(solution.rank > 0, singular_values(solution.inverse.root), 0.0)
     values = xp.where(xp.isnan(solution.error), xp.nan, values)
+    values = ops.without_derivatives(values, design.X, "lstsq's array of singular values")
     residuals, values = (
         xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
     )

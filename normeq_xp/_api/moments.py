@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.scatter import Mean
@@ -18,7 +18,7 @@ from .._inputs.options import checked_columns, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._numerics.dense import largest, unit_for
 from .outcome import fit_fields
-from .results import STATIC, Fit, LinearFit, Result, brief
+from .results import STATIC, Fit, LinearFit, Result, as_float, brief
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -227,9 +227,10 @@ class Moments(Result):
             )
         else:
             warn(
-                f"The coefficients may have a relative error of {float(fit.error):.1g}, from a "
-                f"condition number of {float(fit.cond):.1g} and {int(self.merges)} merges. Add a "
-                "penalty, use longer chunks, or give all the rows to ols or ridge, which refine.",
+                f"The coefficients may have a relative error of {as_float(fit.error):.1g}, from a "
+                f"condition number of {as_float(fit.cond):.1g} and {int(self.merges)} merges. "
+                "Add a penalty, use longer chunks, or give all the rows to ols or ridge, which "
+                "refine.",
                 AccuracyWarning,
             )
 
@@ -266,13 +267,18 @@ def _reordered(stream: Stream, places: list[int]) -> Stream:
 
 def _summarise(problem: Problem) -> tuple[Stream, Array]:
     design, ops = problem.design(), backend_of(problem.alpha)
-    stream = ops.with_derivatives(ops.solve_batch(Stream.of, design), _no_derivative, design, None)
+    stream = ops.without_derivatives(
+        ops.solve_batch(Stream.of, design), design, "Moments", whole=True
+    )
     finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor))
     return _with_batch(stream, problem.layout.batch), finite
 
 
 def _merge(left: Stream, right: Stream) -> Stream:
-    return _with_batch(_with_batch(left).merged(_with_batch(right)), left.merges.shape[:-2])
+    ops, both = backend_of(left.merges), (_with_batch(left), _with_batch(right))
+    merged = Stream.merged(*map_arrays(ops.stop_gradient, both))
+    merged = ops.without_derivatives(merged, both, "Moments", whole=True)
+    return _with_batch(merged, left.merges.shape[:-2])
 
 
 def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
@@ -280,13 +286,8 @@ def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
     answer = ops.solve_batch(
         one_pass.solve, _with_batch(stream), problem.layout.features, alpha, problem.model
     )
-    return fit_fields(ops.with_derivatives(answer, _no_derivative, alpha, None), problem)
-
-
-def _no_derivative(inputs: Any, constants: None) -> NoReturn:
-    raise TypeError(
-        "Moments has no derivatives. Differentiate ols or ridge, or stop the gradient of its input."
-    )
+    answer = ops.without_derivatives(answer, (stream, alpha), "Moments", whole=True)
+    return fit_fields(answer, problem)
 
 
 def _measure(

@@ -5,7 +5,7 @@ Nothing is reported under tracing, and nothing is raised for a batch: `ok` tells
 
 from collections.abc import Callable
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
 from .._direct.solution import Answer
 from .._errors import AccuracyWarning, ConvergenceWarning, SingularError, warn
 from .._inputs.arrays import known_to_fail
@@ -32,10 +32,13 @@ def fit_fields(answer: Answer, problem: Problem) -> dict[str, Array]:
     # An estimate is relative to the answer found, so it bounds nothing once it reaches 1.
     error = xp.where(answer.error < 1, answer.error, xp.inf)
     error = layout.rounded(xp.where(representable, error, xp.nan))
+    cond, error = backend_of(error).without_derivatives(
+        (layout.rounded(answer.cond), error), answer.coef, "A fit's cond or error"
+    )
     return fields | {
         "ok": layout.per_problem(error <= WORST_OK_ERROR[problem.result_bits]),
         "rank": layout.per_problem(xp.astype(answer.rank, xp.int32)),
-        "cond": layout.per_problem(layout.rounded(answer.cond)),
+        "cond": layout.per_problem(cond),
         "error": layout.per_problem(error),
         "factorisation": layout.per_problem(xp.astype(answer.factorisation, xp.int32)),
     }
@@ -45,6 +48,7 @@ def report_direct(problem: Problem, method: str, ok: Array, error: Array) -> Non
     """Raise if a lone problem has no answer, and warn of any other failure."""
     if not known_to_fail(ok):
         return
+    error = backend_of(error).stop_gradient(error)  # PyTorch warns if a number has a gradient
     if problem.layout.batch:
         warn(batch_failure(ok), AccuracyWarning)
     elif not namespace(error).isnan(error):

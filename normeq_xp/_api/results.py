@@ -115,7 +115,7 @@ class LinearFit(Result):
         rows = [("intercept", self.intercept)]
         rows += [(term, self.coef[i]) for i, term in enumerate(terms[:MOST_PRINTED])]
         width = max(len(term) for term, _ in rows)
-        lines = [heading, *(f"  {term:<{width}}  {_number(value): .8g}" for term, value in rows)]
+        lines = [heading, *(f"  {term:<{width}}  {as_float(value): .8g}" for term, value in rows)]
         if len(terms) > MOST_PRINTED:
             lines.append(f"  and {len(terms) - MOST_PRINTED} more")
         return "\n".join(lines)
@@ -178,7 +178,7 @@ def brief(value: Any) -> str:
     if value.ndim:
         return f"<{'×'.join(map(str, value.shape))} array>"
     is_bool = namespace(value).isdtype(value.dtype, "bool")
-    return str(bool(value)) if is_bool else f"{_number(value):.4g}"
+    return str(bool(value)) if is_bool else f"{as_float(value):.4g}"
 
 
 def is_known(value: Any) -> bool:
@@ -197,5 +197,5 @@ def _read_only(array: Array) -> Array:
     return array
 
 
-def _number(value: Array) -> float:
+def as_float(value: Array) -> float:
     return float(backend_of(value).stop_gradient(value))

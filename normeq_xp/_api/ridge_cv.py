@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of
 from .._design.design import Design
 from .._design.scaling import centred_rows
 from .._design.scatter import Scatter
@@ -84,7 +84,10 @@ def _select(
         _score, design, as_grid(alphas, problem), folds, layout
     )
     alpha, fields = scores.best_alpha(per_target), scores.fields(layout, per_target)
-    return namespace(alpha).reshape(alpha, fields["alpha"].shape), fields
+    ops = backend_of(alpha)
+    fields = ops.without_derivatives(fields, (problem, alphas), "ridge_cv, but for its fit,")
+    alpha = ops.without_derivatives(alpha, alphas, "The choice of alpha")
+    return ops.xp.reshape(alpha, fields["alpha"].shape), fields
 
 
 def _score(design: Design, alphas: Array | None, folds: Folds | None, layout: Layout) -> Scores:

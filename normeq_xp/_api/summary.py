@@ -1,6 +1,6 @@
 """`summary`: from the caller's arguments to a `Summary`."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 from .._backends import Array, backend_of, map_arrays
 from .._inputs.frames import Names, _index
@@ -77,8 +77,7 @@ def _summarise(problem: Problem, coef: Array, intercept: Array, kind: str) -> di
     xp = ops.xp
     coef, intercept = problem.parameters(coef, intercept)
     found = ops.solve_batch(infer, design, coef, intercept, kind)
-    if ops.is_traced(coef):
-        found = ops.with_derivatives(found, _refuse_derivative, design, None)
+    found = ops.without_derivatives(found, design, "summary", whole=True)
 
     def unstacked(a: Array) -> Array:
         return xp.reshape(a, (*layout.batch, *a.shape[1:]))
@@ -94,7 +93,3 @@ def _summarise(problem: Problem, coef: Array, intercept: Array, kind: str) -> di
         "correlation": layout.rounded(unstacked(found.correlation)),
         "_covariance": map_arrays(unstacked, found.covariance),
     }
-
-
-def _refuse_derivative(*_: Any) -> NoReturn:
-    raise TypeError("summary has no derivative. Differentiate ols or ridge, or stop the gradient.")

@@ -15,7 +15,7 @@ from .._inputs.frames import Names, check_aligned, listed
 from .._inputs.options import broadcasts, check_choice, check_not_negative
 from .._stats.covariance import Covariance
 from .prediction import new_rows, without_row_axis
-from .results import STATIC, Fit, Result, is_known
+from .results import STATIC, Fit, Result, as_float, is_known
 from .summary_report import Report, as_html, as_text, cell
 
 #: More tables than this fill several screens.
@@ -323,7 +323,7 @@ def _reports(s: Summary) -> Iterator[Report]:
             (f"R²{about}", shown(s.r2)[0]),
             (f"Adjusted R²{about}", shown(s.adj_r2)[0]),
             (f"F({int(s.df_model)}, {int(s.df_resid)})", tested(s.f, s.f_pvalue)),
-            ("Condition number", cell(float(s.cond), 3)),
+            ("Condition number", cell(as_float(s.cond), 3)),
             ("AIC", shown(s.aic, 6)[0]),
             ("BIC", shown(s.bic, 6)[0]),
             ("Breusch-Pagan", tested(s.breusch_pagan, s.breusch_pagan_pvalue)),

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
-from .jax_derivatives import root_at, substitute
+from .jax_derivatives import refusing_zero, root_at, substitute
 from .jax_programs import call_compiled, full_precision, join, split
 from .jax_sharding import Shards
 from .portable import Backend
@@ -27,6 +27,8 @@ PATCH_PARTS = 32
 
 
 class JaxBackend(Backend):
+    differentiates = True
+
     def device(self, array: Array) -> None:
         return None
 
@@ -39,9 +41,9 @@ class JaxBackend(Backend):
     def to_host(self, array: Array) -> Array:
         return jax.device_get(array)
 
-    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+    def run_on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
         if not any(map(self.is_traced, arrays)):
-            return super().on_host(function, *arrays)
+            return super().run_on_host(function, *arrays)
         like = jax.ShapeDtypeStruct(arrays[-1].shape, arrays[-1].dtype)
 
         def callback(*values: Array) -> Array:
@@ -187,6 +189,12 @@ class JaxBackend(Backend):
     ) -> Result:
         layout, arrays = split(inputs)
         return substitute(model, layout, value, arrays, constants)  # type: ignore[no-any-return]
+
+    def may_move(self, array: Array) -> bool:
+        return self.is_traced(array) and bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+    def refusing_zero(self, a: Array, message: str, forward: bool) -> Array:
+        return refusing_zero.bind(a, message=message, forward=forward)
 
     def stored(self, array: Array) -> Array:
         return lax.optimization_barrier(array)

@@ -1,12 +1,14 @@
-"""JAX's custom rules for a value with the derivatives of a model, and for an implicit root."""
+"""JAX's rules for a value with a model's derivatives or with none, and for an implicit root."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from .jax_programs import call_compiled, join, split
 from .tree import Array
@@ -23,7 +25,9 @@ def _substitute(model: Any, layout: Any, value: Any, arrays: list[Array], consta
     return value
 
 
-substitute = _keeping_rules(_substitute, static_argnums=(0, 1))
+def substitute(model: Any, layout: Any, *args: Any) -> Any:
+    # JAX keeps a function's traces as long as the function, so this one is made anew.
+    return _keeping_rules(lambda *args: _substitute(model, layout, *args))(*args)
 
 
 @partial(_substitute.defjvp, symbolic_zeros=True)
@@ -38,6 +42,34 @@ def _substitute_jvp(model: Any, layout: Any, primals: Any, tangents: Any) -> Any
 
     _, tangent = jax.jvp(of_moving, ({i: arrays[i] for i in moving},), (moving,))
     return substitute(model, layout, *primals), tangent
+
+
+def _elementwise(name: str, function: Callable[..., Array]) -> Any:
+    primitive = Primitive(f"normeq_xp_{name}")
+    primitive.def_impl(function)
+    primitive.def_abstract_eval(lambda a, **_: a)
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    batching.defvectorized(primitive)
+    return primitive
+
+
+def _refuse(*_: Any, message: str, forward: bool) -> NoReturn:
+    raise TypeError(message)
+
+
+def _no_tangent(tangent: Array, *, message: str, forward: bool) -> Array:
+    return _refuse(message=message, forward=forward) if forward else tangent * jnp.nan
+
+
+# A custom rule would raise as it is traced, used or not. A primitive raises only when it is run, or
+# transposed with a cotangent.
+refusing_zero = _elementwise("zero", lambda a, **_: jnp.zeros_like(a))
+_tangent = _elementwise("no_tangent", _no_tangent)
+for _primitive in refusing_zero, _tangent:
+    ad.defjvp(_primitive, lambda tangent, _, **options: _tangent.bind(tangent, **options))
+ad.primitive_transposes[_tangent] = lambda cotangent, _, **options: (
+    [None] if isinstance(cotangent, ad.Zero) else _refuse(**options)
+)
 
 
 def root_at(equations: Callable[[Array], Array], zero: Array, rough: Array) -> Array:

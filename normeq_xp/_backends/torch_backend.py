@@ -1,49 +1,51 @@
 """PyTorch: factors that do not wait for the device, and derivatives through autograd."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from array_api_compat import torch as xp
 
 from .portable import Backend
+from .torch_derivatives import RefusingZero, Substitute
 from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for PyTorch's own threads: 8 MB.
 CPU_BLOCK_ELEMENTS = 2**20
 
+#: Each Newton step with a fixed Jacobian makes one more order of derivative right.
+HIGHEST_DERIVATIVE = 3
 
-class _Substitute(torch.autograd.Function):  # type: ignore[misc]
-    """The value of one tensor with the derivatives of another."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(value: Array, model: Array) -> Array:
-        return value.clone()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Array) -> None:
-        """Nothing is kept, but `torch.func` needs this to be apart from `forward`."""
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Array) -> tuple[None, Array]:
-        return None, gradient
-
-    @staticmethod
-    def jvp(ctx: Any, of_value: Array, of_model: Array) -> Array:
-        return of_model
+_PRODUCTS = {torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__}
 
 
-def _is_differentiated(a: Array) -> bool:
-    backward = torch.is_grad_enabled() and a.requires_grad
-    return bool(backward or torch.autograd.forward_ad.unpack_dual(a).tangent is not None)
+class _ProductsInFloat64(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Keeps float32 products out of TF32 and bfloat16. Unlike the setting, it is per thread."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in _PRODUCTS and all(a.dtype == torch.float32 for a in args):
+            return function(*(a.double() for a in args)).float()
+        return function(*args, **(kwargs or {}))
+
+
+def _has_coarse_products(like: Array) -> bool:
+    library = {"cpu": torch.backends.mkldnn, "cuda": torch.backends.cuda}.get(like.device.type)
+    if library is None:
+        return False
+    if hasattr(torch.backends, "fp32_precision"):  # from 2.9, each library has its own setting
+        return library.matmul.fp32_precision in ("tf32", "bf16")
+    return bool(torch.get_float32_matmul_precision() != "highest")
 
 
 class TorchBackend(Backend):
-    def scope(self, like: Array) -> AbstractContextManager[Any]:
-        return torch.autocast(like.device.type, enabled=False)  # type: ignore[no-any-return]
+    differentiates = True
+
+    @contextmanager
+    def scope(self, like: Array) -> Iterator[None]:
+        products = _ProductsInFloat64() if _has_coarse_products(like) else nullcontext()
+        with torch.autocast(like.device.type, enabled=False), products:
+            yield
 
     def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
         # A copy, because PyTorch cannot share memory that is read-only or runs backwards.
@@ -69,9 +71,26 @@ class TorchBackend(Backend):
     def with_derivatives(
         self, value: Result, model: Callable[[Tree, Any], Result], inputs: Tree, constants: Any
     ) -> Result:
-        if not any(map(_is_differentiated, arrays_in(inputs))):
+        if not any(map(self.may_move, arrays_in(inputs))):
             return value
-        return map_arrays(_Substitute.apply, value, self.call(model, inputs, constants))
+        return map_arrays(Substitute.apply, value, self.call(model, inputs, constants))
+
+    def may_move(self, array: Array) -> bool:
+        backward = torch.is_grad_enabled() and array.requires_grad
+        return bool(backward or torch.autograd.forward_ad.unpack_dual(array).tangent is not None)
+
+    def refusing_zero(self, a: Array, message: str, forward: bool) -> Array:
+        return RefusingZero.apply(a, message, forward, 0)
+
+    def implicit_root(
+        self, equations: Callable[[Array], Array], zero: Array, rough: Array
+    ) -> Array:
+        root = zero
+        for _ in range(HIGHEST_DERIVATIVE):  # the later steps also correct the earlier ones
+            misfit = equations(root)
+            root = root - (misfit - misfit.detach())  # Newton, for the derivative only
+        message = f"In PyTorch a fit has derivatives only up to order {HIGHEST_DERIVATIVE}."
+        return root - RefusingZero.apply(root, message, True, HIGHEST_DERIVATIVE)
 
 
 BACKEND = TorchBackend(xp)

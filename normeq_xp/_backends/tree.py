@@ -1,4 +1,4 @@
-"""Nested tuples of arrays: the form in which state passes between solvers and backends."""
+"""Nested tuples and dicts of arrays: how state passes between solvers and backends."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -16,6 +16,8 @@ def map_arrays(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tre
         node = node._make(children) if hasattr(node, "_make") else tuple(children)
     elif hasattr(node, "shape"):
         node = function(node, *others)
+    elif isinstance(node, dict):
+        node = {k: map_arrays(function, v, *(o[k] for o in others)) for k, v in node.items()}  # type: ignore[index]
     return node  # type: ignore[no-any-return]
 
 

@@ -56,7 +56,7 @@ class Arrays:
         """The values of `array` in NumPy, for printing and plotting. They may be shared."""
         return np.from_dlpack(self.stop_gradient(array), device="cpu")
 
-    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """A NumPy `function` of small arrays. Its result has the shape and type of the last."""
+    def run_on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """`on_host`, for arrays without derivatives."""
         values = np.asarray(function(*map(self.to_host, arrays)))
         return self.asarray(values, arrays[-1], arrays[-1].dtype)
