@@ -94,7 +94,7 @@ def test_full_one_hot_blocks(library, rng, intercept):
 @pytest.mark.parametrize("third", [(1, 1), (0, 0), (144, 0)], ids=["sum", "zero", "two units"])
 def test_exact_dependence(library, rng, third):
     X = rng.integers(-9, 10, size=(12, 2)).astype(float)
-    assert_exact(library, np.c_[X, X @ third], rng.normal(size=12), rtol=1e-10)
+    assert_exact(library, np.c_[X, X @ third], rng.normal(size=12))
 
 
 def test_dependence_up_to_rounding(library, rng):
@@ -142,3 +142,15 @@ def test_scaler_on_constant_and_tiny_columns(library):
     X = np.c_[np.full(14, 0.1), 1e-20 * signs]
     scaled = library.run(nq.Scaler.transform, library.run(nq.Scaler.of, X), X)
     assert_allclose(to_numpy(scaled), np.c_[np.zeros(14), signs], rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [500, 2000, 40_000])
+def test_a_long_one_hot_table_keeps_its_dependences(library, rng, rows):
+    if library.name.startswith("jax") and rows != 2000:
+        pytest.skip("one shape is enough to compile")
+    first, second = np.sort(rng.integers(3, size=rows)), rng.integers(4, size=rows)
+    X, y = np.c_[np.eye(3)[first], np.eye(4)[second]], first + rng.normal(size=rows)
+    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-8)[0]
+    for fit in library.run(nq.ols, X, y, method="svd"), library.run(nq.Moments.of, X, y).ols():
+        assert int(fit.rank) == 5
+        assert_allclose(to_numpy(fit.coef), expected, atol=1e-11)

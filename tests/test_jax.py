@@ -67,18 +67,18 @@ def test_vmap_solves_each_task_and_a_failed_one_adds_no_gradient(tasks):
 
 @slow
 def test_only_hard_tasks_reach_the_stable_rung(tasks, monkeypatch):
-    from normeq_xp._direct.stable import rotation
+    from normeq_xp._direct import precise
 
-    calls, original = [], rotation.reduce_rows
+    calls, original = [], precise.solve_tall
 
-    def counted(table, equations):
-        jax.debug.callback(lambda X: calls.append(len(X)), table.X)
-        return original(table, equations)
+    def counted(design, *arguments):
+        jax.debug.callback(lambda X: calls.append(len(X)), design.X)
+        return original(design, *arguments)
 
-    monkeypatch.setattr(rotation, "reduce_rows", counted)
+    monkeypatch.setattr(precise, "solve_tall", counted)
     X, y = (a[:, :11] for a in tasks)  # a shape of its own, so that no cached trace is used
     fit = jax.jit(jax.vmap(jax.vmap(nq.ols)))
-    for chosen, hard in ([[0, 3], [3, 4]], 0), ([[0, 1], [3, 0]], 1):
+    for chosen, hard in ([[0, 3], [3, 0]], 0), ([[0, 1], [3, 0]], 1):
         calls.clear()
         jax.block_until_ready(fit(X[chosen], y[chosen]))
         jax.effects_barrier()

@@ -71,8 +71,8 @@ def test_categories_of_one_row_need_no_refit(refits, coding, standardize, interc
     X, alphas = np.hstack([X, levels]), [0, 1e-12, 1e-6, 1, 1e4]
     model = {"standardize": standardize, "intercept": intercept}
     selection = nq.ridge_cv(X, y, alphas, weights=w, **model)
-    # Least norm leaves the row of the smallest scaled column to the other levels.
-    assert len(refits) <= (coding == "scaled")
+    # Least norm leaves the rows of the smallest scaled columns to the other levels.
+    assert len(refits) <= 2 * (coding == "scaled")
     rtol = 0.05 if standardize else 1e-8
     assert_equals_refits(selection, X, y, alphas, one_by_one(60), w, rtol=rtol, **model)
 

@@ -205,7 +205,7 @@ def test_a_failed_problem_leaves_its_batch_alone():
 def test_ill_conditioning_warns():
     x = np.linspace(0, 1, 40)
     with pytest.warns(nq.AccuracyWarning, match="condition number"):
-        assert not nq.Moments.of(x, np.cos(40 * x), degree=15).ols().ok
+        assert not nq.Moments.of(nq.polynomial_features(x, 15), np.cos(40 * x)).ols().ok
 
 
 def test_names_are_kept_and_checked():

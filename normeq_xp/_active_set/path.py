@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
+from .._design.plane import Parameters, parameters_of
 from .._design.scaling import Scaling, centred_rows, survey
 from .._design.scatter import Scatter, scatter
-from .._direct.cholesky import equations_of
+from .._direct.normal_equations import NormalEquations
 from .._numerics.dense import (
     capped,
     epsilon,
@@ -57,7 +58,7 @@ class Normalised(NamedTuple):
         scaling, sums, units = survey(
             design, alpha, partial(scatter, products=not design.is_wide), sums
         )
-        x = xp.where(scaling.varies(design.model), 1 / or_one(scaling.spread), 0.0)
+        x = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
         y = 1 / or_one(scaling.y_spread)
         to_x, to_y = x * scaling.units.x, y * scaling.units.y
         if design.is_wide:
@@ -68,10 +69,15 @@ class Normalised(NamedTuple):
             columns = Columns(None, transposed)
             correlations = transposed @ (targets * (to_y * scaling.units.row))
         else:
-            _, gram, cross = equations_of(scaling.penalised(0 * alpha, scaling.metric), sums, units)
+            _, gram, cross = NormalEquations.of_sums(
+                scaling.penalised(0 * alpha, scaling.metric), sums, units
+            )
             columns, correlations = Columns(gram * x * x.mT, None), cross * x * y
         root = xp.sqrt(scaling.weight)
         return Normalised(scaling, columns, correlations, to_x * root, to_y * root)
+
+    def parameters(self, design: Design, coef: Array) -> Parameters:
+        return parameters_of(design, self.scaling.plane(coef), self.scaling.columns)
 
     def first_alpha(self) -> Array:
         """The least `alpha * l1_ratio` at which every coefficient is zero."""

@@ -121,7 +121,7 @@ def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Arra
     """The arrays of the fit; whether the data are sound; and whether the iteration diverged."""
     layout = problem.layout
     outcome = iterative.solve(problem.design(), problem.penalties(), settings)
-    fields, finite = linear_fields(outcome.coef, outcome.intercept, layout)
+    fields, finite = linear_fields(outcome.parameters, problem)
     if settings.tol is None:
         converged = outcome.error <= WORST_OK_ERROR[problem.result_bits]
     else:

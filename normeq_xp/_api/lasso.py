@@ -8,6 +8,7 @@ from .._active_set.path import Normalised, Settings
 from .._active_set.search import Outcome
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
+from .._design.plane import Parameters
 from .._design.scatter import Scatter
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
@@ -126,22 +127,22 @@ def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) 
 
 def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array]:
     design, alpha = problem.design(), problem.penalties()
-    outcome, intercept = backend_of(alpha).solve_batch(_solve_one, design, alpha, settings)
-    fields = _fit_fields(problem.layout, settings, outcome, intercept)
+    outcome, parameters = backend_of(alpha).solve_batch(_solve_one, design, alpha, settings)
+    fields = _fit_fields(problem, settings, outcome, parameters)
     return backend_of(alpha).without_derivatives(fields, problem, "lasso", whole=True)
 
 
-def _solve_one(design: Design, alpha: Array, settings: Settings) -> tuple[Outcome, Array]:
+def _solve_one(design: Design, alpha: Array, settings: Settings) -> tuple[Outcome, Parameters]:
     normalised = Normalised.of(design, all_sums(design))
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    return outcome, normalised.scaling.intercept(outcome.coef)
+    return outcome, normalised.parameters(design, outcome.coef)
 
 
 def _select(
     problem: Problem, alphas: Array | None, folds: Folds, settings: Settings
 ) -> tuple[dict[str, Array], tuple[dict[str, Array], Array]]:
     design, layout = problem.design(), problem.layout
-    scores, outcome, intercept = backend_of(design.X).solve_batch(
+    scores, outcome, parameters = backend_of(design.X).solve_batch(
         _score,
         design,
         as_grid(alphas, problem),
@@ -151,7 +152,7 @@ def _select(
     )
     fields = (
         scores.fields(layout, per_target=False),
-        _fit_fields(layout, settings, outcome, intercept),
+        _fit_fields(problem, settings, outcome, parameters),
     )
     return backend_of(design.X).without_derivatives(
         fields, (problem, alphas), "lasso_cv", whole=True
@@ -160,7 +161,7 @@ def _select(
 
 def _score(
     design: Design, alphas: Array | None, folds: Folds, settings: Settings, layout: Layout
-) -> tuple[Scores, Outcome, Array]:
+) -> tuple[Scores, Outcome, Parameters]:
     sums = all_sums(design)
     xp, whole = namespace(sums.squares), Normalised.of(design, sums)
     y_unit = whole.scaling.units.y
@@ -194,15 +195,15 @@ def _score(
     steps, optimality, finished = map_arrays(of_all, path[1:], in_folds[1:])
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    return scores, Outcome(coef, *worst), whole.scaling.intercept(coef)
+    return scores, Outcome(coef, *worst), whole.parameters(design, coef)
 
 
 def _fit_fields(
-    layout: Layout, settings: Settings, outcome: Outcome, intercept: Array
+    problem: Problem, settings: Settings, outcome: Outcome, parameters: Parameters
 ) -> tuple[dict[str, Array], Array]:
     """The arrays of the fit, and whether there is an answer at all."""
-    xp = namespace(intercept)
-    fields, representable = linear_fields(outcome.coef, intercept, layout)
+    xp, layout = namespace(outcome.coef), problem.layout
+    fields, representable = linear_fields(parameters, problem)
     optimality = xp.where(representable, largest(outcome.optimality), xp.nan)
     fields |= {
         "ok": layout.per_problem(everywhere(outcome.finished) & (optimality <= settings.tol)),

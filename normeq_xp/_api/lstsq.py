@@ -4,11 +4,12 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
+from .._design.plane import parameters_of
 from .._direct import methods, truncated
 from .._direct.derivative import differentiable
-from .._direct.solution import Solution
+from .._direct.solution import Answer, Solution
 from .._inputs.arrays import as_arrays, float_type
-from .._inputs.frames import check_aligned, column_names
+from .._inputs.frames import check_aligned
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
 from .._numerics.dense import singular_values, total
@@ -40,13 +41,13 @@ def lstsq(
     if rcond is not None and method not in ("auto", "svd"):
         raise ValueError(f"rcond truncates an SVD, so it cannot be used with method={method!r}.")
     check_aligned(a=a, b=b)
-    names = column_names(a)
+    given = a, b
     a, b = as_arrays(a=a, b=b, allow_complex=True)
     xp = namespace(a)
     if any(xp.isdtype(part.dtype, "complex floating") for part in (a, b)):
         check_problem(abs(a), abs(b), arguments=("a", "b"))  # so that errors quote these shapes
         return _solve_complex(a, b, rcond, method)
-    problem = check_problem(a, b, intercept=False, arguments=("a", "b"), feature_names=names)
+    problem = check_problem(*given, intercept=False, arguments=("a", "b"))
     if rcond is not None:
         rcond = float(rcond) if 0 < rcond < 1 else problem.model.result_eps / 2  # as in LAPACK
     fields, residuals, values = backend_of(a).call(_solve, problem, rcond, method)
@@ -60,25 +61,27 @@ def _solve(
     design, zero, layout = problem.design(), problem.penalties(), problem.layout
     ops = backend_of(zero)
     xp = ops.xp
-    solution = ops.solve_batch(methods.solve, design, zero, method)
+    solution, _ = ops.solve_batch(methods.solve, design, zero, method)
     if rcond is not None:
         # Where both rules keep every direction, the refined answer is the same, only better.
         values = singular_values(solution.inverse.root)
-        complete = (solution.rank == values.shape[-1]) & (
+        complete = (solution.verdict.rank == values.shape[-1]) & (
             values[..., -1:] > rcond * values[..., :1]
         )
         solution = ops.solve_batch(_truncate, design, zero + rcond, solution, ~complete)
-    coef, intercept = differentiable(design, zero, solution)
+    parameters = parameters_of(
+        design, differentiable(design, None, zero, solution), solution.columns
+    )
+    coef = parameters.coef
     residuals = ops.solve_batch(_fold_squared_residuals, design, coef)
     residuals = ops.with_derivatives(residuals, _squared_residuals, (design, coef), None)
-    values = xp.where(solution.rank > 0, singular_values(solution.inverse.root), 0.0)
-    values = xp.where(xp.isnan(solution.error), xp.nan, values)
+    values = xp.where(solution.verdict.rank > 0, singular_values(solution.inverse.root), 0.0)
+    values = xp.where(xp.isnan(solution.verdict.error), xp.nan, values)
     values = ops.without_derivatives(values, design.X, "lstsq's array of singular values")
     residuals, values = (
         xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
     )
-    answer = solution.answer()._replace(coef=coef, intercept=intercept)
-    return fit_fields(answer, problem), residuals, values
+    return fit_fields(Answer(parameters, solution.verdict), problem), residuals, values
 
 
 def _squared_residuals(inputs: tuple[Design, Array], _: None = None) -> Array:

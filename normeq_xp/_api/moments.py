@@ -1,10 +1,10 @@
 """`Moments`: all that a linear fit needs of any number of rows, in a size that does not grow."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._design.plane import Local
 from .._design.scatter import Mean
 from .._design.stream import Stream
 from .._design.triangle import Triangle
@@ -15,9 +15,11 @@ from .._inputs.columns import Columns
 from .._inputs.diagnose import raise_for_bad_values
 from .._inputs.frames import by_target
 from .._inputs.options import checked_columns, whole_number
-from .._inputs.problem import Problem, check_problem
-from .._numerics.dense import largest, unit_for
+from .._inputs.problem import NO_PENALTY, Problem, check_problem
+from .._numerics.dense import explained_share, largest, total, unit_for
+from .._numerics.pair import Pair
 from .outcome import fit_fields
+from .prediction import beside
 from .results import STATIC, Fit, LinearFit, Result, as_float, brief
 
 
@@ -55,7 +57,10 @@ class Moments(Result):
     @property
     def factor(self) -> Array:
         """`(..., n, n)`, upper triangular; `factor.mT @ factor` is the centred scatter."""
-        return self._stream.sums.factor
+        ops, degree = backend_of(self.weight), self._columns.degree
+        return (
+            self._stream.sums.factor if degree == 1 else ops.call(_raw_factor, self._stream, degree)
+        )
 
     def __repr__(self) -> str:
         return f"Moments(weight={brief(self.weight)}, merges={brief(self.merges)})"
@@ -128,8 +133,11 @@ class Moments(Result):
                 "cannot be merged."
             )
         columns = self._columns.merged(other._columns)
-        left, right = self._beside(other.factor), _reordered(other._beside(self.factor), places)
-        return Moments(backend_of(left.merges).call(_merge, left, right), columns)
+        left, right = (
+            self._beside(other._stream.merges),
+            _reordered(other._beside(self._stream.merges), places),
+        )
+        return Moments(backend_of(left.merges).call(_merge, left, right, columns.degree), columns)
 
     __radd__ = __add__
 
@@ -140,7 +148,7 @@ class Moments(Result):
         >>> float(nq.Moments.of([0, 1, 2], [1, 3, 5]).ols().intercept.round(12))
         1.0
         """
-        return self.ridge(0.0, intercept=intercept)
+        return self.ridge(NO_PENALTY, intercept=intercept)
 
     def ridge(self, alpha: Any, *, intercept: bool = True, standardize: bool = False) -> Fit:
         """The fit that `ridge` makes of all the rows, without its refinement. Costs `p³`.
@@ -149,16 +157,19 @@ class Moments(Result):
         >>> nq.Moments.of([0, 1, 2, 3], [1, 3, 5, 7]).ridge(5.0).coef.round(12)
         array([1.])
         """
-        columns, ops = self._columns, backend_of(self.factor)
+        columns, ops = self._columns, backend_of(self._stream.merges)
         # A problem with no rows has the checks of alpha, and the shapes of the results.
         like = ops.asarray(
-            0.0, self.factor, ops.xp.float32 if columns.narrow else self.factor.dtype
+            0.0,
+            self._stream.merges,
+            ops.xp.float32 if columns.narrow else self._stream.merges.dtype,
         )
         problem = check_problem(
-            ops.full((*self.weight.shape, 0, columns.terms), 0.0, like),
+            ops.full((*self.weight.shape, 0, columns.features), 0.0, like),
             ops.full((*self.weight.shape, 0, *columns.targets), 0.0, like),
             alpha=by_target(alpha, columns.target_names, "alpha"),
             intercept=intercept,
+            degree=columns.degree,
             standardize=standardize,
             allow_empty=True,
         )
@@ -200,15 +211,20 @@ class Moments(Result):
         )
         places = self._columns.places_in(fitted, "the fit")
         self._check_has_rows()
-        coef, intercept, _ = as_arrays(fit=fit.coef, intercept=fit.intercept, moments=self.weight)
-        stream = _reordered(self._beside(coef), sorted(range(len(places)), key=places.__getitem__))
-        return backend_of(coef).call(_measure, stream, coef, intercept, self._columns)
+        _, like = as_arrays(fit=fit.coef, moments=self.weight)
+        stream = _reordered(self._beside(like), sorted(range(len(places)), key=places.__getitem__))
+        return backend_of(like).call(_measure, stream, beside(fit._local, like), self._columns)
 
     def _beside(self, like: Array) -> Stream:
         """Our arrays, moved to the library of `like` if they are NumPy's."""
-        if backend_of(self.factor) is backend_of(like) is host:
-            return self._stream
-        return map_arrays(lambda a: as_arrays(moments=a, other=like)[0], self._stream)
+        stream, ops = self._stream, backend_of(like)
+        if backend_of(stream.merges) is ops is host:
+            return stream
+        if backend_of(stream.merges) is host and ops.widest_float(like) == ops.xp.float32:
+            stream = _with_batch(
+                _with_batch(stream).for_float32(self._columns.degree), self.weight.shape
+            )
+        return map_arrays(lambda a: as_arrays(moments=a, other=like)[0], stream)
 
     def _check_has_rows(self) -> None:
         if self.weight.ndim == 0 and known_to_fail(self.weight != 0):
@@ -243,7 +259,10 @@ def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
         return ops.full(batch + shape, 0.0, like)
 
     sums = Triangle(Mean(zeros(1, 1), zeros(1, n), zeros(1, n)), zeros(n, n))
-    return Moments(Stream(sums, zeros(1, 1), zeros(1, 1)), columns)
+    row = zeros(1, columns.features)
+    return Moments(
+        Stream(sums, zeros(1, 1), row, row, row if columns.degree > 1 else None), columns
+    )
 
 
 def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:
@@ -251,18 +270,25 @@ def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:
     return map_arrays(lambda a: namespace(a).reshape(a, (*batch, *a.shape[-2:])), stream)
 
 
-def _with_columns(stream: Stream, change: Callable[[Array], Array]) -> Stream:
-    (weight, shift, offset), factor = stream.sums
-    sums = Triangle(Mean(weight, change(shift), change(offset)), change(factor))
-    return stream._replace(sums=sums)
-
-
 def _reordered(stream: Stream, places: list[int]) -> Stream:
     """Its factor is no longer triangular, which neither a merge nor a score needs."""
     if places == sorted(places):
         return stream
-    ops = backend_of(stream.merges)
-    return _with_columns(stream, lambda a: ops.xp.take(a, ops.asarray(places, a), axis=-1))
+    ops, ((weight, *means), factor) = backend_of(stream.merges), stream.sums
+
+    def reordered(a: Array) -> Array:  # the features come first, and keep their order if expanded
+        return ops.chosen(a, ops.asarray(places[: a.shape[-1]], a))
+
+    sums = Triangle(Mean(weight, *map(reordered, means)), reordered(factor))
+    return stream._replace(
+        sums=sums, rounding=reordered(stream.rounding), ranges=reordered(stream.ranges)
+    )
+
+
+def _raw_factor(stream: Stream, degree: int) -> Array:
+    one = _with_batch(stream)
+    factor = one.about(Pair.of(0 * one.ranges), degree).factor
+    return namespace(factor).reshape(factor, stream.sums.factor.shape)
 
 
 def _summarise(problem: Problem) -> tuple[Stream, Array]:
@@ -270,38 +296,46 @@ def _summarise(problem: Problem) -> tuple[Stream, Array]:
     stream = ops.without_derivatives(
         ops.solve_batch(Stream.of, design), design, "Moments", whole=True
     )
-    finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor))
+    if problem.y_base:
+        stream = stream.plus(problem.y_base, design.columns)
+    finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor + stream.sums.mean.offset))
     return _with_batch(stream, problem.layout.batch), finite
 
 
-def _merge(left: Stream, right: Stream) -> Stream:
+def _merge(left: Stream, right: Stream, degree: int) -> Stream:
     ops, both = backend_of(left.merges), (_with_batch(left), _with_batch(right))
-    merged = Stream.merged(*map_arrays(ops.stop_gradient, both))
+    merged = Stream.merged(*map_arrays(ops.stop_gradient, both), degree)
     merged = ops.without_derivatives(merged, both, "Moments", whole=True)
     return _with_batch(merged, left.merges.shape[:-2])
 
 
 def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
     alpha, ops = problem.penalties(), backend_of(problem.alpha)
-    answer = ops.solve_batch(
-        one_pass.solve, _with_batch(stream), problem.layout.features, alpha, problem.model
-    )
+    answer = ops.solve_batch(one_pass.solve, _with_batch(stream), alpha, problem.model)
     answer = ops.without_derivatives(answer, (stream, alpha), "Moments", whole=True)
     return fit_fields(answer, problem)
 
 
-def _measure(
-    stream: Stream, coef: Array, intercept: Array, columns: Columns
-) -> tuple[Array, Array]:
-    xp, wide = namespace(coef), stream.merges.dtype
-    if not columns.targets:
-        coef, intercept = coef[..., None], intercept[..., None]
-    coef, intercept = xp.astype(coef, wide), xp.astype(intercept[..., None, :], wide)
+def _measure(stream: Stream, local: Local, columns: Columns) -> tuple[Array, Array]:
+    """The mean squared error and R². Both arguments have the caller's batch axes, and broadcast."""
+    xp, p, wide = namespace(local.coef), columns.terms, stream.merges.dtype
+    batch = host.xp.broadcast_shapes(stream.merges.shape[:-2], local.coef.shape[:-2])
+
+    def stacked(a: Array) -> Array:
+        return xp.reshape(
+            xp.broadcast_to(xp.astype(a, wide), (*batch, *a.shape[-2:])), (-1, *a.shape[-2:])
+        )
+
+    stream, (origin, low, coef, level) = map_arrays(stacked, (stream, local))
+    (weight, shift, offset), factor = stream.about(
+        Pair(origin, 0.0 if low is None else low), columns.degree
+    )
+    factor = factor / xp.sqrt(weight)
+    bias = (shift[..., p:] - level) + offset[..., p:] - (shift + offset)[..., :p] @ coef
+    misses = xp.concat([factor[..., p:] - factor[..., :p] @ coef, bias], axis=-2)
     # R² has no units, so it is taken of targets near 1, whose squares neither overflow nor vanish.
-    (weight, shift, _), factor = stream.sums
-    p, spread = columns.terms, largest(xp.abs(factor), -2) / xp.sqrt(weight)
-    unit = unit_for(xp.maximum(spread, xp.abs(shift))[..., p:])
-    scaled = _with_columns(stream, lambda a: xp.concat([a[..., :p], a[..., p:] * unit], axis=-1))
-    scores = stream.scores(coef, intercept)[0], scaled.scores(coef * unit, intercept * unit)[1]
+    unit = unit_for(xp.maximum(largest(xp.abs(factor), -2), xp.abs(shift))[..., p:])
+    r2 = explained_share(total((misses * unit) ** 2), total((factor[..., p:] * unit) ** 2))
     dtype = xp.float32 if columns.narrow else wide
-    return map_arrays(lambda a: xp.mean(xp.astype(a, dtype), axis=(-2, -1)), scores)
+    scores = (xp.reshape(xp.astype(a, dtype), (*batch, -1)) for a in (total(misses * misses), r2))
+    return tuple(xp.mean(a, axis=-1) for a in scores)

@@ -4,43 +4,62 @@ Nothing is reported under tracing, and nothing is raised for a batch: `ok` tells
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from .._backends import Array, backend_of, namespace
+from .._design.plane import Local, Parameters
 from .._direct.solution import Answer
 from .._errors import AccuracyWarning, ConvergenceWarning, SingularError, warn
 from .._inputs.arrays import known_to_fail
 from .._inputs.diagnose import raise_for_bad_values, raise_for_no_answer
-from .._inputs.problem import Layout, Problem
+from .._inputs.problem import Problem
 from .._numerics.dense import everywhere
 
 #: A fit is `ok` up to this estimated error: a third or so of the digits of each type.
 WORST_OK_ERROR = {32: 1e-2, 64: 1e-6}
 
 
-def linear_fields(coef: Array, intercept: Array, layout: Layout) -> tuple[dict[str, Array], Array]:
-    """Both in the caller's shapes and float type; and whether that type can hold them."""
-    xp, coef, intercept = namespace(coef), layout.rounded(coef), layout.rounded(intercept)
-    representable = everywhere(xp.isfinite(coef)) & everywhere(xp.isfinite(intercept))
-    fields = {"coef": layout.coefficients(coef), "intercept": layout.per_target(intercept)}
-    return fields, representable
+def linear_fields(parameters: Parameters, problem: Problem) -> tuple[dict[str, Any], Array]:
+    """Those of any fit, in the caller's shapes; and whether the caller's float type holds them."""
+    (coef, intercept, local), layout, base = parameters, problem.layout, problem.y_base
+    xp = namespace(coef)
+    if base:
+        intercept, level = (a + base.low + base.high for a in (intercept, local.level))
+        local = local._replace(level=level)
+    # A coefficient that is not finite leaves no intercept either, unless it overflows only here.
+    is_narrowed, coef, intercept = (
+        coef.dtype != layout.dtype,
+        *map(layout.rounded, (coef, intercept)),
+    )
+    representable = xp.isfinite(intercept)
+    if is_narrowed or problem.model.degree > 1 or layout.targets:
+        representable = everywhere(representable & xp.isfinite(coef))
+    return {
+        "coef": layout.coefficients(coef),
+        "intercept": layout.per_target(intercept),
+        "_local": Local(*(a if a is None else layout.unstacked(a) for a in local)),
+    }, representable
 
 
 def fit_fields(answer: Answer, problem: Problem) -> dict[str, Array]:
     """The arrays of a `Fit`."""
-    xp, layout = namespace(answer.coef), problem.layout
-    fields, representable = linear_fields(answer.coef, answer.intercept, layout)
+    (parameters, (rank, cond, error, factorisation)), layout = answer, problem.layout
+    ops = backend_of(error)
+    xp = ops.xp
+    fields, representable = linear_fields(parameters, problem)
     # An estimate is relative to the answer found, so it bounds nothing once it reaches 1.
-    error = xp.where(answer.error < 1, answer.error, xp.inf)
+    error = xp.where(error < 1, error + problem.model.result_eps, xp.inf)
     error = layout.rounded(xp.where(representable, error, xp.nan))
-    cond, error = backend_of(error).without_derivatives(
-        (layout.rounded(answer.cond), error), answer.coef, "A fit's cond or error"
+    cond, error = ops.without_derivatives(
+        (layout.rounded(cond), error), parameters.coef, "A fit's cond or error"
     )
+    error = layout.per_problem(error)
     return fields | {
-        "ok": layout.per_problem(error <= WORST_OK_ERROR[problem.result_bits]),
-        "rank": layout.per_problem(xp.astype(answer.rank, xp.int32)),
+        "ok": error <= WORST_OK_ERROR[problem.result_bits],
+        "rank": layout.per_problem(xp.astype(rank, xp.int32)),
         "cond": layout.per_problem(cond),
-        "error": layout.per_problem(error),
-        "factorisation": layout.per_problem(xp.astype(answer.factorisation, xp.int32)),
+        "error": error,
+        "factorisation": layout.per_problem(xp.astype(factorisation, xp.int32)),
     }
 
 

@@ -1,27 +1,74 @@
 """Apply fitted coefficients to new rows."""
 
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
-from .._backends import Array, backend_of, host, namespace
+from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._design.plane import Local
 from .._design.polynomial import expand
 from .._inputs import frames
-from .._inputs.arrays import as_arrays, float_type
+from .._inputs.arrays import as_arrays, float_type, move
+from .._inputs.precision import Numbers
 from .._inputs.problem import scalar_if_empty
+from .._numerics.dense import finite, may_hold
+
+Placed = TypeVar("Placed", bound=Any)
 
 
-def new_rows(X: Any, like: Array, names: frames.Names | None, features: int) -> tuple[Array, Array]:
-    """`X` as `(..., n, features)` with the fitted columns, and `like` in the same library."""
-    X, like = as_arrays(X=frames.select(X, names) if names else X, fit=like)
-    if X.ndim == 0 and features == 1:
-        X = X[None]
-    if X.ndim == 1:
-        X = X[:, None] if features == 1 else X[None, :]
-    if X.ndim == 2:
-        X = backend_of(X).paired(X)  # which refuses lazy rows with masks
-    if X.shape[-1:] != (features,):
-        raise ValueError(f"X has shape {tuple(X.shape)}, but {features} columns were fitted.")
-    return X, like
+def new_rows(
+    X: Any, about: Placed, names: frames.Names | None, features: int
+) -> tuple[tuple[Array, ...], Placed]:
+    """`X` as pieces `(..., n, features)` of the fitted columns; and `about` in the same library.
+
+    `about` is a named tuple of arrays, with the `origin` and `origin_low` to take from X.
+    """
+    given = Numbers.of(frames.select(X, names) if names else X, "X")
+    X, _ = as_arrays(X=given.values, fit=about.origin)
+    about = beside(about, X)
+    rows_axis = max(X.ndim - 2, 0)
+    pieces = given.pieces(X) if given.need_shift(X, rows_axis, weighted=True) else (X,)
+    if X.ndim < 2:
+        pieces = tuple(_as_rows(piece, features) for piece in pieces)
+    if pieces[0].ndim == 2:
+        pieces = backend_of(X).paired(pieces)  # which refuses lazy rows with masks
+    if pieces[0].shape[-1:] != (features,):
+        raise ValueError(
+            f"X has shape {tuple(pieces[0].shape)}, but {features} columns were fitted."
+        )
+    return pieces, about
+
+
+def _as_rows(X: Array, features: int) -> Array:
+    if X.ndim == 0:
+        return X[None, None] if features == 1 else X
+    return X[:, None] if features == 1 else X[None, :]
+
+
+def beside(about: Placed, X: Array) -> Placed:
+    ops, origin = backend_of(X), about.origin
+    if backend_of(origin) is ops or ops.is_lazy:
+        return about
+    if ops.widest_float(X) == ops.xp.float32:  # there, the origin takes two numbers
+        low = (
+            origin
+            - origin.astype("float32")
+            + (0.0 if about.origin_low is None else about.origin_low)
+        )
+        about = about._replace(origin_low=low)
+    return map_arrays(lambda a: move(a, X), about)
+
+
+def from_origin(pieces: tuple[Array, ...], origin: Array, origin_low: Array | None) -> Array:
+    """The rows less an origin, in the float type of that. Large parts cancel before small join."""
+    ops = backend_of(pieces[0])
+    first, *rest = (
+        a if a.dtype == origin.dtype else ops.xp.astype(a, origin.dtype) for a in pieces
+    )
+    rows = first - origin
+    for piece in rest[:1]:
+        rows = rows + piece
+    rows = rows if origin_low is None else rows - origin_low
+    return sum(rest[1:], rows)
 
 
 def given_shape(X: Any) -> tuple[int, ...]:
@@ -42,52 +89,44 @@ def without_row_axis(values: Array, axes_after: int) -> Array:
     return scalar_if_empty(values[(..., 0, *[slice(None)] * axes_after)])
 
 
-def predict(
-    X: Any,
-    coef: Array,
-    intercept: Array,
-    has_targets: bool,
-    names: frames.Names | None,
-    features: int,
-    degree: int,
-) -> Array:
-    X, coef = new_rows(X, coef, names, features)
-    intercept, _ = as_arrays(intercept=intercept, X=X)
-    fitted_batch = tuple(coef.shape[: -1 - has_targets])
+def predict(pieces: tuple[Array, ...], local: Local, coef: Array, degree: int) -> Array:
+    """`(..., n, k)`, from the results of `new_rows`. `coef` has the float type of the fit."""
+    X, fitted_batch = pieces[0], tuple(local.coef.shape[:-2])
     try:
         batch = host.xp.broadcast_shapes(tuple(X.shape[:-2]), fitted_batch)
     except ValueError:
         raise ValueError(
             f"X has shape {tuple(X.shape)}, but the fit is a batch of shape {fitted_batch}."
         ) from None
-    return backend_of(X).call(_evaluate, X, coef, intercept, has_targets, degree, batch)
+    is_single = float_type(coef) == namespace(coef).float32
+    return backend_of(X).call(_evaluate, pieces, local, degree, batch, is_single)
 
 
 def _evaluate(
-    X: Array, coef: Array, intercept: Array, has_targets: bool, degree: int, batch: tuple[int, ...]
+    pieces: tuple[Array, ...], local: Local, degree: int, batch: tuple[int, ...], is_single: bool
 ) -> Array:
-    ops, dtype = backend_of(X), float_type(X, coef)
-    xp = ops.xp
-    if not has_targets:
-        coef, intercept = coef[..., None], intercept[..., None]
+    ops, own = backend_of(pieces[0]), namespace(local.coef)  # NumPy's, if X is lazy
+    xp, given = ops.xp, float_type(pieces[0])
+    dtype = given if is_single else ops.widest_float(pieces[0])
+    work = given if local.coef.dtype == own.float32 else local.coef.dtype
     # A failed fit's NaN goes into its predictions, but not into the gradient in X.
-    own = namespace(coef)  # NumPy, if X is lazy
-    answered = ~own.any(own.isnan(coef), axis=-2, keepdims=True)
-    coef = own.astype(own.where(answered, coef, 0.0), dtype)
+    answered = ~own.any(own.isnan(local.coef), axis=-2, keepdims=True)
+    coef = own.where(answered, local.coef, 0.0)
 
     def stacked(a: Array) -> Array:
-        a = xp.broadcast_to(a, (*batch, *a.shape[-2:])) if batch else a
+        a = namespace(a).broadcast_to(a, (*batch, *a.shape[-2:])) if batch else a
         return backend_of(a).stacked(a, (prod(batch), *a.shape[-2:]))
 
-    if degree == 1:
-        linear = xp.astype(X, dtype, copy=False) @ coef
+    if degree == len(pieces) == 1 and local.origin_low is None and not may_hold(local.origin != 0):
+        linear = xp.astype(pieces[0], dtype, copy=False) @ own.astype(coef, dtype, copy=False)
     else:
-        slopes = stacked(coef)
+        *origin, slopes = map_arrays(
+            lambda a: stacked(own.astype(finite(a), work)), (*local[:2], coef)
+        )
         linear = ops.map_rows(
-            lambda rows: expand(own.astype(rows, dtype), degree) @ slopes,
-            stacked(X),
+            lambda rows: expand(from_origin(rows, *origin), degree) @ slopes,
+            map_arrays(stacked, pieces),
             coef.shape[-2],
         )
         linear = xp.reshape(linear, (*batch, *linear.shape[-2:])) if batch else linear[0, ...]
-    predicted = xp.where(answered, linear + xp.astype(intercept, dtype)[..., None, :], xp.nan)
-    return predicted if has_targets else predicted[..., 0]
+    return xp.astype(xp.where(answered, linear + local.level, xp.nan), dtype, copy=False)

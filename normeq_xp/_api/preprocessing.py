@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, field
 from math import ceil, floor, prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.polynomial import expand
-from .._design.rounding import negligible
+from .._design.rounding import input_rounding
 from .._inputs.arrays import as_arrays, float_type, known_to_fail
 from .._inputs.diagnose import raise_for_bad_values
-from .._inputs.frames import Names, column_names
+from .._inputs.frames import Names
 from .._inputs.options import check_expansion_fits, checked_columns, flag, whole_number
 from .._inputs.problem import Problem, check_problem
-from .._numerics.dense import largest, or_one, power_of_two, total
-from .prediction import given_shape, new_rows, without_row_axis
+from .._numerics.dense import largest, or_one, power_of_two, smallest, total
+from .prediction import from_origin, given_shape, new_rows, without_row_axis
 from .results import STATIC, Result
 
 
@@ -65,8 +65,9 @@ class Scaler(Result):
     @staticmethod
     def of(X: Any, *, robust: bool = False) -> "Scaler":
         """Learn from `(..., m, p)` or `(m,)`; if `robust`, by quartiles, which ignore outliers."""
-        names, X = column_names(X), _as_columns(X)
-        problem, ops = check_problem(X, X, feature_names=names), backend_of(X)
+        columns = _as_columns(X)
+        problem = check_problem(columns if backend_of(columns).is_lazy else X, columns)
+        ops, names = backend_of(columns), problem.layout.feature_names
         center, scale, finite = ops.computed(ops.call(_learn, problem, flag("robust", robust)))
         if not problem.layout.batch and known_to_fail(finite):
             raise_for_bad_values(problem)
@@ -81,9 +82,9 @@ class Scaler(Result):
         return self._apply(Z, inverse=True)
 
     def _apply(self, X: Any, inverse: bool) -> Array:
-        rows, center = new_rows(X, self.center, self.feature_names, self.center.shape[-1])
-        scale, _ = as_arrays(scale=self.scale, X=rows)
-        moved = backend_of(rows).call(_move, rows, center, scale, inverse)
+        about = _Placed(self.center[..., None, :], None, self.scale[..., None, :])
+        pieces, about = new_rows(X, about, self.feature_names, self.center.shape[-1])
+        moved, center = backend_of(pieces[0]).call(_move, pieces, about, inverse), self.center
         axes = len(given_shape(X))
         if axes > 1:
             return moved
@@ -92,29 +93,39 @@ class Scaler(Result):
         return moved[..., 0] if axes else without_row_axis(moved[..., 0], 0)
 
 
-def _move(X: Array, center: Array, scale: Array, inverse: bool) -> Array:
-    xp, dtype = namespace(X), float_type(X, center)
-    X, center, scale = (xp.astype(a, dtype) for a in (X, center[..., None, :], scale[..., None, :]))
-    return X * scale + center if inverse else (X - center) / scale
+class _Placed(NamedTuple):
+    origin: Array
+    origin_low: Array | None
+    scale: Array
+
+
+def _move(pieces: tuple[Array, ...], about: _Placed, inverse: bool) -> Array:
+    xp, dtype = namespace(pieces[0]), float_type(pieces[0], about.scale)
+    center, low, scale = map_arrays(lambda a: namespace(a).astype(a, dtype), about)
+    if inverse:
+        return from_origin(pieces, xp.zeros_like(center), None) * scale + center
+    return from_origin(pieces, center, low) / scale
 
 
 def _learn(problem: Problem, robust: bool) -> tuple[Array, Array, Array]:
-    ops, model = backend_of(problem.X), problem.model
-    xp, X = ops.xp, problem.design().block().terms
-    extent = largest(xp.abs(ops.stop_gradient(X)), -2)
+    ops, design = backend_of(problem.X), problem.design()
+    xp, X = ops.xp, design.block().terms
+    top, bottom = largest(ops.stop_gradient(X), -2), smallest(ops.stop_gradient(X), -2)
+    extent = xp.maximum(top, -bottom)
     unit = power_of_two(or_one(extent))  # so that squares neither overflow nor vanish
     X = X / unit
     if robust:
         lower, center, upper = (_quantile(xp.sort(X, axis=-2), q) for q in (0.25, 0.5, 0.75))
-        variance = (upper - lower) ** 2
+        variance, ranges = (upper - lower) ** 2, upper - lower
     else:
         center = total(X) / X.shape[-2]
         center = center + total(X - center) / X.shape[-2]  # exact for a constant column
-        variance = total((X - center) ** 2) / X.shape[-2]
-    varies = variance > negligible(center, model.design_eps) ** 2
+        variance, ranges = total((X - center) ** 2) / X.shape[-2], top / unit - bottom / unit
+    varies = ranges > input_rounding(design, X) * xp.abs(center)
     scale = xp.where(varies, xp.sqrt(xp.where(varies, variance, 1.0)) * unit, 1.0)
+    center = center * unit + (design.base.low + design.base.high if design.base else 0.0)
     finite = xp.all(xp.isfinite(extent))
-    return problem.layout.per_target(center * unit), problem.layout.per_target(scale), finite
+    return problem.layout.per_target(center), problem.layout.per_target(scale), finite
 
 
 def _quantile(ordered: Array, share: float) -> Array:

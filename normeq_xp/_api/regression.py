@@ -3,10 +3,12 @@
 from typing import Any
 
 from .._backends import Array, backend_of
+from .._backends.tree import arrays_in
 from .._direct import per_target
-from .._direct.methods import METHODS
+from .._direct.methods import EASY, METHODS
+from .._inputs.arrays import known_to_fail
 from .._inputs.options import check_choice
-from .._inputs.problem import Problem, check_problem
+from .._inputs.problem import NO_PENALTY, Problem, check_problem
 from .outcome import fit_fields, report_direct
 from .results import Fit
 
@@ -40,7 +42,9 @@ def ols(
     >>> fit.coef, float(fit.intercept)
     (array([2.]), 1.0)
     """
-    return ridge(X, y, 0.0, method=method, weights=weights, intercept=intercept, degree=degree)
+    return ridge(
+        X, y, NO_PENALTY, method=method, weights=weights, intercept=intercept, degree=degree
+    )
 
 
 def ridge(
@@ -81,7 +85,13 @@ def ridge(
 
 def fit_problem(problem: Problem, method: str = "auto") -> Fit:
     """Solve a checked problem, and raise or warn if that fails."""
-    fit = Fit(**backend_of(problem.X).call(_solve, problem, method), **problem.labels())
+    ops = backend_of(problem.X)
+    # An eager call can read the certificate, and so need not compile the rungs that it never runs.
+    if ops.compiles and method == "auto" and not any(map(ops.is_traced, arrays_in(problem))):
+        fields = ops.call(_solve, problem, EASY)
+        if not (ops.is_traced(fields["ok"]) or known_to_fail(fields["ok"])):
+            return Fit(**fields, **problem.labels())
+    fit = Fit(**ops.call(_solve, problem, method), **problem.labels())
     report_direct(problem, method, fit.ok, fit.error)
     return fit
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from .._backends import Array, backend_of, host, map_arrays, namespace, register_result
+from .._design.plane import Local
 from .._design.polynomial import term_names
 from .._direct.solution import FACTORISATIONS
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import Names, by_target, check_aligned
 from .metrics import r2
-from .prediction import is_one_row, predict, without_row_axis
+from .prediction import is_one_row, new_rows, predict, without_row_axis
 
 #: A printed fit lists no more coefficients than this.
 MOST_PRINTED = 20
@@ -65,6 +66,7 @@ class LinearFit(Result):
     degree: int = field(repr=False, metadata=STATIC)
     target_names: Names | None = field(default=None, kw_only=True, repr=False, metadata=STATIC)
     _flat: bool = field(default=True, kw_only=True, repr=False, metadata=STATIC)  #: X was 1-D
+    _local: Local = field(kw_only=True, repr=False)  #: the same function, about the data's centre
 
     @property
     def terms(self) -> Names:
@@ -86,10 +88,9 @@ class LinearFit(Result):
         return is_one_row(X, self.feature_names, self.n_features, self._flat)
 
     def _predict_rows(self, X: Any) -> Array:
-        coef, intercept = self.coef, self.intercept
-        return predict(
-            X, coef, intercept, self._has_targets, self.feature_names, self.n_features, self.degree
-        )
+        rows = new_rows(X, self._local, self.feature_names, self.n_features)
+        predicted = predict(*rows, self.coef, self.degree)
+        return predicted if self._has_targets else predicted[..., 0]
 
     def score(self, X: Any, y: Any, *, weights: Any = None) -> Array:
         """R² on these rows, averaged over targets: one number for each problem.

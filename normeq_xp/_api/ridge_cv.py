@@ -127,6 +127,6 @@ def _default_grid(design: Design, sums: Scatter, dtype: Any) -> Array:
     resolved = values > GRAM_NOISE * matrix.shape[-1] * epsilon(top) * top
     least = smallest(xp.where(resolved, values, top))
     if not design.is_wide:  # a small column's eigenvalue is lost in the rounding of large ones
-        squares = xp.where(scaling.varies(design.model), (scaling.spread / unit) ** 2, least)
+        squares = xp.where(scaling.varies, (scaling.spread / unit) ** 2, least)
         least = xp.minimum(smallest(squares), least)
     return log_grid(LEAST_SHRINKAGE * least, MOST_SHRINKAGE * top, DEFAULT_ALPHAS, dtype)

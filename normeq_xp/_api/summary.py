@@ -3,7 +3,8 @@
 from typing import Any
 
 from .._backends import Array, backend_of, map_arrays
-from .._inputs.frames import Names, _index
+from .._design.plane import Local
+from .._inputs.frames import Names, index_of
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
 from .._stats.covariance import COVARIANCES
@@ -52,7 +53,9 @@ def summary(
         )
     problem.check_in_memory("summary")
     fit = fit_problem(problem)
-    fields = backend_of(problem.X).call(_summarise, problem, fit.coef, fit.intercept, cov)
+    fields = backend_of(problem.X).call(
+        _summarise, problem, fit._local, fit.coef, fit.intercept, cov
+    )
     return Summary(
         fit=fit,
         cov=cov,
@@ -66,21 +69,23 @@ def summary(
 
 def _row_names(*values: Any) -> Names | None:
     """The first pandas index, which the others match, unless it only counts the rows."""
-    index = next((index for index in map(_index, values) if index is not None), None)
+    index = next((index for index in map(index_of, values) if index is not None), None)
     if index is None or (index.dtype.kind in "iu" and list(index) == list(range(len(index)))):
         return None
     return tuple(map(str, index if index.nlevels > 1 else index.astype(str)))
 
 
-def _summarise(problem: Problem, coef: Array, intercept: Array, kind: str) -> dict[str, Any]:
-    ops, design, layout = backend_of(coef), problem.design(), problem.layout
-    xp = ops.xp
-    coef, intercept = problem.parameters(coef, intercept)
-    found = ops.solve_batch(infer, design, coef, intercept, kind)
+def _summarise(
+    problem: Problem, local: Local, coef: Array, intercept: Array, kind: str
+) -> dict[str, Any]:
+    (design, *near), ops, layout = problem.about(local), backend_of(coef), problem.layout
+    xp, unstacked, shape = ops.xp, layout.unstacked, (design.y.shape[0], -1, design.y.shape[-1])
+    params = xp.concat([xp.reshape(a, shape) for a in (intercept, coef)], axis=1)
+    found = ops.solve_batch(infer, design, *near, xp.astype(params, design.model.dtype), kind)
     found = ops.without_derivatives(found, design, "summary", whole=True)
-
-    def unstacked(a: Array) -> Array:
-        return xp.reshape(a, (*layout.batch, *a.shape[1:]))
+    if base := problem.y_base:
+        fitted = found.columns.fitted + base.low + base.high
+        found = found._replace(columns=found.columns._replace(fitted=fitted))
 
     counts = map_arrays(lambda a: layout.per_problem(xp.astype(a, xp.int32)), found.counts)
     return {

@@ -9,12 +9,14 @@ from typing import Any
 from scipy import special
 
 from .._backends import Array, backend_of, map_arrays, namespace
+from .._design.plane import Local
 from .._design.polynomial import expand
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import Names, check_aligned, listed
 from .._inputs.options import broadcasts, check_choice, check_not_negative
+from .._inputs.problem import scalar_if_empty
 from .._stats.covariance import Covariance
-from .prediction import new_rows, without_row_axis
+from .prediction import from_origin, new_rows, without_row_axis
 from .results import STATIC, Fit, Result, as_float, is_known
 from .summary_report import Report, as_html, as_text, cell
 
@@ -134,7 +136,10 @@ class Summary(Result):
     @property
     def cond(self) -> Array:
         """The condition number of the weighted, centred columns at unit norm."""
-        return self.fit.cond
+        if self.fit.degree > 1:  # the basis is of the products about the centre
+            return self.fit.cond
+        cond = self._covariance.basis.cond
+        return scalar_if_empty(namespace(cond).astype(cond, self.params.dtype)[..., 0, 0])
 
     @property
     def tvalues(self) -> Array:
@@ -189,11 +194,12 @@ class Summary(Result):
             unseen = ops.to_host(basis.unseen(basis.parameters()[0]))
         with_intercept, links = unseen[0], unseen[1:]
         (loose,) = links.any(axis=1).nonzero()
-        _, labels = connected_components(links[loose][:, loose], directed=False)
+        _, labels = connected_components(links[loose] @ links[loose].T, directed=False)
         groups = (loose[labels == label] for label in dict.fromkeys(labels))
         terms = self.fit.terms
         return tuple(
-            ("intercept",) * bool(with_intercept[group].any()) + tuple(terms[i] for i in group)
+            ("intercept",) * bool((with_intercept & links[group]).any())
+            + tuple(terms[i] for i in group)
             for group in groups
         )
 
@@ -264,10 +270,11 @@ class Summary(Result):
 
     def _predict(self, X: Any) -> tuple[Array, Array]:
         """The prediction at each row, and its standard error."""
-        X, _ = new_rows(X, self.params, self.fit.feature_names, self.fit.n_features)
-        predicted = self.fit.predict(X)
+        fit = self.fit
+        pieces, local = new_rows(X, fit._local, fit.feature_names, fit.n_features)
+        predicted, X = fit._predict_rows(X), pieces[0]
         covariance = map_arrays(lambda a: as_arrays(fit=a, X=X)[0], self._covariance)
-        stderr = backend_of(X).call(_stderr_at, X, covariance, self.fit.degree)
+        stderr = backend_of(X).call(_stderr_at, pieces, local, covariance, fit.degree)
         stderr = stderr if self._has_targets else stderr[..., 0]
         return predicted, namespace(X).astype(stderr, predicted.dtype)
 
@@ -292,8 +299,10 @@ class Summary(Result):
         return values[()] if values.ndim == 0 else values
 
 
-def _stderr_at(X: Array, covariance: Covariance, degree: int) -> Array:
-    terms = expand(namespace(X).astype(X, covariance.scale.dtype), degree)
+def _stderr_at(
+    pieces: tuple[Array, ...], local: Local, covariance: Covariance, degree: int
+) -> Array:
+    terms = expand(from_origin(pieces, local.origin, local.origin_low), degree)
     return covariance.stderr(covariance.basis.points(terms))
 
 

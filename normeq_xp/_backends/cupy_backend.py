@@ -13,6 +13,9 @@ from .tree import Array, map_arrays
 #: A true Cholesky factor rebuilds the diagonal to within `size` eps; a failed one misses by far.
 REBUILT_DIAGONAL_TOLERANCE = 1e-3
 
+#: The batched QR is built for small matrices.
+WIDEST_BATCHED_QR = 64
+
 
 class CuPyBackend(Backend):
     @contextmanager
@@ -53,7 +56,9 @@ class CuPyBackend(Backend):
         return tuple(_unbatched_if_single(cupy.linalg.eigh, a))
 
     def qr_upper(self, a: Array) -> Array:
-        return _unbatched_if_single(lambda block: cupy.linalg.qr(block, mode="r"), a)
+        if len(a) == 1 or a.shape[-1] > WIDEST_BATCHED_QR:
+            return self.map(lambda block: cupy.linalg.qr(block, mode="r"), a)
+        return cupy.linalg.qr(a, mode="r")
 
 
 def _unbatched_if_single(routine: Callable[..., Array], *arrays: Array) -> Array:

@@ -27,6 +27,7 @@ PATCH_PARTS = 32
 
 
 class JaxBackend(Backend):
+    compiles = True
     differentiates = True
 
     def device(self, array: Array) -> None:

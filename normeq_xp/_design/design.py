@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from .._backends import Array, backend_of, namespace
+from .._backends.tree import arrays_in
 from .._numerics.dense import total
-from .polynomial import column_count, expand, expand_exactly
+from .._numerics.pair import Pair
+from .polynomial import column_count, expand
 
 Sums = TypeVar("Sums")
 
@@ -19,7 +21,8 @@ class Model:
     degree: int
     standardize: bool
     dtype: Any  #: the float type of the arithmetic: the widest that the device has
-    design_eps: float  #: how finely X was rounded, which decides rank
+    penalised: bool  #: false only if alpha is known to be 0
+    rounding: float | tuple[float, ...]  #: the `allowance` of X, or of each feature
     result_eps: float  #: how finely the answer will be rounded, which decides when to stop
 
 
@@ -62,12 +65,17 @@ class Block(NamedTuple):
 
 
 class Design(NamedTuple):
-    """A batch of data sets, in the caller's own arrays and number types."""
+    """A batch of data sets, in the caller's own arrays and number types.
+
+    Its terms are the products of `X - origin`. An origin without a `low` subtracts exactly.
+    """
 
     X: Array  #: (batch, m, features)
     y: Array  #: (batch, m, k)
     weights: Array | None  #: (batch, m, 1)
     model: Model
+    base: Pair | None = None  #: (batch, 1, features), already taken from X so that floats hold it
+    origin: Pair | None = None  #: (batch, 1, features)
 
     @property
     def columns(self) -> int:
@@ -78,6 +86,12 @@ class Design(NamedTuple):
     def is_wide(self) -> bool:
         """Whether the columns outnumber the rows, of which the intercept uses up one."""
         return bool(self.columns > self.X.shape[-2] - self.model.intercept)
+
+    @property
+    def is_one_block(self) -> bool:
+        """Whether a pass over the rows costs little beside the calls that make it."""
+        (batch, rows, k), ops = self.y.shape, backend_of(self.X)
+        return bool(batch * rows * (self.columns + k) <= 2 * ops.block_elements(self.X))
 
     def freedom(self, like: Array) -> Array:
         """The rows that have weight, less one for an intercept. `like` is `(batch, 1, 1)`."""
@@ -98,21 +112,26 @@ class Design(NamedTuple):
 
     def marked(self, marks: Array, most: int) -> "Design":
         """`reweighted`, and where cheap without the unmarked rows. At most `most` have a mark."""
-        return backend_of(self.X).present_rows(self.reweighted(marks), marks, most)
+        rows = backend_of(self.X).present_rows(self.reweighted(marks)._rows, marks, most)
+        return rows._replace(base=self.base, origin=self.origin)
 
     def block(self) -> Block:
         """All these rows at once."""
+        X = self._widened(self.X)
+        for part in arrays_in(self.origin):
+            X = backend_of(X).less_row(X, part)
         weights = None if self.weights is None else self._widened(self.weights)
-        terms = expand(self._widened(self.X), self.model.degree)
-        return Block(terms, self._widened(self.y), weights)
+        return Block(expand(X, self.model.degree), self._widened(self.y), weights)
 
     def exact_block(self) -> tuple[Block, Array | None]:
-        """`block`, and the rounding errors of its design if it was expanded."""
-        if self.model.degree == 1:
+        """`block`, and the rounding errors of its terms, if they have any."""
+        if self.model.degree == 1 and (self.origin is None or self.origin.low is None):
             return self.block(), None
-        terms = expand_exactly(self._widened(self.X), self.model.degree)
-        linear = self._replace(model=replace(self.model, degree=1)).block()
-        return linear._replace(terms=terms.high), terms.low
+        X, y, weights = Design(*self[:3], replace(self.model, degree=1)).block()
+        terms = expand(
+            Pair.of(X).minus(self.origin) if self.origin else Pair.of(X), self.model.degree
+        )
+        return Block(terms.high, y, weights), terms.low
 
     def fold(
         self,
@@ -122,7 +141,22 @@ class Design(NamedTuple):
     ) -> Sums:
         """One pass over the rows: `merge` what `kernel` makes of each run of them."""
         width = self.columns + self.y.shape[-1]
-        return backend_of(self.X).fold_rows(kernel, merge, self, width, longest)
+        return backend_of(self.X).fold_rows(
+            self._on_rows(kernel), merge, self._rows, width, longest
+        )
+
+    def map(self, kernel: Callable[["Design"], Sums], width: int) -> Sums:
+        """Join what `kernel` makes of each run of rows: a row of up to `width` for each."""
+        return backend_of(self.X).map_rows(self._on_rows(kernel), self._rows, width)
+
+    @property
+    def _rows(self) -> "Design":
+        """With only the arrays that a backend may cut into runs."""
+        return Design(*self[:4])
+
+    def _on_rows(self, kernel: Callable[["Design"], Sums]) -> Callable[["Design"], Sums]:
+        rest = self[4:]  # not `self`, or each of Dask's tasks would carry all the rows
+        return lambda rows: kernel(Design(*rows[:4], *rest))
 
     def _widened(self, a: Array) -> Array:
         return a if a.dtype == self.model.dtype else backend_of(a).joined([a], self.model.dtype)

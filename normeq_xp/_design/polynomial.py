@@ -1,12 +1,17 @@
 """Products of features up to a degree, in scikit-learn's order, without the constant."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import combinations, combinations_with_replacement, groupby
 from math import comb
+from typing import Any, TypeVar
 
-from .._backends import Array, backend_of
-from .._numerics.pair import Pair
+from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._backends.tree import arrays_in
+from .._numerics.pair import Pair, exact_product
+
+#: An array, or a `Pair` of them.
+Number = TypeVar("Number")
 
 
 def column_count(features: int, degree: int, interaction_only: bool = False) -> int:
@@ -26,26 +31,90 @@ def term_names(features: Sequence[str], degree: int) -> tuple[str, ...]:
     return tuple(name(term) for order in orders for term in _terms(len(features), order, False))
 
 
-def expand(X: Array, degree: int, interaction_only: bool = False) -> Array:
-    """The columns of `X` and their products, each rounded once per factor."""
-    ops = backend_of(X)
-    levels = [X]
-    for recipe in _recipes(X.shape[-1], degree, interaction_only):
-        lower, feature = (ops.asarray(indices, X) for indices in recipe)
-        factors = ops.chosen(levels[-1], lower), ops.chosen(X, feature)
-        levels.append(ops.elementwise(ops.xp.multiply, *factors))
-    return ops.joined(levels) if len(levels) > 1 else X
+def expand(X: Number, degree: int, interaction_only: bool = False) -> Number:
+    """The columns of `X` and their products. Those of a `Pair` keep twice the precision."""
+    if degree == 1:
+        return X
+    levels, like = [X], arrays_in(X)[0]
+    ops = backend_of(like)
+    for recipe in _recipes(like.shape[-1], degree, interaction_only):
+        lower, feature = (partial(ops.chosen, columns=ops.asarray(a, like)) for a in recipe)
+        levels.append(_times(map_arrays(lower, levels[-1]), map_arrays(feature, X)))
+    return map_arrays(lambda *parts: ops.joined(parts), *levels)
 
 
-def expand_exactly(X: Array, degree: int) -> Pair:
-    """`expand` in twice the precision."""
-    ops = backend_of(X)
-    levels = [Pair.of(X)]
-    for recipe in _recipes(X.shape[-1], degree, False):
-        lower, feature = (ops.asarray(indices, X) for indices in recipe)
-        previous = Pair(*(ops.chosen(part, lower) for part in levels[-1]))
-        levels.append(previous.times(ops.chosen(X, feature)))
-    return Pair(*(ops.joined(parts) for parts in zip(*levels, strict=True)))
+def slopes(params: Number, features: int, degree: int) -> tuple[Number, Array]:
+    """The derivatives of polynomials in each feature: coefficients, and the powers they lack.
+
+    `params` is `(batch, p + 1, k)`, the constant last. The coefficients are `(batch, features,
+    q + 1, k)`, for the `q` terms of lower degree and the constant.
+    """
+    like, (raised, powers) = arrays_in(params)[0], _raised(features, degree)
+    ops, (batch, _, k) = backend_of(like), like.shape
+    places, shape = ops.asarray(raised.ravel(), like), (batch, features, -1, k)
+    return (
+        map_arrays(lambda a: ops.xp.reshape(ops.xp.take(a, places, axis=1), shape), params),
+        ops.asarray(powers[..., None], like, like.dtype),
+    )
+
+
+def recentred(params: Number, shift: Number, degree: int) -> Number:
+    """The `params` of `u -> f(u + shift)`, by Taylor's series. `shift` is a row."""
+    like, features = arrays_in(params)[0], arrays_in(shift)[0].shape[-1]
+    xp, shift = namespace(like), map_arrays(lambda a: a.mT[..., None], shift)
+    result = params
+    for order in range(degree, 0, -1):  # Horner's rule
+        coef, powers = slopes(result, features, degree)
+        change = _sum(_times(_times(coef, shift), _ratio(powers, order, params)))
+        top = xp.zeros_like(like[:, powers.shape[1] :, :])
+        change = map_arrays(
+            lambda a, z=top: xp.concat([a[:, :-1, :], z, a[:, -1:, :]], axis=1), change
+        )
+        result = _plus(params, change)
+    return result
+
+
+def _times(a: Any, b: Any) -> Any:
+    return (
+        a.times(b)
+        if isinstance(a, Pair)
+        else backend_of(a).elementwise(namespace(a).multiply, a, b)
+    )
+
+
+def _plus(a: Any, b: Any) -> Any:
+    return a.plus(b) if isinstance(a, Pair) else a + b
+
+
+def _ratio(powers: Array, order: int, like: Any) -> Any:
+    ratio = powers / order
+    if not isinstance(like, Pair):
+        return ratio
+    high, low = exact_product(ratio, namespace(ratio).full_like(ratio, float(order)))
+    return Pair(ratio, (powers - high - low) / order)
+
+
+def _sum(a: Any) -> Any:
+    """Over the second axis; of a `Pair`, by halves."""
+    if not isinstance(a, Pair):
+        return namespace(a).sum(a, axis=1)
+    xp = namespace(a.high)
+    while (half := a.high.shape[1] // 2) > 0:
+        cuts = slice(half), slice(half, 2 * half), slice(2 * half, a.high.shape[1])
+        first, second, odd = (Pair(a.high[:, cut, ...], a.low[:, cut, ...]) for cut in cuts)
+        a = map_arrays(lambda *parts: xp.concat(parts, axis=1), first.plus(second), odd)
+    return Pair(a.high[:, 0, ...], a.low[:, 0, ...])
+
+
+@lru_cache(maxsize=16)
+def _raised(features: int, degree: int) -> tuple[Array, Array]:
+    """For each feature and lower term: the place of their product, and the feature's power."""
+    terms = [term for order in range(1, degree + 1) for term in _terms(features, order, False)]
+    place = {term: i for i, term in enumerate(terms)}
+    lower = [*terms[: column_count(features, degree - 1)], ()]
+    raised = [[place[tuple(sorted((*term, f)))] for term in lower] for f in range(features)]
+    powers = [[term.count(f) + 1 for term in lower] for f in range(features)]
+    return host.xp.array(raised), host.xp.array(powers)
 
 
 def _terms(features: int, order: int, interaction_only: bool) -> list[tuple[int, ...]]:

@@ -4,9 +4,10 @@ Both come from the caller's own numbers: a centred copy or the roots of the weig
 rounded, and refinement would converge to the answer of another problem.
 """
 
+from operator import add
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import or_one, power_of_two, total
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import LONGEST_SUM, Sliced
@@ -16,10 +17,25 @@ from .design import Design, Units
 #: over 16,384 rows. Summing runs of this length first keeps them near one eps.
 RUN = 128
 
+#: Up to here the drift is within the slack of the bound, and not worth the calls that runs take.
+LONGEST_SINGLE_RUN = 512
 
-class Products(NamedTuple):
-    columns: Pair  #: (batch, p + 1, k), the column of ones last
-    squares: Array  #: (batch, 1, k), the weighted sum of squared residuals
+
+def plain_products(
+    design: Design, centre: Array | None, y_shift: Array, coef: Array, level: Array
+) -> tuple[Array, Array, Array]:
+    """For the terms less `centre` and y less `y_shift`: `termsᵀ W r`, `1ᵀ W r` and `rᵀ W r`."""
+
+    def kernel(rows: Design) -> tuple[Array, Array, Array]:
+        terms, y, weights = rows.block()
+        ops = backend_of(y)
+        terms = terms if centre is None else ops.less_row(terms, centre)
+        residual = y - y_shift - level - terms @ coef
+        weighted = residual if weights is None else residual * weights
+        squares = ops.column_products(weighted, residual)
+        return _cross_in_runs(terms, weighted), ops.column_sums(weighted), squares
+
+    return design.fold(kernel, lambda a, b: map_arrays(add, a, b))
 
 
 class ExactRows(NamedTuple):
@@ -62,44 +78,28 @@ class ExactRows(NamedTuple):
         )
 
 
-def residual_products(
+def exact_products(
     design: Design, units: Units, y_shift: Array, params: Pair, depth: int
-) -> Products:
+) -> tuple[Pair, Array]:
     """One pass in `units`, for the target `y - y_shift`, with products sliced to `depth`.
 
-    `params` is `(batch, p + 1, k)`, the intercept last.
+    `params` and the products are `(batch, p + 1, k)`, the column of ones last. The weighted sum of
+    squared residuals comes with them.
     """
 
-    def plain(rows: Design) -> Products:
-        # Only the vectors are scaled, so the design is read twice and never written.
-        terms, y, weights = rows.block()
-        coef, intercept = params.high[:, :-1, :], params.high[:, -1:, :]
-        residual = (y * units.y - y_shift) - intercept - terms @ (coef * units.x)
-        weight_unit = units.row * units.row
-        weighted = residual * (weight_unit if weights is None else weights * weight_unit)
-        columns = namespace(y).concat(
-            [_cross_in_runs(terms, weighted) * units.x, total(weighted)], axis=-2
-        )
-        return Products(Pair.of(columns), total(weighted * residual))
-
-    def sliced(rows: Design) -> Products:
+    def kernel(rows: Design) -> tuple[Pair, Array]:
         terms, low, y, weights = ExactRows.of(rows, units)
         matrix = Sliced.of(terms, depth, low)
         residual = exact_sum(y, -y_shift * terms[..., -1:]).minus(matrix.times(params))
         weighted = residual if weights is None else residual.times(weights)
-        return Products(matrix.transposed.times(weighted), total(weighted.high * residual.high))
+        return matrix.transposed.times(weighted), total(weighted.high * residual.high)
 
-    def merge(a: Products, b: Products) -> Products:
-        return Products(a.columns.plus(b.columns), a.squares + b.squares)
-
-    if depth == 0:
-        return design.fold(plain, merge)
-    return design.fold(sliced, merge, LONGEST_SUM)
+    return design.fold(kernel, lambda a, b: (a[0].plus(b[0]), a[1] + b[1]), LONGEST_SUM)
 
 
 def _cross_in_runs(terms: Array, vectors: Array) -> Array:
     xp, (batch, rows, _) = namespace(terms), terms.shape
-    if rows <= RUN:
+    if rows <= LONGEST_SINGLE_RUN:
         return terms.mT @ vectors
     whole = rows - rows % RUN
     left, right = (

@@ -1,20 +1,79 @@
-"""How much of a column rounding can account for."""
+"""How much of a column is rounding: that of its own number type, and that of our arithmetic.
 
-from .._backends import Array
+See "Rank" in docs/error-analysis.md.
+"""
 
-#: A direction this many eps of its columns' uncentred norms, or less, is rounding. Columns
-#: computed from others lie within 6 eps of dependence; condition 1e4 in float32 is 840 eps.
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import epsilon
+from .design import Design
+from .polynomial import expand
+
+#: A factorisation leaves a dependence under this many eps of its columns' centred norms.
 RANK_CUTOFF = 32
 
-#: Enough where the arithmetic is wider than the input, and so adds no rounding of its own.
-INPUT_ONLY_CUTOFF = 8
+#: A stored number is off by a quarter of an eps or so, and one computed from others by a few.
+INPUT_ROUNDINGS = 4
+
+#: Types with a coarser eps than this only store numbers, which were computed in a wider one.
+STORAGE_EPS = 2.0**-16
+
+#: A column that varies keeps its own direction: at most this share of its spread is rounding.
+LARGEST_NOISE = 0.25
 
 
-def design_eps(input_eps: float, working_eps: float) -> float:
-    """The eps by which a design is judged."""
-    return max(working_eps, input_eps * INPUT_ONLY_CUTOFF / RANK_CUTOFF)
+def allowance(eps: float) -> float:
+    """The share of a number's size that rounding can explain, in a type with this eps."""
+    return eps if eps > STORAGE_EPS else INPUT_ROUNDINGS * eps
 
 
 def negligible(size: Array, eps: Array | float) -> Array:
-    """The most that rounding by `eps` can account for, in a column of this uncentred size."""
+    """The most that arithmetic with this `eps` can leave of something of this size."""
     return RANK_CUTOFF * eps * size
+
+
+def input_rounding(design: Design, like: Array) -> Array | float:
+    """The `allowance` of each feature, as a number or a row."""
+    rounding = design.model.rounding
+    if isinstance(rounding, tuple):
+        return backend_of(like).asarray([[list(rounding)]], like, like.dtype)
+    return rounding
+
+
+def coarsest_rounding(design: Design) -> float:
+    rounding = design.model.rounding
+    return max(rounding) if isinstance(rounding, tuple) else rounding
+
+
+def worst_eps(design: Design, like: Array) -> float:
+    """The eps for `negligible` that covers the rounding of the input as well as ours."""
+    return max(epsilon(like), 2 * coarsest_rounding(design) / RANK_CUTOFF)
+
+
+class Resolution(NamedTuple):
+    """What tells a column that varies from a constant and its rounding, in the caller's units."""
+
+    ranges: (
+        Array  #: (batch, 1, p), from the least entry of each term to the largest, or a part of that
+    )
+    rounding: Array | float  #: from `input_rounding`
+
+    def constant(self, design: Design, mean: Array) -> Array:
+        """For each term, whether its whole range is a few units in the last place."""
+        xp, features, degree = namespace(mean), design.X.shape[-1], design.model.degree
+        level = mean[..., :features]
+        ranges, stored = self.ranges[..., :features], level + stored_origin(design)
+        constant = ranges <= self.rounding * xp.abs(stored)
+        if degree == 1:
+            return constant
+        # So is a product of constants, or one with a factor that is only rounding about zero.
+        void = constant & (xp.abs(level) <= ranges)
+        every, none = (expand(xp.astype(a, mean.dtype), degree) for a in (constant, ~void))
+        flat = self.ranges <= negligible(xp.abs(mean), epsilon(mean))
+        return (every == 1) | (none == 0) | xp.concat([constant, flat[..., features:]], axis=-1)
+
+
+def stored_origin(design: Design) -> Array | float:
+    """What leads from the design's features back to the numbers that were rounded."""
+    return design.origin.high if design.origin else 0.0

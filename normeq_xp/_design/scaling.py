@@ -1,4 +1,4 @@
-"""The coordinates in which a problem is solved, and the sizes of its columns there.
+"""Coordinates in which any problem is safe to solve, and the sizes of its columns there.
 
 Weights, targets and columns are scaled by powers of two until their norms are near 1. That rounds
 nothing, and no later step can overflow or depend on the caller's units.
@@ -15,15 +15,25 @@ from .._numerics.dense import (
     epsilon,
     everywhere,
     floored,
+    largest,
     or_one,
     power_of_two,
     smallest_normal,
+    times,
     unit_for,
 )
 from .._numerics.pair import Pair, exact_sum
-from .design import Block, Design, Model, Units
-from .extent import safe_units
-from .rounding import negligible
+from .design import Block, Design, Units
+from .extent import Extent
+from .penalty import Penalty, standard_metric
+from .plane import Columns, Plane
+from .rounding import (
+    LARGEST_NOISE,
+    Resolution,
+    coarsest_rounding,
+    input_rounding,
+    stored_origin,
+)
 from .scatter import Scatter, scatter
 from .triangle import Triangle
 
@@ -31,7 +41,7 @@ Sums = TypeVar("Sums", Scatter, Triangle)
 
 
 class Scaling(NamedTuple):
-    """Column statistics in `units`: `(batch, p, 1)` for the design, `(batch, 1, k)` for y."""
+    """Column statistics in `units`: `(batch, p, 1)` for the terms, `(batch, 1, k)` for y."""
 
     units: Units
     weight: Array  #: the sum of the weights
@@ -39,21 +49,23 @@ class Scaling(NamedTuple):
     mean_low: Array  #: what rounding took from `mean`
     spread: Array  #: the weighted norm about `mean`
     size: Array  #: the weighted norm about zero
+    formed: Array  #: the norm on which the centred column is rounded: `size`, if it is a product
+    varies: Array  #: whether `spread` is more than the rounding of a constant
+    noise: Array  #: the norm of the input's rounding in each feature, and a bound for each product
+    deviations: Array | None  #: those of `Columns`
     y_mean: Pair
     y_spread: Array  #: no less than the rounding of `y_mean`
     y_size: Array
-    penalty: Array  #: Λ
-    metric: Array  #: in the caller's units: `|metric * coef|` is what is penalised or least
+    penalty: Penalty
 
     @property
     def norms(self) -> Array:
-        """The centred norms with the penalty rows: the scale of `error` and `cond`."""
-        return namespace(self.spread).sqrt(self.spread * self.spread + self.penalty)
+        """The centred norms with the penalty rows: the scale of `error`, `cond` and rank."""
+        return namespace(self.spread).sqrt(self.spread * self.spread + self.penalty.diagonal)
 
     @property
-    def raw_norms(self) -> Array:
-        """The uncentred norms with the penalty rows: the scale of rank."""
-        return namespace(self.size).sqrt(self.size * self.size + self.penalty)
+    def metric(self) -> Array:
+        return self.penalty.metric
 
     @property
     def metric_unit(self) -> Array:
@@ -66,24 +78,25 @@ class Scaling(NamedTuple):
         return Pair((self.mean / self.units.x).mT, (self.mean_low / self.units.x).mT)
 
     @property
+    def columns(self) -> Columns:
+        return Columns(*self.column_means, self.deviations)
+
+    @property
     def is_valid(self) -> Array:
         """False for NaN, infinity, a negative weight or alpha, or no weight at all."""
-        isfinite = namespace(self.size).isfinite
-        numbers = everywhere(isfinite(self.size + self.penalty)) & everywhere(isfinite(self.y_size))
+        xp = namespace(self.size)
+        numbers = everywhere(xp.isfinite(self.size + self.penalty.roots + largest(self.y_size)))
         return numbers & (self.weight > 0)
 
-    def varies(self, model: Model) -> Array:
-        """Whether each column is more than a constant and its rounding."""
-        return self.spread > negligible(self.size, model.design_eps)
-
-    def intercept(self, coef: Array) -> Array:
-        """The one that goes with `coef`, both in the caller's units."""
-        return self.y_mean.high / self.units.y - (self.mean / self.units.x).mT @ coef
+    def plane(self, coef: Array, lift: Array | float = 0.0) -> Plane:
+        """Through the means, or `lift` above them. `coef` is in the caller's units."""
+        (centre, low), y_mean = self.column_means, self.y_mean
+        level = (y_mean.high + (y_mean.low + lift)) / self.units.y - times(low, coef)
+        return Plane(centre, coef, level)
 
     def penalised(self, alpha: Array, metric: Array) -> "Scaling":
         """The same coordinates, with the penalty `alpha * |metric * coef|²`."""
-        unit = metric * self.units.x * self.units.row
-        return self._replace(penalty=alpha * unit * unit, metric=metric)
+        return self._replace(penalty=Penalty.of(alpha, metric, self.units))
 
     def centred(self, block: Block) -> Block:
         """A block of the caller's rows in these coordinates."""
@@ -110,22 +123,26 @@ def centred_rows(rows: Design, scaling: Scaling) -> Block:
 def survey(
     design: Design, alpha: Array, summarise: Callable[..., Sums], sums: Sums | None = None
 ) -> tuple[Scaling, Sums, Units]:
-    """Summarise the rows. Returns the frame, the sums, and the units from those to the frame.
+    """Summarise the rows. Returns the scaling, the sums, and the units from those to it.
 
-    The first pass takes the numbers as they are. If their squares leave the safe range, a second
-    finds their sizes and a third sums them scaled. Given `sums`, the first is already made.
+    The first pass takes the numbers as they are. If that is not safe, a second finds their extent
+    and a third sums them scaled. Given `sums`, the first is already made.
     """
-    ops = backend_of(alpha)
     summarise = partial(summarise, centred=design.model.intercept)
 
-    def rescaled(design: Design) -> tuple[Units, Sums]:
-        units = safe_units(design)
-        return units, summarise(design, lambda block: block.scaled(units))
+    def carefully(design: Design) -> tuple[Units, Array, Sums]:
+        extent, p = Extent.of(design), design.columns
+        units = extent.units(p)
+        return units, extent.ranges[..., :p], summarise(design, lambda block: block.scaled(units))
 
     sums = sums or summarise(design)
-    unsafe = ~is_in_range(design, alpha, _scatter_of(sums))
-    units, sums = ops.patch(unsafe, (unscaled(design, alpha), sums), rescaled, design)
-    scaling, further = scaling_of(design, alpha, _scatter_of(sums), units)
+    first = _scatter_of(sums)
+    plainly = unscaled(design, alpha), least_ranges(first, design.columns), sums
+    units, ranges, sums = backend_of(alpha).patch(
+        ~is_safe(design, alpha, first), plainly, carefully, design
+    )
+    resolution = Resolution(ranges, input_rounding(design, alpha))
+    scaling, further = scaling_of(design, alpha, _scatter_of(sums), units, resolution)
     return scaling, sums, further
 
 
@@ -135,69 +152,93 @@ def unscaled(design: Design, like: Array) -> Units:
     return Units(*(backend_of(like).full(shape, 1.0, like) for shape in shapes))
 
 
-def is_in_range(design: Design, alpha: Array, sums: Scatter) -> Array:
-    """Whether the sums are so far from overflow and underflow that their products are safe."""
-    xp, p = namespace(alpha), design.columns
-    weight, shift, _ = sums.mean
-    squares = xp.concat([sums.squares + weight * shift * shift, weight], axis=-1)
-    least = sqrt(smallest_normal(alpha))
+def least_ranges(sums: Scatter, p: int) -> Array:
+    """Two standard deviations, which no range is under."""
+    return 2 * namespace(sums.squares).sqrt(floored(sums.squares[..., :p], 0.0) / sums.mean.weight)
+
+
+def is_safe(design: Design, alpha: Array, sums: Scatter) -> Array:
+    """Whether the sums are far from overflow and underflow, and no column may be a constant."""
+    xp, p, (weight, shift, _) = namespace(alpha), design.columns, sums.mean
+    between = weight * shift * shift
+    squares = xp.concat([sums.squares + between, weight], axis=-1)
     # A column that vanishes beside its penalty, such as a dead unit's, needs no closer look.
     held = squares[..., :p] if design.model.standardize else squares[..., :p] + alpha
-    not_small = everywhere(held > least) & everywhere(squares[..., p:] > least)
-    return not_small & everywhere(squares < 1 / least)
+    rounding = max(coarsest_rounding(design), design.model.degree * epsilon(alpha))
+    varies = sums.squares[..., :p] >= rounding**2 * between[..., :p]
+    return everywhere(varies & in_range(held)) & everywhere(in_range(squares[..., p:]))
+
+
+def in_range(squares: Array) -> Array:
+    """Whether sums of squares are so far from overflow and underflow that products are safe."""
+    least = sqrt(smallest_normal(squares))
+    return (squares > least) & (squares < 1 / least)
 
 
 def scaling_of(
-    design: Design, alpha: Array, sums: Scatter, units: Units, centred: Scatter | None = None
+    design: Design,
+    alpha: Array,
+    sums: Scatter,
+    units: Units,
+    resolution: Resolution,
+    centred: Scatter | None = None,
 ) -> tuple[Scaling, Units]:
-    """The frame, from sums taken in `units`; and the units from those sums to the frame.
+    """The scaling, from sums taken in `units`; and the units from those sums to it.
 
     `standardize` needs `centred` sums. Without them or an intercept, it reads the rows.
     """
-    xp, p = namespace(alpha), design.columns
+    xp, model, p, features = namespace(alpha), design.model, design.columns, design.X.shape[-1]
     row = 1 / power_of_two(xp.sqrt(sums.mean.weight))
     weight = sums.mean.weight * row * row
     mean = exact_sum(sums.mean.shift, sums.mean.offset)
     spread = xp.sqrt(floored(sums.squares, 0.0)) * row
     size = xp.sqrt(spread * spread + weight * mean.high * mean.high)
-    x_spread, x_size = spread[..., :p].mT, size[..., :p].mT
+    x_spread, x_size = spread[..., :p], size[..., :p]
 
-    metric = xp.ones_like(x_size)
-    if design.model.standardize:
-        deviation = _standard_deviations(design, sums, units, centred) / units.x
-        metric = xp.where(alpha > 0, deviation, metric)
+    if model.intercept or not model.standardize:
+        centred = sums
+    elif centred is None:
+        centred = scatter(design, lambda block: block.scaled(units), centred=True, products=False)
+        resolution = resolution._replace(ranges=least_ranges(centred, p) / units.x.mT)
+    levels = centred.mean.shift[..., :p] / units.x.mT
+    constant = resolution.constant(design, levels)
+    deviations: Array = None
+    if model.standardize or model.degree > 1:
+        deviations = xp.where(constant, 0.0, least_ranges(centred, p) / 2 / units.x.mT)
+    if model.intercept:
+        x_spread = xp.where(resolution.ranges > 0, x_spread, 0.0)
+    varies = (x_spread > 0) & ~constant if model.intercept else x_spread > 0
+    stored = mean.high[..., :features] + stored_origin(design) * units.x.mT[..., :features]
+    noise = resolution.rounding * (x_spread[..., :features] + xp.sqrt(weight) * xp.abs(stored))
+    noise = xp.minimum(noise, LARGEST_NOISE * x_spread[..., :features])
+    if model.degree > 1:
+        share = model.degree * largest(noise / or_one(x_spread[..., :features]))
+        noise = xp.concat([noise, share * x_spread[..., features:]], axis=-1)
+
+    metric = xp.ones_like(levels.mT)
+    if model.standardize:
+        metric = standard_metric(alpha, deviations.mT, levels.mT)
     penalty_norm = xp.sqrt(alpha) * (units.row * row) * (metric * units.x)
-    largest_norm = capped(xp.maximum(x_size, penalty_norm), epsilon(row) / smallest_normal(row))
+    largest_norm = capped(xp.maximum(x_size.mT, penalty_norm), epsilon(row) / smallest_normal(row))
     x, y = unit_for(largest_norm), unit_for(size[..., p:])
+    final = Units(units.x * x, units.y * y, units.row * row)
     scaling = Scaling(
-        units=Units(units.x * x, units.y * y, units.row * row),
+        units=final,
         weight=weight,
         mean=mean.high[..., :p].mT * x,
         mean_low=mean.low[..., :p].mT * x,
-        spread=x_spread * x,
-        size=x_size * x,
+        spread=x_spread.mT * x,
+        size=x_size.mT * x,
+        formed=(x_size if model.degree > 1 else x_spread).mT * x,
+        varies=varies.mT,
+        noise=noise.mT * x,
+        deviations=deviations,
         y_mean=Pair(mean.high[..., p:] * y, mean.low[..., p:] * y),
         y_spread=floored(spread[..., p:], epsilon(y) * size[..., p:]) * y,
         y_size=size[..., p:] * y,
-        penalty=None,
-        metric=metric,
+        penalty=Penalty.of(alpha, metric, final),
     )
-    return scaling.penalised(alpha, metric), Units(x, y, row)
-
-
-def _standard_deviations(
-    design: Design, sums: Scatter, units: Units, centred: Scatter | None
-) -> Array:
-    """In `units`. A constant column gets its own size, since its deviation is only rounding."""
-    if not design.model.intercept:
-        sums = centred or scatter(
-            design, lambda block: block.scaled(units), centred=True, products=False
-        )
-    xp, p = namespace(sums.squares), design.columns
-    deviation = xp.sqrt(floored(sums.squares[..., :p], 0.0) / sums.mean.weight)
-    level = xp.abs(sums.mean.shift[..., :p])
-    varies = deviation > negligible(level, design.model.design_eps)
-    return xp.where(varies, deviation, or_one(level)).mT
+    return scaling, Units(x, y, row)
 
 
 def _scatter_of(sums: Scatter | Triangle) -> Scatter:

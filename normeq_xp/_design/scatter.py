@@ -5,10 +5,11 @@ update of Chan, Golub and LeVeque. So a large offset costs no digits.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, namespace
-from .._numerics.dense import diagonal, or_one, total
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._numerics.dense import diagonal, floored, or_one, total
 from .design import Block, Design
 
 #: Rounding errors drift, rather than cancel, in long sums of few distinct values.
@@ -18,6 +19,10 @@ LONGEST_PLAIN_SUM = 16384
 #: as long as the backend would make them for this many columns.
 TYPICAL_WIDTH = 256
 
+#: In a block of up to this many numbers, the count of array calls matters more than a copy. So y
+#: is put beside the terms, and one product gives all the sums.
+LARGEST_JOINED = 2**16
+
 
 class Mean(NamedTuple):
     """A weighted mean of rows, as `shift + offset`, with the offset's error small on its scale."""
@@ -26,11 +31,14 @@ class Mean(NamedTuple):
     shift: Array  #: (batch, 1, columns)
     offset: Array  #: (batch, 1, columns)
 
+    def gap_to(self, other: "Mean") -> Array:
+        return (other.shift - self.shift) + (other.offset - self.offset)
+
     def merged(self, other: "Mean") -> tuple["Mean", Array]:
         """The joint mean, and the row whose square the joint scatter has beyond its two parts."""
         xp = namespace(self.shift)
         weight = self.weight + other.weight
-        gap = (other.shift - self.shift) + (other.offset - self.offset)
+        gap = self.gap_to(other)
         share, other_share = self.weight / or_one(weight), other.weight / or_one(weight)
         # Moving the heavier mean a short way rounds less than moving the lighter one far.
         heavier = share >= other_share
@@ -74,11 +82,17 @@ class Scatter(NamedTuple):
         gram += other.gram
         return Scatter(mean, squares, gram, self.cross + other.cross + column * gap[..., p:])
 
+    def less(self, origin: Array) -> "Scatter":
+        """The sums of the same rows with `origin` taken from their terms."""
+        shift, p = self.mean.shift, origin.shape[-1]
+        shift = namespace(shift).concat([shift[..., :p] - origin, shift[..., p:]], axis=-1)
+        return self._replace(mean=self.mean._replace(shift=shift))
+
     def without(self, part: "Scatter") -> "Scatter":
         """The sums of the other rows, with the rounding errors of the whole."""
         whole, p = self.mean, self.gram.shape[-1]
         weight = whole.weight - part.mean.weight
-        gap = (whole.shift - part.mean.shift) + (whole.offset - part.mean.offset)
+        gap = part.mean.gap_to(whole)
         moved = gap * part.mean.weight / or_one(weight)
         pull = whole.weight * gap
         column = moved[..., :p].mT
@@ -100,32 +114,52 @@ def scatter(
     """The scatter of the transformed rows; without `products`, only its diagonal."""
 
     def kernel(rows: Design) -> Scatter:
-        return Scatter.of(*deviations(transform(rows.block()), centred), products=products)
+        block = transform(rows.block())
+        ops, (_, m, p), k = backend_of(block.y), block.terms.shape, block.y.shape[-1]
+        if not products or k > p or m * p > LARGEST_JOINED:
+            return Scatter.of(*deviations(block, centred), products=products)
+        columns, mean = less_mean(ops.joined(block[:2]), block.weights, centred)
+        sums = ops.gram(columns)
+        if centred:
+            sums -= (mean.weight * mean.offset).mT * mean.offset
+        return Scatter(mean, diagonal(sums).mT, sums[:, :p, :p], sums[:, :p, p:])
 
     typical = backend_of(design.X).block_elements(design.X) // TYPICAL_WIDTH
     return design.fold(kernel, Scatter.merged, max(LONGEST_PLAIN_SUM, typical))
 
 
+def feature_spread(design: Design) -> tuple[Array, Array]:
+    """The mean and the standard deviation of each column of X, as rows."""
+    linear = Design(*design[:3], replace(design.model, degree=1))
+    sums, features = scatter(linear, centred=True, products=False), design.X.shape[-1]
+    variance = floored(sums.squares, 0.0) / or_one(sums.mean.weight)
+    return sums.mean.shift[..., :features], namespace(variance).sqrt(variance[..., :features])
+
+
 def deviations(block: Block, centred: bool) -> tuple[Array, Array, Mean]:
-    """The design and y, less `mean.shift` and times the roots of the weights; and their mean."""
-    ops = backend_of(block.y)
-    xp = ops.xp
-    batch, rows, _ = block.y.shape
-    weights = ops.full((batch, rows, 1), 1.0, block.y) if block.weights is None else block.weights
-    weight = total(weights)
-    roots = weights if block.weights is None else xp.sqrt(weights)
-    parts, shifts, offsets = [], [], []
-    for columns in block.terms, block.y:
-        if centred:
-            shift = ops.cross(weights, columns) / or_one(weight)
-            columns = ops.less_row(columns, shift)
-            if block.weights is not None:
-                columns *= roots
-            offset = ops.cross(roots, columns) / or_one(weight)
-        else:
-            shift = offset = ops.full((batch, 1, columns.shape[-1]), 0.0, columns)
-            columns = columns if block.weights is None else columns * roots
-        parts.append(columns)
-        shifts.append(shift)
-        offsets.append(offset)
-    return parts[0], parts[1], Mean(weight, xp.concat(shifts, axis=-1), xp.concat(offsets, axis=-1))
+    """`less_mean` of the terms and of y, and their means side by side."""
+    (terms, x_mean), (y, y_mean) = (less_mean(a, block.weights, centred) for a in block[:2])
+    both = map_arrays(lambda *a: namespace(y).concat(a, axis=-1), x_mean[1:], y_mean[1:])
+    return terms, y, Mean(x_mean.weight, *both)
+
+
+def less_mean(columns: Array, weights: Array | None, centred: bool) -> tuple[Array, Mean]:
+    """The columns less `mean.shift`, times the roots of the weights; and their mean."""
+    ops, (batch, rows, width) = backend_of(columns), columns.shape
+    if weights is None:
+        weight, roots = ops.full((batch, 1, 1), float(rows), columns), None
+    else:
+        weight, roots = total(weights), ops.xp.sqrt(weights)
+    if not centred:
+        zero = ops.full((batch, 1, width), 0.0, columns)
+        return columns if roots is None else columns * roots, Mean(weight, zero, zero)
+    if roots is None:
+        shares = ops.full((batch, rows, 1), 1 / rows, columns)
+    else:
+        shares = weights / or_one(weight)
+    shift = ops.cross(shares, columns)
+    columns = ops.less_row(columns, shift)
+    offset = ops.cross(shares, columns)
+    if roots is not None:
+        columns *= roots
+    return columns, Mean(weight, shift, offset)

@@ -2,56 +2,126 @@
 
 from typing import NamedTuple
 
-from .._backends import Array, namespace
-from .._numerics.dense import explained_share, largest, or_one, power_of_two, total
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import epsilon, largest, or_one, power_of_two
+from .._numerics.pair import Pair
 from .design import Design
-from .scatter import Mean
+from .extent import Extent
+from .polynomial import column_count, recentred
+from .rounding import input_rounding
+from .scatter import Mean, feature_spread
 from .triangle import Triangle
+
+#: The means of a constant differ by about eps² of it. Those further apart than this power do vary.
+DISTINCT_MEANS = 1.5
 
 
 class Stream(NamedTuple):
+    """The rows of each vector below are `(batch, 1, features)`."""
+
     sums: Triangle  #: centred, in the caller's units
     merges: Array  #: (batch, 1, 1), the most that any row has been through
-    design_eps: Array  #: (batch, 1, 1), how finely the coarsest chunk of X was rounded
+    rounding: Array  #: the `allowance` of each feature in its coarsest chunk
+    ranges: Array  #: no more than that of each feature, and no less than that in any chunk
+    origin: Array  #: the terms are the products of `X - origin`; None at degree 1
 
     @staticmethod
     def of(design: Design) -> "Stream":
-        return design.fold(_summarise, Stream.merged)
+        degree = design.model.degree
+        return design.fold(_summarise, lambda a, b: a.merged(b, degree))
 
-    def merged(self, other: "Stream") -> "Stream":
-        xp = namespace(self.merges)
-        both = xp.sign(self.sums.mean.weight) * xp.sign(other.sums.mean.weight)
+    def merged(self, other: "Stream", degree: int) -> "Stream":
+        xp, features = namespace(self.merges), self.ranges.shape[-1]
+        weights = self.sums.mean.weight, other.sums.mean.weight
+        both, origin = xp.sign(weights[0]) * xp.sign(weights[1]), None
+        ours, theirs = self.sums, other.sums
+        if degree > 1:
+            share = weights[1] / or_one(weights[0] + weights[1])
+            origin = self.origin + share * (other.origin - self.origin)
+            ours, theirs = (stream.about(Pair.of(origin), degree) for stream in (self, other))
+        gap = both * xp.abs(ours.mean.gap_to(theirs.mean)[..., :features])
+        level = xp.abs(ours.mean.shift[..., :features]) + (
+            0.0 if origin is None else xp.abs(origin)
+        )
+        gap = xp.where(gap > epsilon(gap) ** DISTINCT_MEANS * level, gap, 0.0)
         return Stream(
-            self.sums.merged(other.sums),
+            ours.merged(theirs),
             xp.maximum(self.merges, other.merges) + both,
-            xp.maximum(self.design_eps, other.design_eps),
+            xp.maximum(self.rounding, other.rounding),
+            xp.maximum(xp.maximum(self.ranges, other.ranges), gap),
+            origin,
         )
 
-    def scores(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
-        """The mean squared error and R² of a fit on these rows, each `(batch, 1, k)`."""
+    def about(self, origin: Pair, degree: int) -> Triangle:
+        """The sums of the products of `X - origin`."""
         (weight, shift, offset), factor = self.sums
-        xp, p = namespace(factor), coef.shape[-2]
+        ops, p = backend_of(factor), column_count(self.ranges.shape[-1], degree)
+        xp = ops.xp
+        if degree == 1:
+            means, change = (shift[..., :p] - origin.high, offset[..., :p] - origin.low), None
+        else:
+            move = xp.where(weight > 0, (self.origin - origin.high) - origin.low, 0.0)
+            identity = xp.broadcast_to(ops.eye(p + 1, factor)[:, :p], (factor.shape[0], p + 1, p))
+            change = recentred(identity, move, degree)
+            mean = (shift + offset)[..., :p] @ change[:, :p, :] + change[:, p:, :]
+            means = mean, xp.zeros_like(mean)
+            factor = xp.concat([factor[..., :p] @ change[:, :p, :], factor[..., p:]], axis=-1)
+        moved = (
+            xp.concat([new, old[..., p:]], axis=-1)
+            for new, old in zip(means, (shift, offset), strict=True)
+        )
+        return Triangle(Mean(weight, *moved), factor)
 
-        def residuals(rows: Array) -> Array:
-            return rows[..., p:] - rows[..., :p] @ coef
+    def for_float32(self, degree: int) -> "Stream":
+        """The same sums, about an origin and a shift that float32 holds."""
+        xp = namespace(self.merges)
 
-        factor = factor / xp.sqrt(weight)
-        bias = residuals(shift) - intercept + residuals(offset)
-        error, variance = total(residuals(factor) ** 2) + bias * bias, total(factor[..., p:] ** 2)
-        return error, explained_share(error, variance)
+        def rounded(a: Array) -> Array:
+            return xp.astype(xp.astype(a, xp.float32), a.dtype)
+
+        origin = None if self.origin is None else rounded(self.origin)
+        (weight, shift, offset), factor = (
+            self.sums if origin is None else self.about(Pair.of(origin), degree)
+        )
+        mean = Mean(weight, rounded(shift), shift - rounded(shift) + offset)
+        return self._replace(sums=Triangle(mean, factor), origin=origin)
+
+    def plus(self, base: Pair, start: int) -> "Stream":
+        """With `base` added to the columns from `start` on."""
+        xp, (weight, *parts), stop = (
+            namespace(base.high),
+            self.sums.mean,
+            start + base.high.shape[-1],
+        )
+        moved = Pair(*(a[..., start:stop] for a in parts)).plus(base)
+        parts = [
+            xp.concat([old[..., :start], new, old[..., stop:]], axis=-1)
+            for old, new in zip(parts, moved, strict=True)
+        ]
+        return self._replace(sums=self.sums._replace(mean=Mean(weight, *parts)))
 
 
 def _summarise(rows: Design) -> Stream:
+    ops, base, origin, features = backend_of(rows.y), rows.base, None, rows.X.shape[-1]
+    xp = ops.xp
+    if rows.model.degree > 1:
+        centre, _ = feature_spread(rows)
+        origin = base.plus(centre).high if base else centre
+        rows = rows._replace(origin=Pair.of(origin).minus(base) if base else Pair.of(origin))
     block = rows.block()
-    xp = namespace(block.y)
     if block.weights is None:
         sums = Triangle.of(block, centred=True)
     else:
         # Scaled to near 1, the weights cannot make their products with the rows underflow.
         root = power_of_two(or_one(xp.sqrt(largest(block.weights))))
-        mean, factor = Triangle.of(
-            block._replace(weights=block.weights / root / root), centred=True
-        )
-        sums = Triangle(Mean(mean.weight * root * root, mean.shift, mean.offset), factor * root)
+        block = block._replace(weights=block.weights / root / root)
+        mean, factor = Triangle.of(block, centred=True)
+        sums = Triangle(mean._replace(weight=mean.weight * root * root), factor * root)
     weight = sums.mean.weight
-    return Stream(sums, xp.zeros_like(weight), xp.sign(weight) * rows.model.design_eps)
+    ranges = Extent.of_block(block._replace(terms=block.terms[..., :features])).ranges
+    ranges = xp.where(weight > 0, ranges[..., :features], 0.0)
+    rounding = xp.sign(weight) * input_rounding(rows, weight) + xp.zeros_like(ranges)
+    if base:  # what was rounded is near zero, where our own rounding covers it
+        rounding = xp.where(base.high == 0, rounding, 0.0)
+    stream = Stream(sums, xp.zeros_like(weight), rounding, ranges, origin)
+    return stream.plus(base, 0) if base and origin is None else stream

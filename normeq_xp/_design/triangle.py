@@ -4,9 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of
-from .._numerics.dense import total
+from .._numerics.dense import or_one, total
 from .design import Block, Design
-from .scatter import Mean, Scatter, deviations
+from .scatter import Mean, Scatter, less_mean
+
+#: In columns of few distinct values, the rounding of QR grows with the number of rows, until it
+#: hides a dependence. Factoring runs of this many rows first keeps it near 10 eps.
+RUN = 128
+
+#: Runs have at least this many rows for each column, so that each round leaves few.
+ROWS_PER_COLUMN = 4
 
 
 class Triangle(NamedTuple):
@@ -17,10 +24,16 @@ class Triangle(NamedTuple):
 
     @staticmethod
     def of(block: Block, *, centred: bool) -> "Triangle":
-        terms, y, mean = deviations(block, centred)
-        xp = backend_of(y).xp
-        excess = mean.offset if block.weights is None else xp.sqrt(block.weights) * mean.offset
-        return Triangle(mean, square_factor(xp.concat([terms, y], axis=-1) - excess))
+        ops, (_, y, weights) = backend_of(block.y), block
+        columns, mean = less_mean(ops.joined(block[:2]), weights, centred)
+        if not centred:
+            return Triangle(mean, square_factor(columns))
+        roots = ops.full((*y.shape[:2], 1), 1.0, y) if weights is None else ops.xp.sqrt(weights)
+        columns -= roots * mean.offset
+        # The sums of the mean drift too. A first column of ones takes up what they left.
+        factor = square_factor(ops.joined([roots, columns]))
+        offset = mean.offset + factor[:, :1, 1:] / or_one(factor[:, :1, :1])
+        return Triangle(mean._replace(offset=offset), factor[:, 1:, 1:])
 
     def merged(self, other: "Triangle") -> "Triangle":
         mean, gap = self.mean.merged(other.mean)
@@ -42,8 +55,14 @@ def triangle(
 def square_factor(*stacks: Array) -> Array:
     """The square triangular factor of the rows of all `stacks`, however few they are."""
     ops = backend_of(stacks[0])
-    batch, _, width = stacks[0].shape
-    missing = width - sum(stack.shape[-2] for stack in stacks)
-    if missing > 0:
-        stacks = (*stacks, ops.full((batch, missing, width), 0.0, stacks[0]))
-    return ops.qr_upper(ops.xp.concat(stacks, axis=-2))
+    xp, (batch, _, width) = ops.xp, stacks[0].shape
+    rows = xp.concat(stacks, axis=-2) if len(stacks) > 1 else stacks[0]
+    run = max(RUN, ROWS_PER_COLUMN * width)
+    while (runs := rows.shape[1] // run) > 1:
+        factors = ops.qr_upper(xp.reshape(rows[:, : runs * run, :], (-1, run, width)))
+        rest = [rows[:, runs * run :, :]] if rows.shape[1] % run else []
+        rows = xp.concat([xp.reshape(factors, (batch, -1, width)), *rest], axis=-2)
+    upper = ops.qr_upper(rows)
+    if (missing := width - upper.shape[-2]) == 0:
+        return upper
+    return xp.concat([upper, ops.full((batch, missing, width), 0.0, upper)], axis=-2)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._numerics.dense import capped, floored, or_one
+from .._numerics.dense import capped, floored, may_hold, or_one
 from .._numerics.sliced import FULL_DEPTH
 
 #: An estimated error that is safely inside the promised 1e-12.
@@ -26,6 +26,9 @@ FLOOR_SHARE = 0.75
 #: Corrections go on to this share of the result's eps, if the tolerance has room for that: the
 #: intercept is a difference of terms that may be far larger than itself.
 SPARE_BITS = 2.0**-8
+
+#: A Cholesky factor that gains fewer digits than this per pass costs more than a stable one.
+TRUSTED_CONTRACTION = 1e-3
 
 #: A correction larger than this share of the one before is rounding, not progress.
 SLOWEST_CONTRACTION = 0.5
@@ -70,12 +73,11 @@ class Estimate(NamedTuple):
         worthwhile = trusted & (floor < FLOOR_SHARE * tolerance(design))
         return self._replace(floor=floor, improving=worthwhile)
 
-    def cheapest_depth(self, floor_of_one: Array, design: Design) -> int:
+    def cheapest_depth(self, floor_of_one: Array, aim: Array | float) -> int:
         """One slice if that is surely enough. A compiled program cannot know, and takes all."""
-        ops = backend_of(floor_of_one)
         # The floor is relative to this answer, so it means nothing unless that has a digit.
-        enough = (floor_of_one < _goal(design)) & (self.remaining < 0.1)
-        return 1 + ops.known_maximum(ops.xp.astype(~enough, ops.xp.int32), FULL_DEPTH - 1)
+        enough = (floor_of_one < aim) & (self.remaining < 0.1)
+        return FULL_DEPTH if may_hold(~enough) else 1
 
 
 class Correction(NamedTuple):
@@ -86,28 +88,29 @@ class Correction(NamedTuple):
 
 
 def iterate(
-    start: Estimate, correct: Callable[[Any], Correction], contraction: Array, design: Design
+    start: Estimate, correct: Callable[[Any], Correction], contraction: Array, goal: Array | float
 ) -> Estimate:
-    """Correct each target until it is converged or stalled."""
-    ops, goal = backend_of(contraction), _goal(design)
+    """Correct each target until less than `goal` remains, or it stalls."""
+    ops = backend_of(contraction)
     xp = ops.xp
+
+    def advance(state: tuple[Estimate, Array]) -> tuple[Estimate, Array]:
+        now, wanted = state
+        params, step, sensitivity, noise = correct(now.params)
+        observed = step / or_one(now.step)
+        rate = capped(xp.maximum(contraction, observed), HIGHEST_RATE)
+        remaining, floor = step * sensitivity * rate / (1 - rate), noise * sensitivity
+        better = Estimate(params, step, remaining, floor, observed < SLOWEST_CONTRACTION)
+        if wanted.shape != (1, 1, 1):  # the other problems and targets stand still
+            better = map_arrays(lambda new, old: xp.where(wanted, new, old), better, now)
+        return better, unfinished(better)
 
     def unfinished(now: Estimate) -> Array:
         return now.improving & (now.remaining > floored(now.floor / 4, goal))
 
-    def advance(now: Estimate) -> Estimate:
-        params, step, sensitivity, noise = correct(now.params)
-        observed = step / or_one(now.step)
-        rate = capped(xp.maximum(contraction, observed), HIGHEST_RATE)
-        remaining = step * sensitivity * rate / (1 - rate)
-        better = Estimate(
-            params, step, remaining, noise * sensitivity, observed < SLOWEST_CONTRACTION
-        )
-        wanted = unfinished(now)
-        return map_arrays(lambda new, old: xp.where(wanted, new, old), better, now)
-
-    return ops.loop(unfinished, advance, start)
+    return ops.loop(lambda state: state[1], advance, (start, unfinished(start)))[0]
 
 
-def _goal(design: Design) -> float:
+def goal(design: Design) -> float:
+    """What may remain of the error that corrections could remove."""
     return max((1 - FLOOR_SHARE) * _float64_tolerance(design), SPARE_BITS * design.model.result_eps)

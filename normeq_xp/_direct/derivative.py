@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._design.rounding import negligible
-from .._numerics.dense import everywhere, finite, norm, or_one, pick_rows, total
+from .._design.plane import Columns, Plane
+from .._numerics.dense import anywhere, everywhere, finite, norm, or_one, pick_rows, total
 from .._numerics.pair import Pair
 from .solution import Solution
 
@@ -45,7 +45,7 @@ class _Centred(NamedTuple):
     weights: Array
     alpha: Array
     variances: Array  #: (batch, p, 1), or ones without `standardize`
-    x_mean: Array
+    x_offset: Array  #: of the terms' mean from the centre of the plane
     y_mean: Array
     is_centred: bool
 
@@ -57,27 +57,36 @@ class _Centred(NamedTuple):
         return self.terms.transposed_times(self.weights * dual) / self.metric_squared()
 
 
-def differentiable(design: Design, alpha: Array, solution: Solution) -> tuple[Array, Array]:
-    """The solution's coefficients and intercept, as functions of `table` and `alpha`."""
-    value = solution.coef, solution.intercept
-    return backend_of(alpha).with_derivatives(value, _local_model, (design, alpha), solution)
+def differentiable(design: Design, origin: Pair | None, alpha: Array, solution: Solution) -> Plane:
+    """The solution's plane, whose terms have this `origin`, as a function of the other two."""
+    ops, (centre, *values) = backend_of(alpha), solution.plane
+    inputs, constants = (design, alpha), (origin, solution)
+    return Plane(centre, *ops.with_derivatives(tuple(values), _local_model, inputs, constants))
 
 
-def _local_model(inputs: tuple[Design, Array], solution: Solution) -> tuple[Array, Array]:
-    design, alpha = inputs
+def _local_model(
+    inputs: tuple[Design, Array], constants: tuple[Pair | None, Solution]
+) -> tuple[Array, Array]:
+    (design, alpha), (origin, solution) = inputs, constants
     ops = backend_of(alpha)
     xp = ops.xp
+    if origin:
+        # A penalty is on the raw terms, so about another origin this model has no slope in alpha.
+        moved = anywhere(origin.high != (design.origin.high if design.origin else 0.0))
+        slope = xp.where(moved, xp.nan, xp.ones_like(alpha))
+        alpha = ops.with_derivatives(alpha, xp.multiply, alpha, slope)
+        design = design._replace(origin=origin)
     # A problem without an answer is replaced by zeros, or its NaN would reach shared parameters.
-    answered = everywhere(xp.isfinite(solution.coef))
+    answered = everywhere(xp.isfinite(solution.plane.coef))
     solution = map_arrays(lambda a: xp.where(answered, a, 0.0), solution)
-    data = _centre(design, alpha, solution.mean, answered)
+    data = _centre(design, alpha, solution.columns, answered)
     held = map_arrays(ops.stop_gradient, data)
     coef = (_wide if design.is_wide else _tall)(data, held, solution)
-    intercept = data.y_mean - data.x_mean @ coef
-    return xp.where(answered, coef, 0.0), xp.where(answered, intercept, 0.0)
+    level = data.y_mean - data.x_offset @ coef
+    return xp.where(answered, coef, 0.0), xp.where(answered, level, 0.0)
 
 
-def _centre(design: Design, alpha: Array, mean: Pair, answered: Array) -> _Centred:
+def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> _Centred:
     ops, model = backend_of(alpha), design.model
     xp = ops.xp
 
@@ -91,22 +100,22 @@ def _centre(design: Design, alpha: Array, mean: Pair, answered: Array) -> _Centr
     y, weights, alpha = map(masked, (y, weights, alpha))
     shares = weights / or_one(total(weights))
     fixed = ops.stop_gradient(raw)
-    shift, y_mean = xp.zeros_like(mean.high), xp.zeros_like(y[:, :1, :])
+    shift, y_mean = xp.zeros_like(columns.centre), xp.zeros_like(y[:, :1, :])
     if model.intercept:
         shift, y_mean = finite(pick_rows(fixed, heaviest)), shares.mT @ y
     # This copy needs nothing from the solver, so a compiler can make it at the same time.
     shifted = ops.with_derivatives(ops.stored(finite(fixed - shift)), _itself, raw, None)
-    offset = masked((mean.high - shift) + mean.low)
+    offset = masked((columns.centre - shift) + columns.offset)
     if model.intercept:  # the solver has found its value, which saves a pass
         offset = ops.with_derivatives(offset, _weighted_mean, (shares, shifted), None)
     variances = xp.ones_like(alpha)
     if model.standardize:
         centre = shares.mT @ shifted
         measured, level = shares.mT @ masked(shifted - centre) ** 2, masked(shift) + centre
-        varies = measured > negligible(level, model.design_eps) ** 2
+        varies = columns.deviations > 0
         variances = xp.where(varies, measured, or_one(level * level)).mT
-    terms, x_mean = _Design(shifted, offset), shift + offset
-    return _Centred(terms, y - y_mean, weights, alpha, variances, x_mean, y_mean, model.intercept)
+    terms, x_offset = _Design(shifted, offset), masked(shift - columns.centre) + offset
+    return _Centred(terms, y - y_mean, weights, alpha, variances, x_offset, y_mean, model.intercept)
 
 
 def _itself(terms: Array, _: None) -> Array:
@@ -147,11 +156,11 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
     p = whitener.shape[-2]
 
     def coef_of(unknowns: Array) -> Array:
-        return solution.coef + whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
+        return solution.plane.coef + whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
 
     def equations(unknowns: Array, coef: Array) -> Array:
         drift = unknowns[:, :p, :]
-        pulled = xp.where(solution.rank < p, held.metric_squared() * (coef - drift), 0.0)
+        pulled = xp.where(solution.verdict.rank < p, held.metric_squared() * (coef - drift), 0.0)
         dual = held.terms.times(whitener @ (whitener.mT @ pulled))
         astray = drift - (data.to_coef(dual) - held.to_coef(dual))
         residual = data.y - data.terms.times(coef)
@@ -161,8 +170,8 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
         gradient = data.alpha * data.variances * coef - pull - excess
         return xp.concat([astray, whitener.mT @ gradient], axis=-2)
 
-    zero = xp.zeros_like(xp.concat([solution.coef, solution.coef], axis=-2))
-    return _solve_for(coef_of, equations, zero, solution.cond > WELL_CONDITIONED)
+    zero = xp.zeros_like(xp.concat([solution.plane.coef, solution.plane.coef], axis=-2))
+    return _solve_for(coef_of, equations, zero, solution.verdict.cond > WELL_CONDITIONED)
 
 
 def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
@@ -188,7 +197,7 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
     dual = dual + through(
         whitener, held.y - held.terms.times(held.to_coef(dual)) - held.alpha * dual
     )
-    residual = held.y - held.terms.times(solution.coef)
+    residual = held.y - held.terms.times(solution.plane.coef)
     dual = dual + outside(residual, residual)
 
     def parts(step: Array) -> tuple[Array, Array]:
@@ -200,7 +209,7 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
 
     def coef_of(step: Array) -> Array:
         change, moved_dual = parts(step)
-        return solution.coef + change + _moved(data, held, moved_dual)
+        return solution.plane.coef + change + _moved(data, held, moved_dual)
 
     def equations(step: Array, coef: Array) -> Array:
         misfit = data.y - data.terms.times(coef) - data.alpha * parts(step)[1]

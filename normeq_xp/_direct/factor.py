@@ -1,28 +1,15 @@
-"""A factored problem: a first answer, the means to correct it, and bounds on its error.
+"""A factor of the normal equations, and bounds on the errors that it makes and magnifies.
 
-Errors are tracked in the energy norm, `|Z @ error|` with the penalty rows included, because every
-correction shrinks that by the same ratio. `leverage` turns energy into the promised measure.
+Errors are tracked as energy, `|Z @ error|` with the penalty rows included, because every correction
+shrinks that by the same ratio. docs/error-analysis.md derives each bound. None depends on units.
 """
 
 from typing import NamedTuple
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Model
-from .._design.rounding import negligible
 from .._design.scaling import Scaling
-from .._numerics.dense import (
-    capped,
-    epsilon,
-    floored,
-    largest,
-    norm,
-    or_one,
-    spectral_norm,
-    total,
-    transposed_times,
-)
-from .._numerics.pair import Pair
-from .solution import Inverse, Solution, code_of
+from .._numerics.dense import capped, epsilon, or_one, spectral_norm, times, transposed_times
 
 #: The error of a Gram matrix with unit diagonal, in eps. Sums of random numbers stay near 1, and
 #: sums of few distinct values, such as one-hot columns, drift further.
@@ -31,97 +18,116 @@ GRAM_NOISE = 16
 #: The backward error, in eps, of a factorisation that does not square the condition number.
 STABLE_NOISE = 4
 
+#: Up to this many columns, a Frobenius norm is within 8 of the spectral one, and stands for it.
+FEW_COLUMNS = 64
 
-class Factor(NamedTuple):
-    """In the coordinates of `scaling`. Vectors over targets are `(batch, 1, k)`."""
 
-    scaling: Scaling
-    whitener: Array  #: `T`, `(batch, p, n)`, with `Tᵀ (ZᵀZ + Λ) T` near the identity
-    lengths: Array  #: `(batch, p, 1)`, the norms of its rows, from which the bounds are made
-    coef: Array
-    coef_error: Array  #: in the energy norm
-    residual: Array  #: an estimate of the residual's norm
-    contraction: Array  #: the most that a correction should leave of the error
-    reach: Array  #: the most that a unit of energy can move `scaling.norms * coef`
-    tilt: Array  #: the relative error of the least-norm choice, which no correction changes
-    rank: Array
-    cond: Array
-    factorisation: Array
-    inverse: Inverse
+class Norms(NamedTuple):
+    """Of coefficients, each weighed by one of the `Sizes` of its column: `(batch, 1, k)`."""
 
-    def start(self) -> Pair:
-        """`coef` above the intercept of the target `y - frame.y_mean.high`."""
-        intercept = self.scaling.y_mean.low - self.scaling.mean.mT @ self.coef
-        return Pair.of(namespace(intercept).concat([self.coef, intercept], axis=-2))
+    scaled: Array  #: by the centred norm, with the penalty rows: the measure of `error`
+    read: Array  #: by the norm of the numbers that a pass over the rows reads, and rounds
+    level: Array  #: by the norm of the mean: the terms that the intercept is made of
 
-    def sensitivity(self, coef: Array, model: Model) -> Array:
-        """The relative error, of `coef` or the intercept, that a unit of energy can cause."""
-        scaling, xp = self.scaling, namespace(coef)
-        at_mean = norm(transposed_times(self.whitener, scaling.mean))
-        on_intercept = at_mean / intercept_scale(scaling, coef)
-        return xp.maximum(self.reach / error_scale(scaling, coef, model), on_intercept)
 
-    def keeps_all_directions(self, model: Model) -> Array:
-        """True only if the rank rule would drop nothing. False also if the factor failed."""
-        raw_cond = norm(self.scaling.raw_norms * self.lengths) * self.cond / self.reach
-        return negligible(raw_cond, model.design_eps) < 1
+class Sizes(NamedTuple):
+    """All that the bounds need of the data."""
 
-    def solution(self, params: Pair, error: Array, model: Model) -> Solution:
-        """Back in the caller's units. `error` is relative, for each target."""
-        scaling = self.scaling
-        coef = params.high[:, :-1, :]
-        intercept = Pair(params.high[:, -1:, :], params.low[:, -1:, :]).plus(scaling.y_mean.high)
-        error = error + self.tilt * norm(scaling.size * coef) / error_scale(scaling, coef, model)
-        return Solution(
-            coef=coef * scaling.units.x / scaling.units.y,
-            intercept=intercept.high / scaling.units.y,
-            rank=self.rank,
-            cond=self.cond,
-            error=floored(largest(error), model.result_eps),
-            factorisation=self.factorisation,
-            inverse=self.inverse,
-            mean=scaling.column_means,
+    squares: Array  #: (batch, 3, p), a row for each of the `Norms`
+    offset: Array  #: (batch, 1, p), the mean of the numbers that a pass reads
+    weight: Array
+    y_spread: Array  #: (batch, 1, k), the norm about the mean
+    y_size: Array  #: and about zero
+
+    @staticmethod
+    def of(scaling: Scaling, origin: Array | None = None) -> "Sizes":
+        """`origin` is what has been taken from the terms, in the caller's units."""
+        xp, mean = namespace(scaling.mean), scaling.mean
+        level = mean if origin is None else mean + origin.mT * scaling.units.x
+        sizes = xp.concat([scaling.norms, scaling.size, xp.sqrt(scaling.weight) * level], axis=-1)
+        return Sizes(
+            (sizes * sizes).mT, mean.mT, scaling.weight, scaling.y_spread, or_one(scaling.y_size)
         )
 
-    def unrefined(self, model: Model) -> Solution:
-        error = self.coef_error * self.sensitivity(self.coef, model)
-        return self.solution(self.start(), error, model)
+    @staticmethod
+    def centred(scaling: Scaling) -> "Sizes":
+        """For an answer that is not refined, and so rounds only the centred rows."""
+        return Sizes.of(scaling._replace(size=scaling.formed))
+
+    def norms(self, squares: Array) -> Norms:
+        """Of the vectors that have these squared entries, `(batch, p, k)`."""
+        norms = namespace(squares).sqrt(times(self.squares, squares))
+        return Norms(norms[:, :1, :], norms[:, 1:2, :], norms[:, 2:, :])
 
 
-def error_scale(scaling: Scaling, coef: Array, model: Model) -> Array:
-    """What the error of `scaling.norms * coef` is measured against."""
-    return or_one(floored(norm(scaling.norms * coef), model.result_eps * scaling.y_size))
+class Factor(NamedTuple):
+    """`T` with `Tᵀ (ZᵀZ + Λ) T` near the identity."""
 
+    sizes: Sizes
+    whitener: Array  #: `T`, `(batch, p, n)`
+    gains: Norms  #: the most that a unit of energy can move the coefficients, in each norm
+    cond: Array
+    contraction: Array  #: the most that a correction should leave of the error
 
-def intercept_scale(scaling: Scaling, coef: Array) -> Array:
-    """The size of the terms that the intercept is made of."""
-    return or_one(scaling.y_size + total(namespace(coef).abs(scaling.mean * coef)))
+    @staticmethod
+    def of(sizes: Sizes, root: Array, whitener: Array, *, squared: bool) -> "Factor":
+        """`rootᵀ root` is `ZᵀZ + Λ`. If `squared`, the root was found from that matrix."""
+        ops, p = backend_of(root), whitener.shape[-2]
+        gains = sizes.norms(ops.column_products(whitener.mT, whitener.mT).mT)
+        frobenius = gains.scaled
+        if p <= FEW_COLUMNS:
+            square = frobenius * frobenius
+            # Orthogonal columns give 1, and the true `cond` is within √p of this.
+            cond, roughness = ops.xp.sqrt(square - (p - 1)), square + square
+        else:
+            scales = ops.xp.sqrt(sizes.squares[:, :1, :])
+            gains = gains._replace(scaled=spectral_norm(scales.mT * whitener))
+            top = spectral_norm(root, 1 / or_one(scales.mT))
+            cond = top * gains.scaled
+            roughness, frobenius = cond * cond + gains.scaled * frobenius, top * frobenius
+        if squared:
+            return Factor(sizes, whitener, gains, cond, GRAM_NOISE * epsilon(root) * roughness)
+        contraction = STABLE_NOISE * epsilon(root) * (frobenius + gains.read)
+        return Factor(sizes, whitener, gains, cond, contraction)
 
+    def solve(self, target: Array) -> tuple[Array, Array]:
+        """`(ZᵀZ + Λ)⁻¹ target`, and its energy squared."""
+        whitened = transposed_times(self.whitener, target)
+        energy = backend_of(target).column_products(whitened, whitened)
+        return times(self.whitener, whitened), energy
 
-def stable_factor(
-    scaling: Scaling, root: Array, whitener: Array, coef: Array, residual: Array, factorisation: str
-) -> Factor:
-    """The factor of full rank from a backward stable factorisation, `rootᵀ root = ZᵀZ + Λ`."""
-    xp, noise = namespace(coef), STABLE_NOISE * epsilon(coef)
-    norms, raw_norms = scaling.norms, scaling.raw_norms
-    reach = spectral_norm(norms * whitener)
-    top = spectral_norm(root / or_one(norms).mT)
-    lengths = norm(whitener, -1)
-    gain = norm(scaling.size * lengths)
-    moved = top * norm(raw_norms * coef) + capped(gain, 1.0) * scaling.y_spread
-    to_caller = scaling.units.weighted_x
-    return Factor(
-        scaling=scaling,
-        whitener=whitener,
-        lengths=lengths,
-        coef=coef,
-        coef_error=noise * (moved + gain * residual),
-        residual=residual,
-        contraction=noise * top * norm(raw_norms * lengths),
-        reach=reach,
-        tilt=xp.zeros_like(reach),
-        rank=xp.full_like(reach, float(coef.shape[-2])),
-        cond=top * reach,
-        factorisation=code_of(factorisation, reach),
-        inverse=Inverse(root / to_caller.mT, whitener * to_caller, xp.zeros_like(whitener)),
-    )
+    def step(self, pull: Array, pull_of_ones: Array | None) -> tuple[Array, Array, Array]:
+        """The correction of the coefficients and of the level, and its energy squared.
+
+        The pulls are the gradient's parts, for the numbers that a pass reads and for an intercept.
+        """
+        if pull_of_ones is None:
+            slopes, energy = self.solve(pull)
+            return slopes, namespace(pull).zeros_like(energy), energy
+        offset = self.sizes.offset
+        slopes, energy = self.solve(pull - offset.mT * pull_of_ones)
+        return slopes, pull_of_ones / self.sizes.weight - times(offset, slopes), energy
+
+    def scale(self, coef: Norms, model: Model) -> Array:
+        """What an error in the coefficients is measured against."""
+        return namespace(coef.scaled).maximum(coef.scaled, model.result_eps * self.sizes.y_size)
+
+    def sensitivity(self, coef: Norms, model: Model) -> Array:
+        """The relative error, of coefficients or intercept, that a unit of energy causes."""
+        xp, y_size = namespace(coef.scaled), self.sizes.y_size
+        on_coef = self.gains.scaled / self.scale(coef, model)
+        return xp.maximum(on_coef, self.gains.level / (y_size + coef.level))
+
+    def noise(self, fitted: Array, gain: Array, residual: Array) -> Array:
+        """The energy of a unit of rounding: in forming the residual, and in its products.
+
+        `fitted` and `gain` are the norms of the coefficients and the `gains` that are rounded.
+        """
+        # Under a heavy penalty, little of an error in the residual is fitted.
+        return capped(self.gains.read, 1.0) * (fitted + self.sizes.y_spread) + gain * residual
+
+    def first_error(self, coef: Norms, residual: Array, *, squared: bool) -> Array:
+        """The energy of the error in the factor's own answer: from the matrix, and the target."""
+        from_matrix = self.contraction / or_one(self.gains.scaled) * coef.scaled
+        unit, left = (GRAM_NOISE, self.sizes.y_spread) if squared else (STABLE_NOISE, residual)
+        return from_matrix + unit * epsilon(left) * self.noise(coef.read, self.gains.read, left)

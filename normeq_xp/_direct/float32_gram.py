@@ -9,10 +9,12 @@ from dataclasses import replace
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._numerics.dense import everywhere
-from . import cholesky, ladder, refine
-from .convergence import tolerance
-from .factor import Factor
+from .._design.penalty import Penalty
+from .._design.rounding import allowance, coarsest_rounding
+from .._numerics.dense import everywhere, float_limits
+from . import lean
+from .convergence import TRUSTED_CONTRACTION
+from .factor import STABLE_NOISE
 from .solution import Solution
 
 #: With fewer columns, the extra passes cost more than the faster Gram matrix saves.
@@ -26,7 +28,7 @@ COLUMNS_PER_TARGET = 32
 
 #: A trial on this many rows per column overstates `cond` threefold, so the contraction ninefold.
 TRIAL_ROWS_PER_COLUMN = 4
-TRIAL_CONTRACTION = 9 * ladder.TRUSTED_CONTRACTION
+TRIAL_CONTRACTION = 9 * TRUSTED_CONTRACTION
 
 #: A trial on more than this share of the rows is dearer than the failures that it would avoid.
 LARGEST_TRIAL = 0.1
@@ -35,38 +37,48 @@ LARGEST_TRIAL = 0.1
 LEAST_VARIATION = 1e-4
 
 
-def is_worth_trying(design: Design) -> bool:
+def is_worth_trying(design: Design, alpha: Array) -> bool:
     (batch, rows, targets), columns = design.y.shape, design.columns
     return bool(
         backend_of(design.X).gains_from_float32
         and not design.model.standardize  # the variances would come from the float32 sums
         and batch == 1
+        and design.origin is None
+        and not design.is_one_block
         and rows >= TRIAL_ROWS_PER_COLUMN * columns
         and columns >= max(FEWEST_COLUMNS, COLUMNS_PER_TARGET * targets)
         and rows * columns**2 >= LEAST_WORK
+        and _passes_trial(design, alpha)
     )
 
 
-def solve(design: Design, alpha: Array) -> Solution:
-    """The answer of `auto`, to which this falls back."""
+def solve(design: Design, alpha: Array, _: None) -> tuple[Solution, Array, None]:
+    attempt = _rough_attempt(design, alpha)
+    return lean.answer(design, attempt), attempt.trusted, None
+
+
+def _passes_trial(design: Design, alpha: Array) -> bool:
     stride = design.y.shape[-2] // (TRIAL_ROWS_PER_COLUMN * design.columns)
-    if stride * LARGEST_TRIAL >= 1:
-        trial = map_arrays(lambda a: a[:, ::stride, :], design)
-        if not _rough_factor(trial, alpha / stride).contraction < TRIAL_CONTRACTION:
-            return ladder.solve_tall(design, alpha)
-    factor = _rough_factor(design, alpha)
-    scaling = factor.scaling
-    trusted = ladder.is_trusted(factor, design.model) & scaling.is_valid
-    trusted = trusted & everywhere(scaling.y_spread > LEAST_VARIATION * scaling.y_size)
-    solution = refine.refine_plainly(design, factor, trusted)
-    if trusted & (solution.error <= tolerance(design)):
-        return solution
-    return ladder.solve_tall(design, alpha)
+    if stride * LARGEST_TRIAL < 1:
+        return True
+    X, y, weights = map_arrays(lambda a: a[:, ::stride, :], design[:3])
+    trial = _rough_attempt(Design(X, y, weights, design.model), alpha / stride)
+    return bool(trial.factor.contraction < TRIAL_CONTRACTION)
 
 
-def _rough_factor(design: Design, alpha: Array) -> Factor:
+def _rough_attempt(design: Design, alpha: Array) -> lean.Attempt:
     xp = namespace(alpha)
-    single = design._replace(model=replace(design.model, dtype=xp.float32))
-    factor = cholesky.factorise(cholesky.normal_equations(single, xp.astype(alpha, xp.float32)))
-    factor = map_arrays(lambda a: xp.astype(a, alpha.dtype), factor)
-    return factor._replace(scaling=factor.scaling.penalised(alpha, factor.scaling.metric))
+    eps = float_limits(xp, xp.float32)[0]
+    rounding = max(coarsest_rounding(design), allowance(eps))
+    single = design._replace(model=replace(design.model, dtype=xp.float32, rounding=rounding))
+    attempt = lean.factorise(single, xp.astype(alpha, xp.float32))
+    sums, penalty, columns, root, factor, trusted = map_arrays(
+        lambda a: a if a.dtype == xp.bool else xp.astype(a, alpha.dtype), attempt
+    )
+    # The rows were rounded before they were centred.
+    contraction = factor.contraction + STABLE_NOISE * eps * factor.gains.level
+    trusted &= contraction < TRUSTED_CONTRACTION
+    trusted &= everywhere(factor.sizes.y_spread > LEAST_VARIATION * factor.sizes.y_size)
+    penalty = penalty and Penalty.of(alpha, penalty.metric)
+    factor = factor._replace(contraction=contraction)
+    return lean.Attempt(sums, penalty, columns, root, factor, trusted)

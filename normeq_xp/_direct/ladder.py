@@ -1,74 +1,64 @@
 """The default method: a ladder on which each problem pays only for the rung that it needs.
 
-1. Cholesky, and one correction with ordinary products: two passes over the rows.
-2. The same factor, with corrections in extra precision.
-3. A stable factor that reveals rank, with corrections in extra precision.
+A rung returns an answer and whether its `error` can be believed. The problems for which that is not
+so, or not small enough, go to the next rung, with what this one has made.
 
-The first rung costs `m p²`, or `m² p` if the problem is wide, and the last several times that. Only
-bad values and overflow leave it without an answer. Past `cond` 1e12 the error grows, and says so.
+    tall                                      wide
+    float32_gram   on large NumPy tables
+    lean           Cholesky, plain products   wide.refine   Cholesky of the rows, plain products
+                                              wide.refine   the same factor, exact products
+    precise        exact products; an SVD     precise       an SVD, exact products
+
+The first costs `m p²`, or `m² p` if wide, and the last several times that. Only bad values and
+overflow leave it without an answer. Past `cond` 1e12 the error grows, and says so.
 """
 
+from collections.abc import Callable
+from functools import partial
+from math import nan
+from typing import Any
+
 from .._backends import Array, backend_of
-from .._design.design import Design, Model
-from . import cholesky, refine
+from .._design.design import Design
+from . import float32_gram, lean, precise
 from .convergence import tolerance
-from .factor import Factor
 from .solution import Solution
-from .stable import rotation, svd
-from .wide import dual
-from .wide import refine as dual_refine
+from .wide import refine
 
-#: A Cholesky factor that gains fewer digits than this per pass costs more than a stable one.
-TRUSTED_CONTRACTION = 1e-3
+Rung = Callable[[Design, Array, Any], Any]
 
 
-def solve_tall(design: Design, alpha: Array) -> Solution:
-    ops = backend_of(alpha)
-    equations = cholesky.normal_equations(design, alpha)
-    factor = cholesky.factorise(equations)
-    trusted = is_trusted(factor, design.model)
-    solution = refine.refine_plainly(design, factor, trusted)
-
-    valid = equations.scaling.is_valid
-    unsolved = valid & ~(trusted & (solution.error <= tolerance(design)))
-    solution = ops.patch(unsolved, solution, _upper_rungs, design, equations, factor, trusted)
-    return solution.only_where(valid)
+def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solution:
+    """Unless it `keeps_factor`, the solution's `inverse` may be too rough to use."""
+    rungs = _rungs_for(design)
+    if not keeps_factor and float32_gram.is_worth_trying(design, alpha):
+        rungs = float32_gram.solve, *rungs
+    return _climb(rungs, design, alpha, None)
 
 
-def is_trusted(factor: Factor, model: Model) -> Array:
-    """Whether refinement can start from this Cholesky factor."""
-    return (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions(model)
+def solve_if_easy(design: Design, alpha: Array) -> Solution:
+    """By the first rung alone. What that cannot certify gets NaN."""
+    solution, believed, _ = _rungs_for(design)[0](design, alpha, None)
+    error = solution.verdict.error
+    certified = believed & (error <= tolerance(design))
+    return Solution.with_error(solution, backend_of(alpha).xp.where(certified, error, nan))
 
 
-def _upper_rungs(
-    design: Design, equations: cholesky.NormalEquations, factor: Factor, trusted: Array
-) -> Solution:
-    factor = backend_of(trusted).patch(~trusted, factor, _stable_factor, design, equations)
-    return refine.refine_precisely(design, factor)
+def solve_fully(design: Design, alpha: Array) -> Solution:
+    """By the last rung alone, and to all the digits that it can reach."""
+    return (precise.solve_wide if design.is_wide else precise.solve_tall)(design, alpha, None, 0.0)
 
 
-def _stable_factor(design: Design, equations: cholesky.NormalEquations) -> Factor:
-    return svd.factorise(rotation.reduce_rows(design, equations), design, polish=True)
+def _rungs_for(design: Design) -> tuple[Rung, ...]:
+    if design.is_wide:
+        return refine.solve_plainly, refine.solve_precisely, precise.solve_wide
+    return lean.solve, precise.solve_tall
 
 
-def solve_wide(design: Design, alpha: Array) -> Solution:
-    ops = backend_of(alpha)
-    factor = dual.factorise(design, alpha, "cholesky")
-    trusted = (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions
-    solution = dual_refine.refine_plainly(design, factor, trusted)
-    unsolved = ~(trusted & (solution.error <= tolerance(design)))
-    return ops.patch(unsolved, solution, _upper_wide_rungs, design, factor, solution, trusted)
-
-
-def _upper_wide_rungs(
-    design: Design, factor: dual.DualFactor, solution: Solution, trusted: Array
-) -> Solution:
-    ops = backend_of(trusted)
-    solution = ops.patch(trusted, solution, dual_refine.refine_precisely, design, factor)
-    unsolved = ~(trusted & (solution.error <= tolerance(design)))
-    return ops.patch(unsolved, solution, _wide_by_svd, design, factor.alpha)
-
-
-def _wide_by_svd(design: Design, alpha: Array) -> Solution:
-    factor = svd.factorise_wide(design, alpha, polish=True)
-    return refine.refine_precisely(design, factor).only_where(factor.scaling.is_valid)
+def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) -> Solution:
+    if len(rungs) == 1:
+        return rungs[0](design, alpha, below)  # type: ignore[no-any-return]
+    solution, believed, made = rungs[0](design, alpha, below)
+    failed = ~(believed & (solution.verdict.error <= tolerance(design)))
+    higher = partial(_climb, rungs[1:])
+    return backend_of(alpha).patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]

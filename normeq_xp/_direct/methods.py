@@ -4,38 +4,61 @@ Each has a form for tall problems, `m p²`, and one for wide ones, `m² p`. All 
 `"svd"` refuse a problem whose factor might have lost a direction, or every digit.
 """
 
+from functools import partial
+
 from .._backends import Array
 from .._design.design import Design
-from . import cholesky, ladder, lu
+from .._design.scaling import survey
+from .._design.scatter import scatter
+from .._numerics.pair import Pair
+from . import expansion, ladder
+from .factor import Sizes
+from .normal_equations import NormalEquations
 from .solution import FACTORISATIONS, Solution
 from .stable import qr, svd
 from .wide import dual
 
 METHODS = ("auto", *FACTORISATIONS)
 
+#: The first rung of "auto" alone, which gives NaN for what it cannot certify.
+EASY = "easy"
+
 #: A factor whose own rounding could be this share of the answer has told us nothing.
 SINGULAR_CONTRACTION = 0.5
 
 
-def solve(design: Design, alpha: Array, method: str) -> Solution:
-    """A problem that is invalid, or singular to the method, gets NaN."""
-    model = design.model
+def solve(
+    design: Design, alpha: Array, method: str, keeps_factor: bool = True
+) -> tuple[Solution, Pair | None]:
+    """The solution, and the origin of its terms. A problem that is invalid or singular gets NaN."""
+    if method == EASY:
+        return ladder.solve_if_easy(design, alpha), design.origin
     if method == "auto":
-        return (ladder.solve_wide if design.is_wide else ladder.solve_tall)(design, alpha)
-    if method == "svd":
-        if design.is_wide:
-            factor = svd.factorise_wide(design, alpha, polish=False)
-        else:
-            factor = svd.factorise(qr.reduce_rows(design, alpha), design, polish=False)
-        return factor.unrefined(model).only_where(factor.scaling.is_valid)
+        raw, again = ladder.solve(design, alpha, keeps_factor=keeps_factor), ladder.solve_fully
+    else:
+        raw, again = _by_name(design, alpha, method), partial(_by_name, method=method)
+    if design.model.degree == 1:
+        return raw, None
+    return expansion.reconsidered(design, alpha, raw, again)
+
+
+def _by_name(design: Design, alpha: Array, method: str) -> Solution:
+    if method == "svd" and design.is_wide:
+        scaling, _, _ = survey(design, alpha, partial(scatter, products=False))
+        draft, _ = svd.factorise_wide(design, scaling, Sizes.centred(scaling), polish=False)
+        return draft.unrefined(design)
     if design.is_wide:
         rows = dual.factorise(design, alpha, method)
         regular = rows.keeps_all_directions & (rows.contraction < SINGULAR_CONTRACTION)
-        return rows.unrefined(model).only_where(regular)
-    if method == "qr":
-        factor = qr.factorise(qr.reduce_rows(design, alpha))
+        return rows.unrefined(design.model).only_where(regular)
+    if method in ("qr", "svd"):
+        reduced = qr.reduce_rows(design, alpha)
+        if method == "svd":
+            sizes = Sizes.centred(reduced.scaling)
+            return svd.factorise(design, reduced, sizes, polish=False).unrefined(design)
+        draft = qr.factorise(reduced)
     else:
-        equations = cholesky.normal_equations(design, alpha)
-        factor = (lu if method == "lu" else cholesky).factorise(equations)
-    regular = factor.keeps_all_directions(model) & (factor.contraction < SINGULAR_CONTRACTION)
-    return factor.unrefined(model).only_where(regular & factor.scaling.is_valid)
+        equations = NormalEquations.of(design, alpha)
+        draft = equations.by_lu() if method == "lu" else equations.by_cholesky()
+    regular = draft.keeps_all_directions & (draft.factor.contraction < SINGULAR_CONTRACTION)
+    return draft.unrefined(design).only_where(regular)

@@ -5,17 +5,19 @@ there is no refinement, so the error is that of QR, `eps (cond + cond² |r| / |f
 merge adds to it.
 """
 
-from dataclasses import replace
-
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design, Model, Units
-from .._design.scaling import scaling_of
+from .._design.plane import Local, Parameters, parameters_of
+from .._design.rounding import Resolution
+from .._design.scaling import least_ranges, scaling_of
 from .._design.scatter import Mean
 from .._design.stream import Stream
 from .._design.triangle import Triangle, square_factor
-from .._numerics.dense import as_columns, epsilon, largest, map_columns, unit_for
-from .factor import Factor
-from .solution import Answer
+from .._numerics.dense import as_columns, largest, map_columns, norm, unit_for
+from .._numerics.pair import Pair
+from . import expansion
+from .draft import Draft
+from .solution import Answer, Solution, Verdict
 from .stable import qr, svd
 
 #: This many merges can round as much as `STABLE_NOISE` allows for one factorisation. The growth
@@ -26,54 +28,76 @@ MERGES_PER_FACTORISATION = 8
 #: From this many on, the rank cutoff grows to stay four times that.
 MERGES_UNDER_CUTOFF = 256
 
+#: A factor that its merges may have moved by less than this has full rank under any such cutoff.
+SURE_CONTRACTION = 0.01
 
-def solve(stream: Stream, p: int, alpha: Array, model: Model) -> Answer:
-    """For the first `p` columns of the stream. `alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
+
+def solve(stream: Stream, alpha: Array, model: Model) -> Answer:
+    """`alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
     if alpha.shape[-1] == 1:
-        return _solve(stream, p, alpha, model)
-    xp = namespace(alpha)
+        return _answer(stream, alpha, model)
+    xp, ((weight, *means), factor) = namespace(alpha), stream.sums
+    p, columns = factor.shape[-1] - alpha.shape[-1], (*means, factor)
+    near = Local(means[0][..., :p] if stream.origin is None else stream.origin, None, None, None)
+    near = near if model.intercept else near._replace(origin=xp.zeros_like(near.origin))
 
-    def one(target: tuple[Array, ...]) -> Answer:
+    def one(target: tuple[Array, ...]) -> tuple[tuple[Array, ...], Verdict]:
         shift, offset, factor = map_arrays(
             lambda x, y: xp.concat([x[..., :p], y], axis=-1), columns, target[1:]
         )
-        sums = Triangle(Mean(weight, shift, offset), factor)
-        return _solve(stream._replace(sums=sums), p, target[0], model)
+        alone = stream._replace(sums=Triangle(Mean(weight, shift, offset), factor))
+        parameters, verdict = _answer(alone, target[0], model)
+        return parameters.about(near, model.degree).by_target, verdict
 
-    (weight, shift, offset), factor = stream.sums
-    columns = shift, offset, factor
-    targets = alpha, *(a[..., p:] for a in columns)
-    each = map_columns(one, targets)
-    coef, intercept = as_columns(each.coef), as_columns(each.intercept)
-    return Answer(
-        coef, intercept, xp.min(each.rank, axis=0), *(xp.max(a, axis=0) for a in each[3:])
-    )
+    found, (rank, *others) = map_columns(one, (alpha, *(a[..., p:] for a in columns)))
+    verdict = Verdict(xp.min(rank, axis=0), *(xp.max(a, axis=0) for a in others))
+    return Answer(Parameters.of_targets(map_arrays(as_columns, found), near), verdict)
 
 
-def _solve(stream: Stream, p: int, alpha: Array, model: Model) -> Answer:
-    ops = backend_of(alpha)
-    xp = ops.xp
-    drift = epsilon(alpha) * xp.sqrt(1 + stream.merges / MERGES_UNDER_CUTOFF)
-    model = replace(model, design_eps=xp.max(xp.maximum(stream.design_eps, drift)))
-    no_rows = stream.sums.factor[:, :0, :]
-    design = Design(no_rows[..., :p], no_rows[..., p:], None, model)
+def _answer(stream: Stream, alpha: Array, model: Model) -> Answer:
+    # A design with no rows has the shapes of the problem, and its origin.
+    no_rows, features = stream.sums.factor[:, :0, :], stream.ranges.shape[-1]
+    design = Design(no_rows[..., :features], no_rows, None, model)
+    design = design._replace(y=no_rows[..., design.columns :])
+    solution = _solve(design, alpha, stream)
+    if model.degree > 1:
+        xp, (mean, factor) = namespace(alpha), stream.sums
+        spread = stream.origin, norm(factor[..., :features]) / xp.sqrt(mean.weight)
+        solution, origin = expansion.reconsidered(
+            design, alpha, solution, _solve, stream, spread=spread
+        )
+        design = design._replace(origin=origin)
+    parameters = parameters_of(design, solution.plane, solution.columns, solution.low)
+    return Answer(parameters, solution.verdict)
 
-    centred, units = _in_safe_units(stream.sums, p)
+
+def _solve(design: Design, alpha: Array, stream: Stream) -> Solution:
+    ops, p, model, sums = backend_of(alpha), design.columns, design.model, stream.sums
+    xp, features = ops.xp, design.X.shape[-1]
+    if model.degree > 1:
+        sums = stream.about(design.origin or Pair.of(xp.zeros_like(stream.origin)), model.degree)
+    centred, units = _in_safe_units(sums, p)
     sums = centred if model.intercept else _uncentred(centred)
-    scaling, further = scaling_of(design, alpha, sums.scatter(), units, centred.scatter())
-    reduced = qr.reduce_triangle(scaling, sums, further)
+    others = (least_ranges(centred.scatter(), p) / units.x.mT)[..., features:]
+    resolution = Resolution(xp.concat([stream.ranges, others], axis=-1), stream.rounding)
+    scaling, further = scaling_of(
+        design, alpha, sums.scatter(), units, resolution, centred.scatter()
+    )
+    scaling = scaling._replace(formed=scaling.spread)  # the products were formed near zero
+    reduced = qr.reduce_triangle(design, scaling, sums, further)
 
-    def by_svd(reduced: qr.Reduced, design: Design) -> Factor:
-        return svd.factorise(reduced, design, polish=False)
+    def by_svd(design: Design, reduced: qr.Reduced, draft: Draft, merges: Array) -> Draft:
+        drift = xp.sqrt(1 + merges / MERGES_UNDER_CUTOFF)
+        return svd.factorise(design, reduced, draft.factor.sizes, polish=False, drift=drift)
 
-    # Rows were centred before they were rotated, so an offset decides rank but adds no error.
-    factor = qr.factorise(reduced._replace(scaling=scaling._replace(size=scaling.spread)))
-    factor = factor._replace(scaling=scaling)
-    doubtful = scaling.is_valid & ~factor.keeps_all_directions(model)
-    factor = ops.patch(doubtful, factor, by_svd, reduced, design)
+    draft = qr.factorise(reduced)
     growth = 1 + stream.merges / MERGES_PER_FACTORISATION
-    factor = factor._replace(coef_error=factor.coef_error * growth, tilt=factor.tilt * growth)
-    return factor.unrefined(model).only_where(scaling.is_valid).answer()
+    sure = draft.keeps_all_directions & (draft.factor.contraction * growth < SURE_CONTRACTION)
+    draft = ops.patch(
+        scaling.is_valid & ~sure, draft, by_svd, design, reduced, draft, stream.merges
+    )
+    solution = draft.unrefined(design)
+    return solution.with_error(solution.verdict.error * growth)
 
 
 def _in_safe_units(sums: Triangle, p: int) -> tuple[Triangle, Units]:

@@ -6,10 +6,11 @@ A problem fails if any of its targets does.
 
 from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
-from .._numerics.dense import as_columns, capped, floored, map_columns, pick_rows
-from . import float32_gram, methods
+from .._design.plane import Local, Parameters, parameters_of
+from .._numerics.dense import as_columns, capped, everywhere, floored, map_columns, pick_rows
+from . import methods
 from .derivative import differentiable
-from .solution import Answer, Solution
+from .solution import Answer, Verdict
 
 #: Targets solved at once, as a share of the columns: more would cost more than the Gram matrix.
 TARGETS_PER_COLUMN = 0.25
@@ -26,15 +27,33 @@ def solve(design: Design, alpha: Array, method: str) -> Answer:
     """Differentiable. `alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
     ops = backend_of(alpha)
     if alpha.shape[-1] == 1:
-        if method == "auto" and float32_gram.is_worth_trying(design):
-            return ops.solve_batch(float32_gram.solve, design, alpha).answer()
-        solution: Solution = ops.solve_batch(methods.solve, design, alpha, method)
-        answer, (coef, intercept) = solution.answer(), differentiable(design, alpha, solution)
-    else:
-        answer = ops.solve_batch(_solve_in_groups, design, alpha, method)
-        inputs = design, alpha, method
-        coef, intercept = ops.with_derivatives(answer[:2], _solve_singly, inputs, None)
-    return answer._replace(coef=coef, intercept=intercept)
+        solution, origin = ops.solve_batch(methods.solve, design, alpha, method, False)
+        plane = differentiable(design, origin, alpha, solution)
+        design = design if origin is None else design._replace(origin=origin)
+        return Answer(
+            parameters_of(design, plane, solution.columns, solution.low), solution.verdict
+        )
+    parameters, verdict = ops.solve_batch(_solve_in_groups, design, alpha, method)
+    return Answer(like_exact(parameters, design, alpha, method), verdict)
+
+
+def like_exact(parameters: Parameters, design: Design, alpha: Array, method: str) -> Parameters:
+    """With the derivatives of a direct fit of each target, in which equal alphas stay apart."""
+    local, inputs = parameters.local, (design, alpha, method)
+    moving = backend_of(alpha).with_derivatives(parameters.by_target, _by_target, inputs, local)
+    return Parameters.of_targets(moving, local)
+
+
+def _by_target(inputs: tuple[Design, Array, str], near: Local) -> tuple[Array, ...]:
+    design, alpha, method = inputs
+
+    def one(targets: tuple[Array, Array]) -> tuple[Array, ...]:
+        parameters = solve(design._replace(y=targets[0]), targets[1], method).parameters
+        return parameters.about(near, design.model.degree).by_target
+
+    if alpha.shape[-1] == 1:
+        return one((design.y, alpha))
+    return map_arrays(as_columns, map_columns(one, (design.y, alpha)))
 
 
 def _solve_in_groups(design: Design, alpha: Array, method: str) -> Answer:
@@ -59,28 +78,25 @@ def _solve_in_groups(design: Design, alpha: Array, method: str) -> Answer:
             place = capped(floored(place, 0), width - 1)
         else:
             y, place = design.y, xp.broadcast_to(xp.astype(targets, first.dtype), place.shape)
-        group = ops.solve_batch(methods.solve, design._replace(y=y), shared, method)
-
-        coef, intercept = map_arrays(
-            lambda new, old: xp.where(chosen, pick_rows(new.mT, place), old.mT).mT,
-            group[:2],
-            answer[:2],
+        group, verdict = solve(design._replace(y=y), shared, method)
+        # All targets predict about one origin, that of the first group.
+        origin = map_arrays(
+            lambda new, old: xp.where(everywhere(waiting), new, old),
+            group.local[:2],
+            answer.parameters.local[:2],
         )
-        rank = xp.minimum(answer.rank, group.rank)
-        worst = map_arrays(xp.maximum, answer[3:], group.answer()[3:])
-        return waiting & ~chosen, Answer(coef, intercept, rank, *worst)
+        near = Local(*origin, None, None)
+        found = map_arrays(
+            lambda new, old: xp.where(chosen, pick_rows(new.mT, place), old.mT).mT,
+            group.about(near, design.model.degree).by_target,
+            answer.parameters.by_target,
+        )
+        return waiting & ~chosen, Answer(
+            Parameters.of_targets(found, near), answer.verdict.worst(verdict)
+        )
 
-    zero = ops.full((batch, 1, 1), 0.0, alpha)
-    coef, intercept = (ops.full((batch, rows, k), 0.0, alpha) for rows in (p, 1))
-    start = xp.ones_like(alpha) > 0, Answer(coef, intercept, zero + p, zero, zero, zero)
+    shapes = (1, 1), (1, design.X.shape[-1]), (p, k), (1, k)
+    zero, origin, coef, level = (ops.full((batch, *shape), 0.0, alpha) for shape in shapes)
+    nothing = Parameters(coef, level, Local(origin, origin if design.base else None, coef, level))
+    start = xp.ones_like(alpha) > 0, Answer(nothing, Verdict(zero + p, zero, zero, zero))
     return ops.loop(lambda state: state[0], solve_group, start)[1]
-
-
-def _solve_singly(inputs: tuple[Design, Array, str], _: None) -> tuple[Array, Array]:
-    """Each target on its own: slower, but equal alphas then keep separate derivatives."""
-    design, alpha, method = inputs
-
-    def one(target: tuple[Array, Array]) -> tuple[Array, Array]:
-        return solve(design._replace(y=target[0]), target[1], method)[:2]
-
-    return map_arrays(as_columns, map_columns(one, (design.y, alpha)))

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from .._backends import Array, map_arrays, namespace
-from .._numerics.pair import Pair
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._design.plane import Columns, Parameters, Plane
 
 #: Compiled code cannot return a string, so it returns a place in this list.
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
@@ -23,42 +23,59 @@ class Inverse(NamedTuple):
     dropped: Array
 
 
-class Answer(NamedTuple):
-    """A `Solution` without its factor. Diagnostics are those of the worst target."""
+class Verdict(NamedTuple):
+    """How far an answer can be trusted, `(batch, 1, 1)`, for its worst target."""
 
-    coef: Array
-    intercept: Array
     rank: Array
     cond: Array
     error: Array
     factorisation: Array
+
+    def worst(self, other: "Verdict") -> "Verdict":
+        xp = namespace(self.rank)
+        others = map_arrays(xp.maximum, self[1:], other[1:])
+        return Verdict(xp.minimum(self.rank, other.rank), *others)
 
 
 class Solution(NamedTuple):
-    """In the caller's units and the working float type. Diagnostics are `(batch, 1, 1)`."""
+    """In the caller's units and the working float type."""
 
-    coef: Array  #: (batch, p, k)
-    intercept: Array  #: (batch, 1, k)
-    rank: Array
-    cond: Array
-    error: Array
-    factorisation: Array
+    plane: Plane
+    verdict: Verdict
+    columns: Columns
     inverse: Inverse
-    mean: Pair  #: (batch, 1, p), of the design, or zeros without an intercept
-
-    def answer(self) -> Answer:
-        return Answer(*self[: len(Answer._fields)])
+    low: Array | None  #: for an expansion, what rounding took from `coef` and `level`, stacked
 
     def only_where(self, answered: Array) -> "Solution":
         """With NaN for the problems that have no answer."""
-        xp = namespace(self.coef)
-        coef, intercept, cond, error = map_arrays(
-            lambda a: xp.where(answered, a, xp.nan),
-            (self.coef, self.intercept, self.cond, self.error),
+        xp, (centre, coef, level) = namespace(answered), self.plane
+        rank, cond, error, factorisation = self.verdict
+        coef, level, cond, error = (
+            xp.where(answered, a, xp.nan) for a in (coef, level, cond, error)
         )
-        rank = xp.where(answered, self.rank, 0.0)
-        return self._replace(coef=coef, intercept=intercept, rank=rank, cond=cond, error=error)
+        verdict = Verdict(xp.where(answered, rank, 0.0), cond, error, factorisation)
+        return self._replace(plane=Plane(centre, coef, level), verdict=verdict)
+
+    def with_error(self, error: Array) -> "Solution":
+        return self._replace(verdict=self.verdict._replace(error=error))
+
+
+class Answer(NamedTuple):
+    """A `Solution` as the caller sees it."""
+
+    parameters: Parameters
+    verdict: Verdict
 
 
 def code_of(factorisation: str, like: Array) -> Array:
-    return namespace(like).full_like(like, float(FACTORISATIONS.index(factorisation)))
+    return constant_like(like, FACTORISATIONS.index(factorisation))
+
+
+def constant_like(like: Array, value: float) -> Array:
+    return backend_of(like).full((like.shape[0], 1, 1), float(value), like)
+
+
+def no_low(plane: Plane, degree: int) -> Array | None:
+    """The `low` of an answer that is known to the working precision only."""
+    batch, p, k = plane.coef.shape
+    return None if degree == 1 else backend_of(plane.coef).full((batch, p + 1, k), 0.0, plane.coef)

@@ -6,10 +6,10 @@ which is why this is not the default.
 
 from .._backends import Array, namespace
 from .._design.design import Design
+from .._design.plane import Columns, Plane
 from .._design.triangle import triangle
 from .._numerics.dense import count, epsilon, everywhere, largest, svd
-from .._numerics.pair import Pair
-from .solution import Inverse, Solution, code_of
+from .solution import Inverse, Solution, Verdict, code_of
 
 
 def solve(design: Design, rcond: Array) -> Solution:
@@ -25,15 +25,10 @@ def solve(design: Design, rcond: Array) -> Solution:
     cond = largest(values) * largest(inverses)
     axes = left if design.is_wide else right
     dropped = xp.where(kept, 0.0, axes)
-    return Solution(
-        coef=(right * inverses) @ (left.mT @ y),
-        intercept=xp.zeros_like(y[:, :1, :]),
-        rank=count(kept, values),
-        cond=cond,
-        error=epsilon(values) * cond,
-        factorisation=code_of("svd", cond),
-        inverse=Inverse(
-            (axes * values).mT, axes * inverses, dropped if design.is_wide else dropped @ axes.mT
-        ),
-        mean=Pair.of(xp.zeros_like(terms[:, :1, :])),
-    ).only_where(everywhere(xp.isfinite(terms)) & everywhere(xp.isfinite(y)))
+    zero = xp.zeros_like(terms[:, :1, :])
+    plane = Plane(zero, (right * inverses) @ (left.mT @ y), xp.zeros_like(y[:, :1, :]))
+    verdict = Verdict(count(kept, values), cond, epsilon(values) * cond, code_of("svd", cond))
+    dropped = dropped if design.is_wide else dropped @ axes.mT
+    inverse = Inverse((axes * values).mT, axes * inverses, dropped)
+    solution = Solution(plane, verdict, Columns(zero, zero, None), inverse, None)
+    return solution.only_where(everywhere(xp.isfinite(terms)) & everywhere(xp.isfinite(y)))

@@ -1,6 +1,7 @@
 """Arguments of any kind as arrays of one library, on one device."""
 
 from collections import deque
+from functools import cache
 from math import inf
 from typing import Any
 
@@ -25,14 +26,14 @@ def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:
     Lists and data frames become NumPy arrays, and those join the one other library present.
     """
     given = {
-        name: _as_array(value, name, allow_complex)
+        name: as_array(value, name, allow_complex)
         for name, value in arguments.items()
         if value is not None or name not in OPTIONAL
     }
     foreign = {name: a for name, a in given.items() if backend_of(a) is not host}
     if foreign:
         like = _common_home(foreign)
-        given = {name: a if name in foreign else _move(a, like) for name, a in given.items()}
+        given = {name: a if name in foreign else move(a, like) for name, a in given.items()}
     return [given.get(name) for name in arguments]
 
 
@@ -65,12 +66,15 @@ def to_host(values: Any) -> Array:
 def float_type(*arrays: Array) -> Any:
     """The type of results computed from `arrays`: float32, unless one needs or may need more."""
     ops = backend_of(arrays[0])
-    xp = ops.xp
-    narrow = all(
-        xp.isdtype(a.dtype, ("real floating", "complex floating")) and xp.finfo(a.dtype).bits <= 32
-        for a in arrays
+    narrow = all(_is_narrow(ops.xp, a.dtype) for a in arrays)
+    return ops.xp.float32 if narrow else ops.widest_float(arrays[0])
+
+
+@cache
+def _is_narrow(xp: Any, dtype: Any) -> bool:
+    return bool(
+        xp.isdtype(dtype, ("real floating", "complex floating")) and xp.finfo(dtype).bits <= 32
     )
-    return xp.float32 if narrow else ops.widest_float(arrays[0])
 
 
 def check_unmasked(name: str, value: Any) -> None:
@@ -84,14 +88,14 @@ def check_unmasked(name: str, value: Any) -> None:
             check_unmasked(name, item)
 
 
-def _as_array(value: Any, name: str, allow_complex: bool) -> Array:
+def as_array(value: Any, name: str, allow_complex: bool = False) -> Array:
     np = host.xp
-    if type(value) is np.ndarray:
-        array = value
-    elif value is None:
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
+    if value is None:
         raise TypeError(f"{name} is None, not numbers.")
     elif frames.is_labelled(value):
-        array = frames.to_array(value, name)
+        array = frames.read(value, name)[0]
     elif _is_sparse(value):
         raise TypeError(f"{name} is sparse, and only dense arrays are supported. Densify it first.")
     elif hasattr(type(value), "collect"):
@@ -144,7 +148,7 @@ def _common_home(arrays: dict[str, Array]) -> Array:
     return like
 
 
-def _move(array: Array, like: Array) -> Array:
+def move(array: Array, like: Array) -> Array:
     """A host array on the device of `like`, as a float that the device has."""
     ops = backend_of(like)
     single = float_type(array) == host.xp.float32 or ops.widest_float(like) == ops.xp.float32

@@ -13,6 +13,9 @@ Names = tuple[str, ...]
 #: Integers below this differ by far more than float32's rounding.
 LARGEST_COUNT = 2**16
 
+#: float64 holds the integers below this, and any other of 64 bits less its remainder by the next.
+LARGEST_EXACT, LOW_BITS = 2**53, 2**11
+
 #: A message names no more columns than this.
 MOST_NAMED = 5
 
@@ -31,16 +34,20 @@ def column_names(value: Any) -> Names | None:
     return None if name is None or name == "" else (str(name),)
 
 
-def to_array(value: Any, argument: str) -> Array:
-    """Missing values become NaN. A pandas frame of one NumPy type is not copied."""
+def read(value: Any, argument: str) -> tuple[Array, list[Any], Array | None]:
+    """The values; the type of each column; and what the values lack of its long integers, if any.
+
+    Missing values become NaN. A pandas frame of one NumPy type is not copied.
+    """
     np = host.xp
     if not _is_frame(value):
-        return _numbers(nw.from_native(value, series_only=True), argument)
+        values = _numbers(nw.from_native(value, series_only=True), argument)
+        return values, [values.dtype], None
     frame = _frame(value)
     if frame.implementation.is_pandas() and len(types := set(frame.to_native().dtypes)) == 1:
         (dtype,) = types
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-            return frame.to_native().to_numpy()
+            return frame.to_native().to_numpy(), [dtype], None
 
     columns, refused = [], {}
     for name in frame.columns:
@@ -53,13 +60,22 @@ def to_array(value: Any, argument: str) -> Array:
         also = f" The same goes for {listed(others)}." if others else ""
         raise TypeError(f"{refused[first]}{also}")
     if not columns:
-        return np.empty((len(frame), 0))
-    # Rank is judged at the table's precision, so flags and counts must not widen float32 columns.
+        return np.empty((len(frame), 0)), [], None
+    # Flags and counts do not widen the results of float32 columns.
     types = {column.dtype for column in columns if column.dtype.kind in "fc"} or {np.float64}
-    whole = (column for column in columns if column.dtype.kind not in "fc")
-    if not all(abs(1.0 * a).max(initial=0) < LARGEST_COUNT for a in whole):
+    sizes = [0 if a.dtype.kind in "fc" else abs(1.0 * a).max(initial=0) for a in columns]
+    if max(sizes) >= LARGEST_COUNT:
         types.add(np.float64)
-    return np.stack(columns, dtype=np.result_type(np.float32, *types), casting="unsafe").T
+    low = None
+    if max(sizes) >= LARGEST_EXACT:
+        lows = [
+            a % LOW_BITS if size >= LARGEST_EXACT else np.zeros(len(a), a.dtype)
+            for a, size in zip(columns, sizes, strict=True)
+        ]
+        columns = [a - b if b.any() else a for a, b in zip(columns, lows, strict=True)]
+        low = np.stack(lows, dtype=float).T
+    values = np.stack(columns, dtype=np.result_type(np.float32, *types), casting="unsafe").T
+    return values, [column.dtype for column in columns], low
 
 
 def select(value: Any, names: Sequence[str]) -> Any:
@@ -99,7 +115,7 @@ def check_same_names(found: Names, expected: Names, kind: str, argument: str) ->
 
 def is_row(value: Any, names: Sequence[str]) -> bool:
     """Whether `value` is one row of a pandas frame, and so has column names for an index."""
-    index = _index(value) if _is_series(value) else None
+    index = index_of(value) if _is_series(value) else None
     if index is None:
         return False
     if len(names) == 1:  # or it is the one column, and its index may hold anything
@@ -109,7 +125,7 @@ def is_row(value: Any, names: Sequence[str]) -> bool:
 
 def check_aligned(**values: Any) -> None:
     """Rows are paired by position, so pandas indexes that say otherwise are a mistake."""
-    indexes = [(name, index) for name, v in values.items() if (index := _index(v)) is not None]
+    indexes = [(name, index) for name, v in values.items() if (index := index_of(v)) is not None]
     for name, index in indexes[1:]:
         first, reference = indexes[0]
         if len(index) == len(reference) and not _have_same_labels(index, reference):
@@ -174,7 +190,7 @@ def _frame(value: Any) -> "nw.DataFrame[Any]":
     return frame
 
 
-def _index(value: Any) -> Any:
+def index_of(value: Any) -> Any:
     if _is_plain(value):
         return None
     value = nw.to_native(value, pass_through=True)

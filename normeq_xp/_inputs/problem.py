@@ -1,14 +1,16 @@
 """A regression problem with its shapes checked, and the way back to the caller's shapes."""
 
-from dataclasses import dataclass, field, replace
-from math import prod
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf, prod
 from typing import Any, NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.design import Design, Model
+from .._design.plane import Local
 from .._design.polynomial import column_count
-from .._design.rounding import design_eps
 from .._numerics.dense import float_limits
+from .._numerics.pair import Pair
 from . import frames
 from .arrays import as_arrays, common_backend, float_type, shape_of
 from .options import (
@@ -20,6 +22,10 @@ from .options import (
     flag,
     whole_number,
 )
+from .precision import Numbers, shifted
+
+#: The alpha of least squares. Unlike any other 0, it is known to a compiler and has no derivative.
+NO_PENALTY = host.xp.zeros(())
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,10 @@ class Layout:
         """From `(batch, n, k)`, in the results' type."""
         return namespace(a).reshape(self.rounded(a), (*self.batch, a.shape[1], *self.targets))
 
+    def unstacked(self, a: Array) -> Array:
+        """From `(batch, ...)` to the caller's leading dimensions, in its own type."""
+        return namespace(a).reshape(a, (*self.batch, *a.shape[1:])) if self.batch else a[0, ...]
+
     def rounded(self, a: Array) -> Array:
         return a if a.dtype == self.dtype else namespace(a).astype(a, self.dtype)
 
@@ -57,7 +67,7 @@ class Layout:
 class Problem(NamedTuple):
     """Arrays of one library and device, still in the caller's shapes and types.
 
-    Reshaping copies in some libraries, so `table` is best called inside `Backend.call`.
+    Reshaping copies in some libraries, so `design` is best called inside `Backend.call`.
     """
 
     X: Array
@@ -66,6 +76,8 @@ class Problem(NamedTuple):
     alpha: Array
     model: Model
     layout: Layout
+    base: Pair | None = None  #: what has been taken from X, `(batch, 1, features)`
+    y_base: Pair | None = None
 
     @property
     def columns(self) -> int:
@@ -74,7 +86,7 @@ class Problem(NamedTuple):
 
     @property
     def result_bits(self) -> int:
-        return int(namespace(self.X).finfo(self.layout.dtype).bits)
+        return 32 if self.layout.dtype == namespace(self.X).float32 else 64
 
     def labels(self) -> dict[str, Any]:
         """The fields of a `LinearFit` that describe its columns."""
@@ -87,22 +99,20 @@ class Problem(NamedTuple):
         }
 
     def design(self) -> Design:
-        ops, batch, rows = backend_of(self.X), self.layout.batch, self.layout.rows
+        ops, layout, base = backend_of(self.X), self.layout, self.base
+        problems, rows = prod(layout.batch), layout.rows
+        X = ops.stacked(self.X, (problems, rows, layout.features))
+        y = ops.stacked(self.y, (problems, rows, prod(layout.targets)))
+        origin = Pair(-base.high, -base.low) if base and self.model.degree > 1 else None
+        return Design(X, y, _stacked_weights(self.weights, layout), self.model, base, origin)
 
-        def stacked(a: Array, columns: int) -> Array:
-            return ops.stacked(a, (prod(batch), rows, columns))
-
-        X, y = stacked(self.X, self.layout.features), stacked(self.y, prod(self.layout.targets))
-        if self.weights is None:
-            return Design(X, y, None, self.model)
-        weights = ops.xp.broadcast_to(self.weights, (*batch, rows)) if batch else self.weights
-        return Design(X, y, stacked(weights, 1), self.model)
-
-    def parameters(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
-        """A fit's own, back in the solvers' shapes and float type."""
-        xp, shape = namespace(coef), (prod(self.layout.batch), -1, prod(self.layout.targets))
-        coef, intercept = (xp.astype(a, self.model.dtype) for a in (coef, intercept))
-        return xp.reshape(coef, shape), xp.reshape(intercept, shape)
+    def about(self, local: Local) -> tuple[Design, Array, Array]:
+        """The design about the origin of a fit, and the fit's coefficients and level there."""
+        stacked = map_arrays(lambda a: namespace(a).reshape(a, (-1, *a.shape[-2:])), local)
+        origin, low, coef, level = map_arrays(backend_of(local.coef).stop_gradient, stacked)
+        origin = Pair.of(origin) if self.base is None else Pair(origin, low).minus(self.base)
+        level = level if self.y_base is None else level - self.y_base.high - self.y_base.low
+        return self.design()._replace(origin=origin), coef, level
 
     def check_in_memory(self, what: str) -> None:
         if backend_of(self.X).is_lazy:
@@ -114,6 +124,8 @@ class Problem(NamedTuple):
     def penalties(self) -> Array:
         """alpha in the working type: `(batch, 1, 1)`, or `(batch, 1, k)` if it is per target."""
         xp, batch = namespace(self.alpha), self.layout.batch
+        if not batch and self.alpha.ndim == 0 and self.alpha.dtype == self.model.dtype:
+            return self.alpha[None, None, None]
         shape = batch if self.alpha.ndim <= len(batch) else batch + self.layout.targets
         alpha = xp.broadcast_to(xp.astype(self.alpha, self.model.dtype), shape)
         return xp.reshape(alpha, (prod(batch), 1, prod(shape[len(batch) :])))
@@ -124,34 +136,31 @@ def check_problem(
     y: Any,
     *,
     weights: Any = None,
-    alpha: Any = 0.0,
+    alpha: Any = NO_PENALTY,
     intercept: bool = True,
     degree: int = 1,
     standardize: bool = False,
     arguments: tuple[str, str] = ("X", "y"),
-    feature_names: frames.Names | None = None,
     allow_empty: bool = False,
     counted: bool = False,
 ) -> Problem:
     """Check all that can be checked without reading the rows. `diagnose` does the rest.
 
-    If `counted`, rows that a lazy array cannot count without reading them are read. Give
-    `feature_names` if X has already been taken out of its frame.
+    If `counted`, rows that a lazy array cannot count without reading them are read.
     """
     degree = whole_number("degree", degree, 1)
-    data = dict(zip(arguments, (X, y), strict=True))
-    frames.check_aligned(**data, weights=weights)
-    feature_names, target_names = feature_names or frames.column_names(X), frames.column_names(y)
-    (alpha,) = as_arrays(alpha=frames.by_target(alpha, target_names, "alpha"))
-    alpha = backend_of(alpha).computed(alpha)
-    check_not_negative("alpha", alpha)
+    x_name, y_name = arguments
+    frames.check_aligned(**{x_name: X, y_name: y}, weights=weights)
+    names = frames.column_names(X), frames.column_names(y)
+    if penalised := alpha is not NO_PENALTY:
+        alpha = _checked_alpha(alpha, names[1])
+    x_given, y_given = Numbers.of(X, x_name), Numbers.of(y, y_name)
+    data = {x_name: x_given.values, y_name: y_given.values}
     X, y, weights, alpha = as_arrays(**data, weights=weights, alpha=alpha)
     ops = common_backend(X, y, weights)
     X, y, weights = ops.paired((X, y, weights), counted=counted)
 
-    layout = replace(
-        _layout(X, y, arguments), feature_names=feature_names, target_names=target_names
-    )
+    layout = _layout(X, y, arguments, names)
     batch, rows = layout.batch, layout.rows
     if rows == 0 and not allow_empty:
         raise ValueError(f"{arguments[0]} has no rows: its shape is {tuple(X.shape)}.")
@@ -163,22 +172,64 @@ def check_problem(
     if rows <= columns:  # the wide solvers need all rows at once, and those are smaller than p × p
         X, y, weights = ops.computed((X, y, weights))
 
-    input_eps, working_eps, result_eps = (
-        float_limits(ops.xp, dtype)[0]
-        for dtype in (float_type(X), ops.widest_float(X), layout.dtype)
-    )
     model = Model(
         intercept=flag("intercept", intercept),
         degree=degree,
         standardize=flag("standardize", standardize),
         dtype=ops.widest_float(X),
-        design_eps=design_eps(input_eps, working_eps),
-        result_eps=result_eps,
+        penalised=penalised,
+        rounding=x_given.rounding_in(X),
+        result_eps=float_limits(ops.xp, layout.dtype)[0],
     )
-    return Problem(X, y, weights, alpha, model, layout)
+    X, base = _near_zero(x_given, X, weights, layout, model)
+    y, y_base = _near_zero(y_given, y, weights, layout, model)
+    return Problem(X, y, weights, alpha, model, layout, base, y_base)
 
 
-def _layout(X: Array, y: Array, arguments: tuple[str, str]) -> Layout:
+def _checked_alpha(alpha: Any, target_names: frames.Names | None) -> Array:
+    if type(alpha) is float and 0 <= alpha < inf:
+        return host.xp.asarray(alpha)
+    (alpha,) = as_arrays(alpha=frames.by_target(alpha, target_names, "alpha"))
+    alpha = backend_of(alpha).computed(alpha)
+    check_not_negative("alpha", alpha)
+    return alpha
+
+
+def _near_zero(
+    given: Numbers, converted: Array, weights: Array | None, layout: Layout, model: Model
+) -> tuple[Array, Pair | None]:
+    """`converted`; or, if that has lost digits which a shift saves, the shifted numbers."""
+    if not (
+        model.intercept and given.need_shift(converted, len(layout.batch), weights is not None)
+    ):
+        return converted, None
+    ops = backend_of(converted)
+    if backend_of(given.values).is_lazy:
+        given = given._replace(values=converted)  # it may have been counted or read
+    pieces = tuple(map(partial(_cut_like, converted), given.pieces(converted)))
+    return ops.call(_shifted, pieces, weights, layout, model)
+
+
+def _cut_like(rows: Array, piece: Array) -> Array:
+    return backend_of(rows).paired((rows, piece))[1]
+
+
+def _shifted(
+    pieces: tuple[Array, ...], weights: Array | None, layout: Layout, model: Model
+) -> tuple[Array, Pair]:
+    weights = map_arrays(backend_of(pieces[0]).stop_gradient, _stacked_weights(weights, layout))
+    return shifted(pieces, weights, layout.batch, model)
+
+
+def _stacked_weights(weights: Array | None, layout: Layout) -> Array | None:
+    if weights is None:
+        return None
+    ops, batch, rows = backend_of(weights), layout.batch, layout.rows
+    weights = ops.xp.broadcast_to(weights, (*batch, rows)) if batch else weights
+    return ops.stacked(weights, (prod(batch), rows, 1))
+
+
+def _layout(X: Array, y: Array, arguments: tuple[str, str], names: tuple[Any, Any]) -> Layout:
     (x_name, y_name), x_shape, y_shape = arguments, shape_of(X), shape_of(y)
     if not x_shape:
         raise ValueError(f"{x_name} is a single number, but needs the shape (rows, columns).")
@@ -197,7 +248,7 @@ def _layout(X: Array, y: Array, arguments: tuple[str, str]) -> Layout:
     if targets == (0,):
         raise ValueError(f"{y_name} has no targets: its shape is {y_shape}.")
     dtype, flat = float_type(X, y), len(x_shape) == 1
-    return Layout(tuple(batch), rows, features, targets, dtype, arguments=arguments, flat=flat)
+    return Layout(tuple(batch), rows, features, targets, dtype, *names, arguments, flat)
 
 
 def scalar_if_empty(a: Array) -> Array:

@@ -34,7 +34,7 @@ def check_setting(problem: Problem, name: str, value: Any) -> Array | None:
 def check_grid(X: Any, y: Any, alphas: Any, default: int, **options: Any) -> tuple[Problem, Array]:
     """The problem, and `alphas` as a vector beside it, or None for a grid of `default` values."""
     if alphas is None:
-        problem = check_problem(X, y, counted=True, **options)
+        problem = check_problem(X, y, alpha=1.0, counted=True, **options)
     else:
         (alphas,) = as_arrays(alphas=alphas)
         alphas = backend_of(alphas).computed(alphas)

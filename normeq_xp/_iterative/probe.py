@@ -10,7 +10,6 @@ from math import sqrt
 from typing import NamedTuple
 
 from .._backends import Array, backend_of
-from .._design.design import Model
 from .._design.rounding import negligible
 from .._design.scaling import Scaling
 from .._numerics.dense import arbitrary_column, epsilon, norm, or_one
@@ -35,15 +34,15 @@ class _State(NamedTuple):
     steps: Array
 
 
-def probe(terms: Array, scaling: Scaling, model: Model, max_iter: Array, enough: Array) -> Findings:
+def probe(terms: Array, scaling: Scaling, max_iter: Array, enough: Array) -> Findings:
     """Gives up after `max_iter` steps, or on meeting a direction as flat as `enough`."""
     ops = backend_of(terms)
     xp, eps, (batch, m, p) = ops.xp, epsilon(terms), terms.shape
-    unit = xp.where(scaling.varies(model), 1 / or_one(scaling.spread), 0.0)
+    unit = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
     problem = Quadratic(terms, ops.full((batch, m, 1), 0.0, unit), 0 * unit, unit * unit)
 
-    def rounding_of(coef: Array) -> Array:
-        return negligible(norm(scaling.size * coef), model.design_eps)
+    def rounding_of(coef: Array, margin: float = 1) -> Array:
+        return norm(scaling.noise * coef) + margin * negligible(norm(scaling.spread * coef), eps)
 
     def is_settled(point: Point) -> Array:
         rounding = rounding_of(point.coef) + RESIDUAL_DRIFT * eps * sqrt(p)
@@ -57,7 +56,7 @@ def probe(terms: Array, scaling: Scaling, model: Model, max_iter: Array, enough:
         point, length = problem.step(state.point, moving, conjugate=True)
         image = xp.sqrt(state.point.power / length)
         # So near the rank rule, a slope cannot be told from a dependence.
-        clear = image > CLEAR_MARGIN * rounding_of(direction)
+        clear = image > rounding_of(direction, CLEAR_MARGIN)
         met = xp.where(clear, (image / norm(scaling.spread * direction)) ** 2, 0.0)
         flattest = xp.where(moving, xp.minimum(state.flattest, met), state.flattest)
         return _State(point, flattest, is_settled(point), state.steps + 1)

@@ -14,10 +14,13 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._design.rounding import negligible
+from .._design.penalty import Penalty
+from .._design.plane import Parameters, parameters_of
+from .._design.rounding import INPUT_ROUNDINGS
 from .._design.scaling import Scaling, survey
-from .._design.scatter import scatter
-from .._direct import per_target
+from .._design.scatter import feature_spread, scatter
+from .._direct.expansion import is_buried
+from .._direct.per_target import like_exact
 from .._numerics.dense import (
     anywhere,
     epsilon,
@@ -56,8 +59,7 @@ class Settings(NamedTuple):
 class Outcome(NamedTuple):
     """In the caller's units. Diagnostics are `(batch, 1, 1)`, and those of the worst target."""
 
-    coef: Array
-    intercept: Array
+    parameters: Parameters
     n_iter: Array
     optimality: Array
     error: Array  #: a bound, relative; infinite if nothing is known of the conditioning
@@ -69,12 +71,7 @@ def solve(design: Design, alpha: Array, settings: Settings) -> Outcome:
     """`alpha` is `(batch, 1, 1 or k)`. Derivatives are those of the exact answer."""
     ops = backend_of(alpha)
     outcome = _iterate(*map_arrays(ops.stop_gradient, (design, alpha, settings)))
-    coef, intercept = ops.with_derivatives(outcome[:2], _solve_directly, (design, alpha), None)
-    return outcome._replace(coef=coef, intercept=intercept)
-
-
-def _solve_directly(inputs: tuple[Design, Array], _: None) -> tuple[Array, Array]:
-    return per_target.solve(*inputs, "auto")[:2]
+    return outcome._replace(parameters=like_exact(outcome.parameters, design, alpha, "auto"))
 
 
 def _iterate(design: Design, alpha: Array, settings: Settings) -> Outcome:
@@ -90,13 +87,18 @@ def _iterate(design: Design, alpha: Array, settings: Settings) -> Outcome:
     size = or_one(xp.maximum(norm(scaling.norms * coef), run.weakest))
     diverged = valid & ~everywhere(last.misfit <= run.ceiling)
     answered = valid & (run.exhaustive | ~diverged)
-    intercept = (scaling.y_mean.high - offset) + (scaling.y_mean.low - scaling.mean.mT @ coef)
+    found = xp.where(answered, coef * scaling.units.x / scaling.units.y, xp.nan)
+    error, degree = largest((bound + stray) / size), design.model.degree
+    if degree > 1:  # raw powers may have hidden a direction, which the probe took for a dependence
+        mean, deviation = feature_spread(design)
+        mean = mean + design.base.high if design.base else mean
+        hidden = run.is_deficient & is_buried(mean, deviation, degree) & anywhere(alpha == 0)
+        error = xp.where(hidden, xp.inf, error)
     return Outcome(
-        coef=xp.where(answered, coef * scaling.units.x / scaling.units.y, xp.nan),
-        intercept=xp.where(answered, intercept / scaling.units.y, xp.nan),
+        parameters=parameters_of(design, scaling.plane(found, -offset), scaling.columns),
         n_iter=last.steps,
         optimality=xp.where(valid, largest(gradient / run.reference), xp.nan),
-        error=largest((bound + stray) / size),
+        error=error,
         valid=valid,
         diverged=diverged,
     )
@@ -121,22 +123,22 @@ class Run:
             namespace(alpha),
             design.model,
             settings.tol,
-            _frame(design, alpha),
+            _scaling(design, alpha),
         )
         self.valid = scaling.is_valid & everywhere(alpha >= 0)
         settings = settings._replace(max_iter=xp.where(self.valid, settings.max_iter, 0))
         self.scaling, self.settings, self.has_intercept = scaling, settings, model.intercept
         terms, y = _centred(design, scaling)
-        live = scaling.norms > negligible(scaling.raw_norms, model.design_eps)
+        live = scaling.varies | (scaling.penalty.diagonal > 0)
         self.unit = unit = xp.where(live, 1 / or_one(scaling.norms), 0.0)
 
         # No eigenvalue lies below the least share that the penalty has of a column.
-        held = smallest(xp.where(live, scaling.penalty * unit * unit, 1.0), -2)
+        held = smallest(xp.where(live, scaling.penalty.diagonal * unit * unit, 1.0), -2)
         wide = design.freedom(scaling.weight) < design.columns  # absent rows can make it so
         flattest, dependent = _examine(terms, scaling, design, settings, held, wide)
         self.is_deficient = anywhere(dependent) | wide
         scale = _shared_scale(scaling, unit, live & (dependent | wide))
-        self.problem = Quadratic(terms, y, scaling.penalty, scale * scale)
+        self.problem = Quadratic(terms, y, scaling.penalty.diagonal, scale * scale)
         # The choice of least norm magnifies an error by as much as the sharing columns differ.
         self.flattest = xp.maximum(flattest / or_one(largest(unit / or_one(scale), -2)), held)
 
@@ -148,7 +150,9 @@ class Run:
         self.reference = or_one(xp.maximum(first, self.weakest))
 
         # To follow a gradient that is only rounding is to stray along the dependent columns.
-        rounding = xp.where(dependent, model.design_eps * scaling.size, epsilon(y) * scaling.spread)
+        rounding = epsilon(y) * scaling.spread + xp.where(
+            dependent, scaling.noise / INPUT_ROUNDINGS, 0.0
+        )
         self.floor = epsilon(y) * norm(unit * scaling.spread) * y_norm
         self.noise_per_residual = norm(scale * rounding) ** 2
         aimed_error = AIMED_ERROR[32 if model.result_eps > AIMED_ERROR[64] else 64]
@@ -200,21 +204,25 @@ class Run:
         return _State(point, offset, steps, stray, misfit, noise, moving, running)
 
 
-def _frame(design: Design, alpha: Array) -> Scaling:
+def _scaling(design: Design, alpha: Array) -> Scaling:
     """One set of units for all targets, with a column of `penalty` and `metric` for each alpha."""
     strongest = largest(alpha)
     scaling, _, _ = survey(design, strongest, partial(scatter, products=False))
-    return scaling._replace(
-        penalty=scaling.penalty * (alpha / or_one(strongest)),
-        metric=namespace(alpha).where(alpha > 0, scaling.metric, 1.0),
+    xp, (_, metric, diagonal) = namespace(alpha), scaling.penalty
+    penalty = Penalty(
+        alpha, xp.where(alpha > 0, metric, 1.0), diagonal * (alpha / or_one(strongest))
     )
+    # Under a penalty the answer is unique, and products do not round one by one.
+    is_exact = (smallest(alpha) > 0) | (design.model.degree > 1)
+    return scaling._replace(penalty=penalty, noise=xp.where(is_exact, 0.0, scaling.noise))
 
 
 def _centred(design: Design, scaling: Scaling) -> tuple[Array, Array]:
-    """`Z` and its target, in the frame."""
+    """`Z` and its target, in the scaling."""
     terms, y, weights = design.block().scaled(scaling.units)
     roots = namespace(y).sqrt(weights)
     terms -= scaling.mean.mT  # in place, as `scaled` made a copy
+    terms -= scaling.mean_low.mT
     terms *= roots
     return terms, (y - scaling.y_mean.high - scaling.y_mean.low) * roots
 
@@ -229,7 +237,7 @@ def _examine(
         # Only the least norm is at stake, and a penalty that `tol` can feel settles that.
         needed = ~wide & (held * held <= settings.tol) & (settings.learning_rate is None)
         enough = xp.where(needed, enough, 1.0)
-    return probe(terms, scaling, design.model, settings.max_iter, enough)
+    return probe(terms, scaling, settings.max_iter, enough)
 
 
 def _shared_scale(scaling: Scaling, unit: Array, sharing: Array) -> Array:

@@ -50,6 +50,17 @@ def everywhere(condition: Array) -> Array:
     return namespace(condition).all(condition, axis=(-2, -1), keepdims=True)
 
 
+def may_hold(condition: Array) -> bool:
+    """False only if `condition` is known to hold nowhere. A compiled program cannot know."""
+    ops = backend_of(condition)
+    return bool(ops.known_maximum(ops.xp.astype(condition, ops.xp.int32), 1))
+
+
+def worst(error: Array) -> Array:
+    """The largest of each problem's errors, of which there is often just one."""
+    return error if error.shape[-1] == 1 else largest(error)
+
+
 def count(condition: Array, like: Array) -> Array:
     """How often `condition` holds in each problem, in the float type of `like`."""
     return total(namespace(like).astype(condition, like.dtype), (-2, -1))

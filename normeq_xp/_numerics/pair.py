@@ -5,10 +5,10 @@ compiler may fuse the two without changing the result.
 """
 
 from math import ceil, log2
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, namespace
-from .dense import epsilon
+from .dense import float_limits
 
 
 class Pair(NamedTuple):
@@ -31,7 +31,9 @@ class Pair(NamedTuple):
     def minus(self, other: "Pair") -> "Pair":
         return self.plus(Pair(-other.high, -other.low))
 
-    def times(self, factor: Array) -> "Pair":
+    def times(self, factor: "Pair | Array") -> "Pair":
+        if isinstance(factor, Pair):
+            return self.times(factor.high).plus(self.high * factor.low)
         high, low = exact_product(self.high, factor)
         return exact_sum(high, low + self.low * factor)
 
@@ -48,12 +50,12 @@ def exact_product(a: Array, b: Array) -> Pair:
     return Pair(high, low + a_low * b_low)
 
 
-def significant_bits(a: Array) -> int:
-    return 1 - round(log2(epsilon(a)))
+def significant_bits(xp: Any, dtype: Any) -> int:
+    return 1 - round(log2(float_limits(xp, dtype)[0]))
 
 
 def _halves(a: Array) -> tuple[Array, Array]:
     """Two floats of half the bits each, whose sum is `a`."""
-    swollen = a * 2.0 ** ceil(significant_bits(a) / 2) + a
+    swollen = a * 2.0 ** ceil(significant_bits(namespace(a), a.dtype) / 2) + a
     high = swollen - (swollen - a)
     return high, a - high

@@ -76,13 +76,16 @@ def rounding(like: Array, depth: int, width: int) -> float:
 
 def _vector_bits(like: Array, terms: int) -> int:
     """A third of the bits that a sum of `terms` products leaves. The matrix gets the rest."""
-    return max((significant_bits(like) - ceil(log2(max(terms, LONGEST_SUM)))) // 3, 1)
+    return max(
+        (significant_bits(namespace(like), like.dtype) - ceil(log2(max(terms, LONGEST_SUM)))) // 3,
+        1,
+    )
 
 
 def _cut(a: Array, size: Array, bits: int, count: int) -> tuple[list[Array], list[Array]]:
     """Slices of `bits` bits each from `a`, which `size` bounds, and what is left after each."""
     # Adding this and taking it away again rounds to the grid of the first slice.
-    shifter = power_of_two(size) * (1.5 * 2.0 ** (significant_bits(a) - bits))
+    shifter = power_of_two(size) * (1.5 * 2.0 ** (significant_bits(namespace(a), a.dtype) - bits))
     ops, slices, remainders = backend_of(a), [], []
     for level in range(count):
         shift = shifter * 2.0 ** (-bits * level)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from .._backends import Array, namespace
 from .._design.design import Design
-from .._design.rounding import negligible
+from .._design.rounding import coarsest_rounding
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, scatter
 from .._numerics.dense import epsilon, floored, largest, or_one, total
@@ -81,7 +81,7 @@ class Departures(NamedTuple):
 
         found = design.fold(ends, xp.maximum)
         level = found[:, :1, :]
-        lone = (level == -found[:, 1:, :]) & scaling.varies(design.model).mT
+        lone = (level == -found[:, 1:, :]) & scaling.varies.mT
         lone &= (level == 0) | design.model.intercept
         # `g` is rounded by eps times the column's variance inflation.
         inflation = total((scaling.norms / scaling.units.weighted_x * anchor.basis) ** 2, -1).mT
@@ -106,7 +106,7 @@ class Departures(NamedTuple):
         terms, _, weights = rows.block().scaled(self.scaling.units)
         xp, p, weight = namespace(terms), rows.columns, self.sums.mean.weight
         shift, offset, squares = (a[..., :p] for a in (*self.sums.mean[1:], self.sums.squares))
-        varies = squares > weight * negligible(shift, rows.model.design_eps) ** 2
+        varies = squares > weight * (max(coarsest_rounding(rows) / 2, epsilon(shift)) * shift) ** 2
         growth = weight / floored(weight - weights, epsilon(weight) * weight)
         shares = (terms - shift - offset) ** 2 * xp.where(varies, 1 / or_one(squares), 0.0)
         ratios = floored(1 - shares * (weights * growth), epsilon(weight)) * growth

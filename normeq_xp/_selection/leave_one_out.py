@@ -136,7 +136,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
 
         holder = backend_of(design.X)
         width = design.columns + alphas.shape[1]
-        near, refit = holder.computed(holder.map_rows(routes, design, width))
+        near, refit = holder.computed(design.map(routes, width))
         batch, rows, _ = near.shape
         few = design.marked(near, min(rows, batch * departures.most_set_aside))
         squares = state[1] + few.fold(closely, xp.add, longest)

@@ -19,12 +19,10 @@ from .._design.design import Design
 from .._design.rounding import negligible
 from .._design.scaling import Scaling, centred_rows, survey
 from .._design.scatter import Scatter, deviations, scatter
-from .._direct import cholesky
-from .._direct.cholesky import NormalEquations
+from .._direct.normal_equations import NormalEquations
 from .._direct.stable import rotation
-from .._direct.stable.svd import data_rounding, row_space_whitener
+from .._direct.stable.svd import row_space_whitener
 from .._numerics.dense import (
-    diagonal_matrix,
     eigh,
     epsilon,
     everywhere,
@@ -49,7 +47,7 @@ def allowed_error(like: Array) -> float:
 
 
 class Training(NamedTuple):
-    """Rows, and their equations without a penalty. A wide problem has only the frame of those."""
+    """Rows, and their equations without a penalty. A wide problem has only the scaling of those."""
 
     design: Design
     equations: NormalEquations
@@ -63,7 +61,7 @@ class Training(NamedTuple):
         scaling = scaling.penalised(0 * top, scaling.metric)
         if design.is_wide:
             return Training(design, NormalEquations(scaling, None, None))
-        return Training(design, cholesky.equations_of(scaling, sums, units))
+        return Training(design, NormalEquations.of_sums(scaling, sums, units))
 
     @property
     def scaling(self) -> Scaling:
@@ -169,15 +167,15 @@ def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
         anchor, trusted = _from_kernel(design, scaling, alpha)
         return ops.patch(~trusted & scaling.is_valid, anchor, _from_rows, design, scaling, alpha)
 
-    factor = cholesky.factorise(
-        NormalEquations(scaling, data.matrix + diagonal_matrix(scaling.penalty), data.target)
-    )
-    limit = allowed_error(alpha)
+    draft = NormalEquations(
+        scaling, scaling.penalty.added_to(data.matrix), data.target
+    ).by_cholesky()
+    limit, whitener = allowed_error(alpha), draft.factor.whitener
     # The closer the fit, the more digits its residuals need of the coefficients.
-    trusted = everywhere(factor.coef_error <= SCORE_MARGIN * limit * factor.residual)
-    trusted &= (factor.contraction < limit) & factor.keeps_all_directions(design.model)
-    root = factor.inverse.root * scaling.units.weighted_x.mT
-    quick = _Factored(root, factor.whitener.mT @ data.target, factor.whitener, factor.rank, trusted)
+    trusted = everywhere(draft.energy <= SCORE_MARGIN * limit * draft.residual)
+    trusted &= (draft.factor.contraction < limit) & draft.keeps_all_directions
+    root = draft.inverse.root * scaling.units.weighted_x.mT
+    quick = _Factored(root, whitener.mT @ data.target, whitener, draft.verdict.rank, trusted)
     factored = ops.patch(~trusted & scaling.is_valid, quick, _by_rotation, design, scaling, data)
     return _diagonalised(design, scaling, alpha, factored)
 
@@ -220,7 +218,7 @@ def _diagonalised(design: Design, scaling: Scaling, alpha: Array, factored: _Fac
     projections = projections + (whitened.mT @ (target - whitened @ projections) - pull)
     projections = projections / units.weighted_y
     full_rank = rank == (design.freedom(rank) if design.is_wide else design.columns)
-    complete = full_rank | (data_rounding(scaling, design.model) == epsilon(rank))
+    complete = full_rank | (alpha > 0)
     return Anchor(alpha, to_caller * basis, projections, stiffness, rank, complete, squared)
 
 
@@ -236,7 +234,7 @@ def _from_kernel(design: Design, scaling: Scaling, alpha: Array) -> tuple[Anchor
     kept = ops.arange(n, values) >= n - rank
     sizes = scaling.size / scaling.metric_unit
     noise = epsilon(y) / allowed_error(y) * largest(values)
-    rounding = total(negligible(sizes, design.model.design_eps) ** 2)
+    rounding = total((negligible(sizes, epsilon(y)) + scaling.noise / scaling.metric_unit) ** 2)
     trusted = everywhere(~kept | (values > noise + rounding + smallest_normal(y) ** 0.5))
     stiffness = xp.where(kept, 1 / or_one(values), 0.0)
     basis = terms.mT @ (vectors * stiffness) / scaling.metric

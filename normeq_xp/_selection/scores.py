@@ -76,7 +76,7 @@ def cross_validate(
 
 def _variation(design: Design, y_unit: Array) -> tuple[Array, Array]:
     """The sum of squares of y about its mean, which is 0 if y is constant; and the weight."""
-    targets = design._replace(X=design.y[..., :1], model=replace(design.model, degree=1))
+    targets = Design(design.y[..., :1], design.y, design.weights, replace(design.model, degree=1))
     one = namespace(y_unit).ones_like(y_unit[..., :1])
     units = Units(one, y_unit, one)
     sums = scatter(targets, lambda block: block.scaled(units), centred=True, products=False)

@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
-from .._design.rounding import negligible
+from .._design.polynomial import recentred
+from .._design.rounding import coarsest_rounding, stored_origin
 from .._design.scaling import Scaling
-from .._direct import cholesky
+from .._direct.normal_equations import NormalEquations
 from .._direct.stable import rotation
 from .._direct.stable.rank import spectrum_of
-from .._numerics.dense import capped, count, norm
+from .._numerics.dense import capped, count, diagonal_matrix, largest, norm, or_one
 
 
 class Basis(NamedTuple):
-    """Points are rows of `[1, design]`, scaled as in a `Scaling`. Offsets are those less the mean.
+    """Points are rows of `[1, terms]`, scaled as in a `Scaling`. Offsets are those less the mean.
 
     The constant keeps its place in a model without an intercept, and has the coordinate 0 there.
     """
@@ -30,7 +31,8 @@ class Basis(NamedTuple):
     null: Array  #: (..., p + 1, p), from offsets to their parts that no row of the data has
     noise: Array  #: (..., 1, 1), the size of such a part that rounding gives a unit coordinate
     rank: Array  #: (..., 1, 1), the intercept included
-    cond: Array  #: (..., 1, 1), of the uncentred columns: how far rounding moves a coordinate
+    cond: Array  #: (..., 1, 1)
+    raw: Array  #: (..., p + 1, p + 1), the points at which a model's value is each raw parameter
 
     def points(self, terms: Array) -> Array:
         xp, scaled = namespace(terms), terms * self.unit
@@ -46,10 +48,9 @@ class Basis(NamedTuple):
         return namespace(params).concat([params[..., :1, :] - self.mean @ slopes, slopes], axis=-2)
 
     def parameters(self) -> tuple[Array, Array]:
-        """The points at which a model's value is each parameter, and their units as a column."""
-        ops = backend_of(self.mean)
-        units = self.points(ops.xp.ones_like(self.unit))
-        return ops.xp.broadcast_to(ops.eye(units.shape[-1], units), self.whitener.shape), units.mT
+        """`raw` with entries up to 1, and what each of its rows has been divided by."""
+        units = largest(namespace(self.raw).abs(self.raw), -1)
+        return self.raw / units, units
 
     def unseen(self, points: Array) -> Array:
         """For each point, the columns in which it leaves the span of the data: `(..., n, p)`."""
@@ -64,25 +65,43 @@ def basis_of(design: Design) -> tuple[Basis, Scaling]:
     ops, model, p = backend_of(design.y), design.model, design.columns
     xp, batch = ops.xp, design.y.shape[0]
     no_penalty = xp.zeros_like(xp.astype(design.y[:, :1, :1], model.dtype))
-    equations = cholesky.normal_equations(design, no_penalty)
-    scaling, root, _, _ = rotation.reduce_rows(design, equations)
-    spectrum = spectrum_of(root, scaling.raw_norms, scaling.norms, model.design_eps)
+    scaling, root, _, _ = rotation.reduce_rows(design, NormalEquations.of(design, no_penalty))
+    spectrum = spectrum_of(design, scaling, root, scaling.spread)
 
-    zeros = ops.full((batch, 1, p), 0.0, root)
+    zeros, unit = ops.full((batch, 1, p), 0.0, root), scaling.units.x.mT
     constant = xp.concat([float(model.intercept) / xp.sqrt(scaling.weight), zeros], axis=-1)
     slopes = xp.concat([zeros.mT, spectrum.whitener / spectrum.norms], axis=-1)
-    rank = count(spectrum.kept, root)
-    dropped = spectrum.null_projector / spectrum.norms
+    # A constant has no spread, so a new row's departure from it is judged by its size.
+    origin = stored_origin(design) * unit[..., : design.X.shape[-1]]
+    levels = scaling.mean.mT + xp.concat([origin, zeros[..., origin.shape[-1] :]], axis=-1)
+    norms = xp.where(scaling.varies, scaling.spread, or_one(xp.abs(levels.mT)))
+    rounding = xp.where(scaling.varies, scaling.noise / norms, coarsest_rounding(design))
+    noise = spectrum.noise + largest(rounding * norm(spectrum.null, -1))
+    rank, projector = (
+        count(spectrum.kept, root),
+        ops.eye(p, root) - spectrum.right @ spectrum.right.mT,
+    )
     basis = Basis(
-        unit=scaling.units.x.mT,
+        unit=unit,
         mean=scaling.mean.mT,
         whitener=xp.concat([constant, slopes], axis=-2),
-        null=xp.concat([zeros, xp.where(rank < p, dropped, 0.0)], axis=-2),
-        noise=no_penalty + negligible(sqrt(p), model.design_eps),
+        null=xp.concat([zeros, xp.where(rank < p, projector / norms, 0.0)], axis=-2),
+        noise=sqrt(p) * noise,
         rank=rank + float(model.intercept),
-        cond=spectrum.cond,
+        cond=xp.where(scaling.is_valid, spectrum.cond, xp.nan),
+        raw=_raw_points(design, unit),
     )
     return basis, scaling
+
+
+def _raw_points(design: Design, unit: Array) -> Array:
+    """Each raw parameter is a combination of those about the design's origin."""
+    xp, origin = namespace(unit), design.origin
+    assert origin is not None
+    shift = -(origin.plus(design.base) if design.base else origin).high
+    scaled = diagonal_matrix(xp.concat([unit, xp.ones_like(unit[..., :1])], axis=-1).mT)
+    raw = recentred(scaled, shift, design.model.degree)
+    return xp.roll(raw, (1, 1), axis=(1, 2))  # the constant first
 
 
 def weighted_offsets(rows: Design, scaling: Scaling) -> Array:

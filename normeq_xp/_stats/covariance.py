@@ -18,7 +18,9 @@ from .._numerics.dense import (
     floored,
     largest,
     map_columns,
+    norm,
     or_one,
+    pick_rows,
     svd,
     total,
 )
@@ -64,7 +66,9 @@ class Covariance(NamedTuple):
         rows = rows[..., None, :, :] * units
         matrix = (rows if self.relative is None else rows @ self.relative) @ rows.mT
         if self.moves is not None and self.deviations is not None:
-            moves = self.moves[..., None, :, :] * self.deviations.mT[..., None, :] * units
+            moves = (
+                (points @ self.moves)[..., None, :, :] * self.deviations.mT[..., None, :] * units
+            )
             matrix = matrix + moves @ moves.mT
         return xp.moveaxis(matrix, -3, -1)
 
@@ -119,7 +123,9 @@ def wald(
     if covariance.deviations is not None:
         # Shrink the directions of the remote rows to a variance under 1, and only then add them.
         apart = tested @ remote[:, None, ...] * covariance.deviations.mT[..., None, :]
-        axes, lengths, _ = svd(stacked(apart))
+        # With the longest first, the SVD keeps the digits of the short ones.
+        apart = stacked(apart).mT
+        axes, lengths, _ = svd(pick_rows(apart, xp.argsort(-norm(apart, -1), axis=1)).mT)
         shrink = 1 / xp.sqrt(1 + lengths * lengths)
         axes = axes * shrink
         matrix = axes.mT @ matrix @ axes + diagonal_matrix((lengths * shrink).mT ** 2)

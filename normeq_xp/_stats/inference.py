@@ -1,5 +1,6 @@
 """From a fit and its rows to every number of a regression table, on the device of the rows."""
 
+from dataclasses import replace
 from math import log, pi
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.rounding import negligible
 from .._design.scaling import Scaling
-from .._design.scatter import scatter
+from .._direct.normal_equations import NormalEquations
 from .._numerics.dense import capped, epsilon, floored, norm, or_one, total
+from .._numerics.pair import Pair
 from . import covariance, residuals
 from .basis import Basis, basis_of, coordinates_of
 from .covariance import Covariance
@@ -65,18 +67,22 @@ class Inference(NamedTuple):
     covariance: Covariance
 
 
-def infer(design: Design, coef: Array, intercept: Array, kind: str) -> Inference:
-    """`coef` and `intercept` are the least squares fit of `table`, in its working type."""
+def infer(design: Design, coef: Array, level: Array, params: Array, kind: str) -> Inference:
+    """`coef` and `level` are the least squares fit of `design`, and `params` the raw ones.
+
+    Those have the intercept first.
+    """
     ops, model = backend_of(coef), design.model
     xp, p = ops.xp, design.columns
     basis, scaling = basis_of(design)
-    rows = residuals.residuals_of(design, coef, intercept, basis, scaling)
+    rows = residuals.residuals_of(design, coef, level, basis, scaling)
     unweighted = residuals.unweighted_basis(design, basis, scaling)
     correlation, spreads = _correlation(design, scaling)
+    raw_sizes = xp.concat([(scaling.size / scaling.units.x).mT, scaling.y_size], axis=-1)
 
     # Columns that add up to a constant are as good as an intercept: adding one gains no rank.
     has_constant = unweighted[1].rank <= basis.rank
-    sizes = xp.where(has_constant, spreads, xp.concat([scaling.size.mT, scaling.y_size], axis=-1))
+    sizes = xp.where(has_constant, spreads, raw_sizes)
     n, constants = rows.observations, xp.astype(has_constant, coef.dtype)
     counts = Counts(n, basis.rank - constants, n - basis.rank, unweighted[1].rank - 1)
     squares = total(rows.errors * rows.errors)
@@ -117,31 +123,37 @@ def infer(design: Design, coef: Array, intercept: Array, kind: str) -> Inference
 
     points, units = basis.parameters()
     first = 0 if model.intercept else 1
-    importance = coef / scaling.units.x * scaling.units.y * spreads[..., :p].mT
+    importance = params[:, 1:, :] * spreads[..., :p].mT * scaling.units.y
     columns = Columns(
-        xp.concat([intercept, coef], axis=-2)[:, first:, :],
+        params[:, first:, :],
         (uncertainty.stderr(points) * units)[:, first:, :],
         importance / _positive(spreads[..., p:]),
-        *_fitted_and_residuals(design, coef, intercept, rows, scaling),
+        *_fitted_and_residuals(design, coef, level, rows, scaling),
         *residuals.influence(rows, xp.where(exact, xp.nan, sd), basis.rank),
     )
-    vif = _variance_inflation(basis, points[:, 1:, :], sizes[..., :p].mT)
+    vif = _variance_inflation(basis, points[:, 1:, :], sizes[..., :p].mT * units[:, 1:, :])
     leverage, vif = (xp.where(scaling.is_valid, a, xp.nan) for a in (rows.leverage, vif))
     return Inference(counts, per_target, columns, exact, leverage, vif, correlation, uncertainty)
 
 
 def _correlation(design: Design, scaling: Scaling) -> tuple[Array, Array]:
-    """Of the terms; and the centred norms of the terms and targets, 0 where they are rounding."""
-    xp, p = namespace(scaling.size), design.columns
-    sums = scatter(design, scaling.centred, centred=True)
-    spreads = xp.sqrt(floored(sums.squares, 0.0))
-    rounding = (
-        negligible(scaling.size.mT, design.model.design_eps),
-        epsilon(spreads) * scaling.y_size,
+    """Of the raw terms; and the centred norms of those and the targets, 0 for a constant.
+
+    Weights and targets are in the units of `scaling`, and the terms in the caller's.
+    """
+    xp, base, model = namespace(scaling.size), design.base, replace(design.model, intercept=True)
+    origin = Pair(-base.high, -base.low) if base and model.degree > 1 else None
+    raw, gram, _ = NormalEquations.of(
+        design._replace(model=model, origin=origin), 0 * scaling.weight
     )
-    spreads = xp.where(spreads <= xp.concat(rounding, axis=-1), 0.0, spreads)
-    lengths = _positive(spreads[..., :p])
-    return floored(capped(sums.gram / (lengths * lengths.mT), 1.0), -1.0), spreads
+    spreads = xp.where(raw.varies, raw.spread, 0.0)
+    y_spread = xp.where(raw.y_spread > epsilon(gram) * raw.y_size, raw.y_spread, 0.0)
+    sizes = xp.concat(
+        [(spreads / raw.units.x).mT, y_spread / raw.units.y * scaling.units.y], axis=-1
+    )
+    lengths = _positive(spreads)
+    correlation = floored(capped(gram / (lengths * lengths.mT), 1.0), -1.0)
+    return correlation, sizes * (scaling.units.row / raw.units.row)
 
 
 def _variance_inflation(basis: Basis, slopes: Array, spreads: Array) -> Array:
@@ -169,7 +181,7 @@ def _fitted_and_residuals(
     y = ops.xp.astype(design.y, coef.dtype)
     misses = rows.errors / rows.roots / scaling.units.y
     if design.weights is not None:
-        predicted = ops.map_rows(lambda part: part.block().terms @ coef, design, design.columns)
+        predicted = design.map(lambda part: part.block().terms @ coef, design.columns)
         misses = ops.xp.where(rows.present, misses, y - predicted - intercept)
     return y - misses, misses
 

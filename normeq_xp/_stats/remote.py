@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
-from .._design.rounding import negligible
+from .._design.rounding import negligible, worst_eps
 from .._design.scaling import Scaling
 from .._numerics.dense import floored, total
 from .basis import Basis
@@ -96,7 +96,7 @@ def _refined(design: Design, basis: Basis, scaling: Scaling, start: Remote) -> R
         # The row's own residual is 1 at the start, and then its gap.
         pull = others + own * xp.where(done == 0, 1.0, gaps.mT)
         moves = now.moves + basis.uncentred(basis.whitener @ (basis.whitener.mT @ pull))
-        rounding = negligible(xp.sqrt(sizes), design.model.design_eps)
+        rounding = negligible(xp.sqrt(sizes), worst_eps(design, sizes))
         forced = (xp.sqrt(squares) <= rounding) | (STILL_FALLING * squares < before)
         found = xp.where(forced, 0.0, gaps), errors / (1 - gaps), basis.whitener.mT @ own, moves
         return done + 1, squares, Remote(*found)

@@ -50,12 +50,10 @@ def residuals_of(
         return weighted, xp.asarray(offsets[..., :1], copy=True), total(coordinates**2, -1)
 
     width = design.columns + coef.shape[-1]
-    errors, roots, leverage = ops.map_rows(kernel, design, width)
+    errors, roots, leverage = design.map(kernel, width)
     # Whatever part of the residuals the columns can still fit is the rounding of the parameters.
     rounding = basis.whitener @ coordinates_of(errors, design, basis, scaling)
-    errors = errors - ops.map_rows(
-        lambda rows: weighted_offsets(rows, scaling) @ rounding, design, width
-    )
+    errors = errors - design.map(lambda rows: weighted_offsets(rows, scaling) @ rounding, width)
     is_remote = 1 - leverage < WIDEST_GAP
     numbers = xp.where(is_remote, xp.cumulative_sum(xp.astype(is_remote, xp.int32), axis=1), 0)
     places, own = xp.astype(numbers, errors.dtype), xp.clip(numbers - 1, 0, design.columns)

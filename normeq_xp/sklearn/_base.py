@@ -12,9 +12,10 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._api.metrics import r2
-from .._api.prediction import predict
+from .._api.prediction import new_rows, predict
 from .._api.results import LinearFit
 from .._backends import Array, backend_of, host, namespace
+from .._design.plane import Local
 from .._errors import warn
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, check_unmasked, float_type
@@ -26,6 +27,9 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     fit_intercept: bool
     _target_names: frames.Names | None = None
+
+    #: `coef_` and `intercept_` as they were fitted, and then the fields of their `Local`.
+    _fitted: tuple[Array, ...] = ()
 
     #: Parameters that exist for compatibility, and must be left at their defaults.
     _unsupported: ClassVar[tuple[str, ...]] = ()
@@ -48,11 +52,20 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         X = _checked_array(self._in_fitted_order(X), "X", self, ensure_all_finite=True)
         validate_data(self, X, skip_check_array=True, reset=False)
         coef, intercept = as_arrays(coef_=self.coef_, intercept_=self.intercept_)
-        xp, has_targets = namespace(coef), coef.ndim == 2
-        intercept = xp.broadcast_to(xp.reshape(intercept, (-1,) * has_targets), coef.shape[:-1])
-        return predict(
-            X, coef.mT if has_targets else coef, intercept, has_targets, None, coef.shape[-1], 1
+        predicted = predict(
+            *new_rows(X, self._local(coef, intercept), None, coef.shape[-1]), coef, 1
         )
+        return predicted if coef.ndim == 2 else predicted[..., 0]
+
+    def _local(self, coef: Array, intercept: Array) -> Local:
+        """The fit about the centre of its data, unless the attributes have been changed since."""
+        xp, pairs = namespace(coef), zip((coef, intercept), self._fitted, strict=False)
+        if self._fitted and all(_are_equal(now, then) for now, then in pairs):
+            return Local(*self._fitted[2:])
+        coef = coef.mT if coef.ndim == 2 else coef[:, None]
+        coef = xp.astype(coef, float_type(coef))
+        level = xp.reshape(xp.astype(intercept, coef.dtype), (1, -1))
+        return Local(xp.zeros_like(coef[:, :1]).mT, None, coef, level)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on these rows, averaged over targets. Those of a data frame are matched by name."""
@@ -110,6 +123,13 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             coef = coef[:, 0] if coef.shape[1] == 1 and not self._keeps_lone_target else coef.mT
         self.coef_, self._target_names = coef, fit.target_names
         self.intercept_ = intercept if self.fit_intercept else 0.0
+        copies = (namespace(a).asarray(a, copy=True) for a in (coef, intercept))
+        self._fitted = (*copies, *fit._local) if self.fit_intercept else ()
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    is_alike = backend_of(a) is backend_of(b) and a.shape == b.shape
+    return is_alike and bool(namespace(a).all(a == b))
 
 
 def _checked_array(value: Any, name: str, estimator: Any, **options: int) -> Any:
@@ -119,7 +139,7 @@ def _checked_array(value: Any, name: str, estimator: Any, **options: int) -> Any
         check_unmasked(name, value)
         return check_array(value, input_name=name, estimator=estimator, **options)
     if not hasattr(value, "shape"):  # a PyArrow column
-        value = frames.to_array(value, name)
+        value = frames.read(value, name)[0]
     if len(value.shape) not in ((2,) if name == "X" else (1, 2)):
         raise ValueError(
             f"{name} has shape {tuple(value.shape)}. Reshape your data to (rows, columns)."

@@ -9,7 +9,7 @@ from .._api.regression import fit_problem, ridge
 from .._api.results import Fit
 from .._backends import Array, backend_of, namespace
 from .._design.scatter import deviations
-from .._direct.cholesky import normal_equations
+from .._direct.normal_equations import NormalEquations
 from .._inputs.arrays import as_arrays
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem
@@ -158,7 +158,7 @@ def _singular_values(problem: Problem) -> Array:
     if design.is_wide:
         values = singular_values(deviations(design.block(), problem.model.intercept)[0])
     else:
-        scaling, gram, _ = normal_equations(design, problem.penalties())
+        scaling, gram, _ = NormalEquations.of(design, problem.penalties())
         sizes = 1 / scaling.units.weighted_x
         shares = sizes / largest(sizes)  # in the caller's units the matrix could overflow
         values = xp.sqrt(singular_values(gram * shares * shares.mT)) * largest(sizes)

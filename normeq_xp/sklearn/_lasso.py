@@ -9,6 +9,7 @@ from .._api.lasso import lasso
 from .._api.results import LinearFit
 from .._backends import Array, backend_of, host, namespace
 from .._design.design import Design
+from .._design.plane import Local
 from .._inputs.arrays import to_host
 from .._inputs.problem import Problem, check_problem
 from .._numerics.dense import capped, largest, or_one, total
@@ -64,17 +65,20 @@ class Lasso(LinearModel):
         limit = None if is_default else self.max_iter
         fit = lasso(X, y, self.alpha, max_iter=limit, tol=self.tol, **options)
         problem = check_problem(X, y, alpha=self.alpha, **options)
-        gaps = backend_of(problem.X).call(_duality_gaps, problem, fit.coef, fit.intercept)
+        gaps = backend_of(problem.X).call(_duality_gaps, problem, fit._local)
         steps, targets = max(int(fit.n_iter), 1), gaps.shape[0]  # finding that 0 is best is a step
         self.n_iter_ = [steps] * targets if targets > 1 else steps
         self.dual_gap_ = gaps if targets > 1 else gaps[0]
         return fit
 
 
-def _duality_gaps(problem: Problem, coef: Array, intercept: Array) -> Array:
+def _duality_gaps(problem: Problem, local: Local) -> Array:
     """The lasso's objective less that of the residual, shrunk until it is a feasible dual point."""
-    design, alpha, xp = problem.design(), problem.penalties(), namespace(coef)
-    coef, intercept = problem.parameters(coef, intercept)
+    (design, coef, intercept), alpha, xp = (
+        problem.about(local),
+        problem.penalties(),
+        namespace(local.coef),
+    )
 
     def kernel(rows: Design) -> Array:
         terms, y, weights = rows.block()

@@ -29,6 +29,9 @@ class Algebra(Arrays):
         """A new array, with `row` taken from each row of `a`."""
         return a - row
 
+    def column_sums(self, a: Array) -> Array:
+        return self.xp.sum(a, axis=-2, keepdims=True)
+
     def column_squares(self, a: Array) -> Array:
         """The sum of squares of each column, as a row."""
         return self.xp.sum(a * a, axis=-2, keepdims=True)

@@ -11,6 +11,9 @@ from .arrays import Arrays
 
 
 class Control(Arrays):
+    #: Whether `call` compiles all branches, however few of them will run.
+    compiles = False
+
     def scope(self, like: Array) -> AbstractContextManager[Any]:
         """The settings under which our arithmetic on `like` runs."""
         # The solvers look for overflow and NaN themselves, and many libraries compute by NumPy.

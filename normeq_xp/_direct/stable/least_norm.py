@@ -15,15 +15,16 @@ from typing import NamedTuple, TypeAlias
 from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design
 from ..._design.residual import ExactRows
-from ..._design.rounding import negligible
+from ..._design.rounding import RANK_CUTOFF
 from ..._design.scaling import Scaling
 from ..._numerics.dense import (
     capped,
+    count,
     epsilon,
     floored,
     largest,
     norm,
-    pick_rows,
+    or_one,
     power_of_two,
     smallest_normal,
     times,
@@ -40,6 +41,9 @@ from .rank import Spectrum
 #: Up to this ratio of sizes, rounding in a share is not amplified enough to be worth clearing.
 HARMLESS_RATIO = 2
 
+#: A share is taken for zero up to this many times its estimated error.
+SHARE_MARGIN = 8
+
 
 class Dependence(NamedTuple):
     """The columns, divided by their norms, are `columns @ pivots @ shares.mT`."""
@@ -48,71 +52,77 @@ class Dependence(NamedTuple):
     shares: Array  #: (batch, p, n)
 
 
+class _Shares(NamedTuple):
+    shares: Array
+    noise: Array  #: the error of those in each pivot
+    basis: Array
+    tilt: Array  #: the relative error of the basis
+    improving: Array
+
+
 #: `misfitᵀ @ left` for `dependence_misfit` over all the rows, `(batch, p, n)`.
 Leftover: TypeAlias = Callable[[Design, Scaling, Spectrum, Dependence], Array]
 
 
 def least_norm_basis(
     design: Design, scaling: Scaling, spectrum: Spectrum, leftover: Leftover | None
-) -> tuple[Array, Array, Array]:
-    """The basis, `(batch, p, n)` in the spectrum's scaling, its relative error, and its pivots.
+) -> tuple[Array, Array, Dependence]:
+    """The basis, `(batch, p, n)` in the spectrum's scaling, its relative error, and its source.
 
     Given `leftover`, shares that are too rough are refined against the rows.
     """
     ops = backend_of(spectrum.right)
-    xp, eps, (_, p, n) = ops.xp, epsilon(spectrum.right), spectrum.right.shape
-    sizes = spectrum.norms / (scaling.units.x * scaling.metric)
-    design_eps, cond = design.model.design_eps, spectrum.cond
-    places = choose_pivots(spectrum, sizes, STABLE_NOISE * design_eps * cond)
-    is_pivot = ops.arange(p, sizes)[:, None] == xp.astype(places, sizes.dtype).mT
-    pivots = xp.astype(is_pivot, sizes.dtype)
+    xp, eps, n = ops.xp, epsilon(spectrum.right), spectrum.right.shape[-1]
+    sizes, cond = spectrum.norms / (scaling.units.x * scaling.metric), spectrum.cond
+    pivots = choose_pivots(spectrum, sizes, spectrum.noise * cond * (STABLE_NOISE / RANK_CUTOFF))
 
     pivot_rows = xp.where(spectrum.kept.mT, pivots.mT @ spectrum.right, spectrum.padding)
     # LU keeps the digits of the tiny shares of a column far from zero, which QR would lose.
     to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
-    own = xp.where(spectrum.kept, pivots, 0.0)
-    free = (total(own, -1) == 0) & spectrum.kept
-    shares = xp.where(free, spectrum.right @ to_pivots, own)
+    free = (total(pivots, -1) == 0) & spectrum.kept
+    shares = xp.where(free, spectrum.right @ to_pivots, pivots)
     growth = floored(largest(xp.abs(shares), -2), 1.0)
     most_growth = largest(growth)
     # How far a unit of rounding in a column can move its share in each pivot.
-    reach = floored(largest(spectrum.values), 1.0) * norm(to_pivots / spectrum.values.mT)
-    reach = xp.minimum(reach, cond * growth)
+    gain = xp.minimum(spectrum.top * norm(to_pivots / spectrum.values.mT), cond * growth)
 
-    ratios = capped(sizes / pick_rows(sizes, places).mT, smallest_normal(sizes) ** -0.25)
+    ratios = sizes / or_one(times(sizes.mT, pivots))
+    ratios = xp.where(spectrum.kept, capped(ratios, smallest_normal(sizes) ** -0.25), 0.0)
     # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
-    mere_rounding = capped(negligible(reach, design_eps), design_eps**0.5)
+    mere_rounding = xp.minimum(spectrum.noise * gain, xp.sqrt(spectrum.noise / RANK_CUTOFF))
+    # Where no direction was dropped as rounding, every share that can be measured is real.
+    most = design.freedom(cond) if design.is_wide else float(design.columns)
+    is_exact = count(spectrum.kept, sizes) >= most
 
-    def basis_of(shares: Array, noise: Array) -> tuple[Array, Array]:
-        cleared = free & (xp.abs(shares) <= mere_rounding) & (ratios > HARMLESS_RATIO)
-        weights = xp.where(cleared, 0.0, ratios * ratios)
-        basis = shares * weights
-        exposure = largest(xp.where(free, weights, 0.0), -2)
+    def judged(shares: Array, noise: Array, improving: Array, refined: bool = False) -> _Shares:
+        limit = xp.where(is_exact, xp.minimum(mere_rounding, SHARE_MARGIN * noise), mere_rounding)
+        cleared = free & (xp.abs(shares) <= limit) & (ratios > HARMLESS_RATIO)
+        basis = xp.where(cleared, 0.0, shares * ratios * ratios)
+        settled = cleared if refined else cleared & ~is_exact
+        exposure = largest(xp.where(free & ~settled, ratios * ratios, 0.0), -2)
         tilt = largest(noise * exposure / floored(largest(xp.abs(basis), -2), 1.0))
-        return basis, tilt * most_growth  # nearly parallel pivots magnify a tilt
+        # Nearly parallel pivots magnify a tilt.
+        return _Shares(shares, noise, basis, tilt * most_growth, improving)
 
-    contraction = STABLE_NOISE * eps * largest(reach)
-    noise = STABLE_NOISE * eps * reach * most_growth
-    if leftover is None:
-        return *basis_of(shares, noise), pivots
-    floor = rounding(sizes, FULL_DEPTH, n) * reach
-    if not design.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
-        floor = floor + contraction * noise
+    noise = STABLE_NOISE * eps * gain * most_growth
+    found = judged(shares, noise, scaling.weight > 0)
+    if leftover is not None:
+        contraction = capped(STABLE_NOISE * eps * largest(gain), 1.0)
+        floor = rounding(sizes, FULL_DEPTH, n) * gain
+        if not design.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
+            floor = floor + contraction * noise
 
-    def too_rough(state: tuple[Array, Array, Array]) -> Array:
-        shares, noise, improving = state
-        tilt = basis_of(shares, noise)[1] * spectrum.offset_ratio
-        return improving & (tilt > tolerance(design))
+        def corrected(now: _Shares) -> _Shares:
+            misfit = leftover(design, scaling, spectrum, Dependence(pivots, now.shares))
+            step = xp.where(free, (misfit / spectrum.values) @ to_pivots, 0.0)
+            left = contraction * largest(xp.abs(step), -2) + floor
+            improving = largest(left) < SLOWEST_CONTRACTION * largest(now.noise)
+            return judged(now.shares + step, left, improving, refined=True)
 
-    def corrected(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        shares, noise, _ = state
-        misfit = leftover(design, scaling, spectrum, Dependence(pivots, shares))
-        step = xp.where(free, (misfit / spectrum.values) @ to_pivots, 0.0)
-        left = capped(contraction, 1.0) * largest(xp.abs(step), -2) + floor
-        return shares + step, left, largest(left) < SLOWEST_CONTRACTION * largest(noise)
-
-    shares, noise, _ = ops.loop(too_rough, corrected, (shares, noise, scaling.is_valid))
-    return *basis_of(shares, noise), pivots
+        found = ops.loop(
+            lambda now: now.improving & (now.tilt > tolerance(design)), corrected, found
+        )
+    return found.basis, found.tilt, Dependence(pivots, found.shares)
 
 
 def dependence_misfit(
@@ -127,7 +137,7 @@ def dependence_misfit(
     def pivots_and_ones(columns: Array) -> Array:
         return xp.concat([columns[..., :-1] @ found.pivots, columns[..., -1:]], axis=-1)
 
-    slopes = (found.shares * norms).mT / transposed_times(found.pivots, norms)
+    slopes = (found.shares * norms).mT / or_one(transposed_times(found.pivots, norms))
     intercepts = mean.mT - times(times(mean.mT, found.pivots), slopes)
     pivot_low = None if low is None else pivots_and_ones(low)
     pivots = Sliced.of(pivots_and_ones(terms), FULL_DEPTH, pivot_low)

@@ -10,8 +10,9 @@ from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design, Units
 from ..._design.scaling import Scaling, survey
 from ..._design.triangle import Triangle, triangle
-from ..._numerics.dense import diagonal_matrix, norm, transposed_times
-from ..factor import Factor, stable_factor
+from ..._numerics.dense import norm, transposed_times
+from ..draft import Draft
+from ..factor import Factor, Sizes
 
 
 class Reduced(NamedTuple):
@@ -24,16 +25,17 @@ class Reduced(NamedTuple):
 
 
 def reduce_rows(design: Design, alpha: Array) -> Reduced:
-    return reduce_triangle(*survey(design, alpha, triangle))
+    return reduce_triangle(design, *survey(design, alpha, triangle))
 
 
-def reduce_triangle(scaling: Scaling, sums: Triangle, units: Units) -> Reduced:
+def reduce_triangle(design: Design, scaling: Scaling, sums: Triangle, units: Units) -> Reduced:
     """`units` lead from those of `sums` to `scaling`."""
-    p = units.x.shape[-2]
-    data = sums.factor[:, :p, :p] * units.weighted_x.mT
+    p = design.columns
+    root = sums.factor[:, :p, :p] * units.weighted_x.mT
     y = sums.factor[:, :, p:] * units.weighted_y
-    penalty_rows = diagonal_matrix(namespace(y).sqrt(scaling.penalty))
-    root, target = with_penalty_rows(penalty_rows, data, y[:, :p, :])
+    target = y[:, :p, :]
+    if design.model.penalised:
+        root, target = with_penalty_rows(scaling.penalty.rows, root, target)
     return Reduced(scaling, root, target, norm(y[:, p:, :]))
 
 
@@ -45,9 +47,8 @@ def with_penalty_rows(penalty_rows: Array, data: Array, target: Array) -> tuple[
     return root, transposed_times(q[:, penalty_rows.shape[-2] :, :], target)
 
 
-def factorise(reduced: Reduced) -> Factor:
+def factorise(reduced: Reduced) -> Draft:
     scaling, root, target, residual = reduced
     ops = backend_of(root)
-    return stable_factor(
-        scaling, root, ops.invert_upper(root), ops.solve_upper(root, target), residual, "qr"
-    )
+    factor = Factor.of(Sizes.centred(scaling), root, ops.invert_upper(root), squared=False)
+    return Draft.of(scaling, factor, root, ops.solve_upper(root, target), residual, "qr")

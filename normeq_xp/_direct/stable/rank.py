@@ -1,15 +1,20 @@
-"""The rank rule: a direction is dropped when rounding of the input could account for it.
+"""The rank rule: a direction is dropped when rounding could account for it.
 
-That is judged on the centred columns divided by their uncentred norms, so it ignores their units.
-`spectrum_of` applies the rule to a matrix, for the cost of an SVD. Whatever asks if one column is
-constant, or if a cheaper factor is safely of full rank, compares with `negligible`.
+That is judged on the SVD of the centred columns at unit norm, so it ignores their units. Under a
+penalty the answer is unique, and only our own rounding counts. See docs/error-analysis.md.
 """
 
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, namespace
-from ..._design.rounding import RANK_CUTOFF, negligible
-from ..._numerics.dense import diagonal_matrix, epsilon, floored, largest, or_one, svd
+from ..._design.design import Design
+from ..._design.polynomial import slopes
+from ..._design.rounding import negligible
+from ..._design.scaling import Scaling
+from ..._numerics.dense import diagonal_matrix, epsilon, floored, largest, norm, or_one, svd
+
+#: What is left of a dependence, times this, bounds the rounding in each of its columns.
+LEFTOVER_MARGIN = 4
 
 
 class Spectrum(NamedTuple):
@@ -19,9 +24,11 @@ class Spectrum(NamedTuple):
     dropped: Array  #: the left vectors that `left` lacks
     values: Array  #: (batch, 1, n), with 1 for dropped directions
     right: Array  #: (batch, p, n)
+    null: Array  #: the right vectors that `right` lacks
     kept: Array  #: (batch, 1, n)
-    norms: Array  #: (batch, p, 1), uncentred
-    offset_ratio: Array  #: the largest ratio of uncentred to centred norm
+    norms: Array  #: (batch, p, 1)
+    noise: Array  #: how much of a column may be rounding
+    top: Array  #: the largest singular value, or 1
 
     @property
     def whitener(self) -> Array:
@@ -29,13 +36,7 @@ class Spectrum(NamedTuple):
 
     @property
     def cond(self) -> Array:
-        return floored(largest(self.values), 1.0) * largest(1 / self.values)
-
-    @property
-    def null_projector(self) -> Array:
-        """`(batch, p, p)`, onto the combinations of the scaled columns that vanish."""
-        identity = backend_of(self.right).eye(self.right.shape[-2], self.right)
-        return identity - self.right @ self.right.mT
+        return self.top * largest(1 / self.values)
 
     @property
     def padding(self) -> Array:
@@ -43,20 +44,48 @@ class Spectrum(NamedTuple):
         return diagonal_matrix(namespace(self.kept).astype(~self.kept.mT, self.values.dtype))
 
 
-def spectrum_of(root: Array, raw_norms: Array, norms: Array, eps: Array | float) -> Spectrum:
-    """The directions of `root` that rounding its columns by `eps` could not account for."""
-    xp = namespace(root)
-    cutoff = RANK_CUTOFF * eps
-    varies = norms > cutoff * raw_norms
-    raw_norms = or_one(raw_norms)
-    left, values, right = svd(xp.where(varies.mT, root / raw_norms.mT, 0.0))
-    kept = values > floored(negligible(largest(values), epsilon(values)), cutoff)  # ours, theirs
+def spectrum_of(
+    design: Design, scaling: Scaling, root: Array, norms: Array, drift: Array | float = 1.0
+) -> Spectrum:
+    """`root` stands for the centred rows, with columns of these `norms`.
+
+    `drift` is how many times the rounding of one factorisation it has been through.
+    """
+    xp, held = namespace(root), scaling.penalty.alpha > 0
+    live = (norms > 0) & (held | scaling.varies)
+    norms = or_one(norms)
+    left, values, right = svd(xp.where(live.mT, root / norms.mT, 0.0))
+    top = floored(values[..., :1], 1.0)
+    own = negligible(top, epsilon(values) * drift)
+    shaken = _shaken(design, scaling, root, right / norms)
+    kept = (values > own) & (held | (values > shaken))
     return Spectrum(
         left=xp.where(kept, left, 0.0),
         dropped=xp.where(kept, 0.0, left),
         values=xp.where(kept, values, 1.0),
-        right=xp.where(kept & varies, right, 0.0),
+        right=xp.where(kept & live, right, 0.0),
+        null=xp.where(kept, 0.0, right),
         kept=kept,
-        norms=raw_norms,
-        offset_ratio=floored(largest(xp.where(varies, raw_norms / or_one(norms), 1.0)), 1.0),
+        norms=norms,
+        noise=xp.maximum(own, LEFTOVER_MARGIN * largest(xp.where(kept, 0.0, values))),
+        top=top,
     )
+
+
+def _shaken(design: Design, scaling: Scaling, root: Array, coef: Array) -> Array:
+    """How far the rounding of the features moves each combination `coef` of the terms."""
+    features, degree = design.X.shape[-1], design.model.degree
+    if degree == 1:
+        return norm(scaling.noise * coef)
+    # The products of a feature move together: by its rounding times the polynomial's slope.
+    ops, (batch, _, n), unit = backend_of(root), coef.shape, scaling.units.x
+    xp, scale = ops.xp, ops.xp.sqrt(scaling.weight)
+    lower, powers = slopes(xp.concat([coef * unit, coef[:, :1, :]], axis=1), features, degree)
+    q = powers.shape[1] - 1
+    rounding = (scaling.noise / unit)[:, :features, :, None] / scale[..., None]
+    lower = lower * powers * rounding
+    lower = xp.reshape(xp.moveaxis(lower, 1, 2), (batch, q + 1, features * n))
+    lower, constant = lower[:, :q, :] / unit[:, :q, :], lower[:, q:, :]
+    at_mean = scale * (constant + scaling.mean[:, :q, :].mT @ lower)
+    moved = norm(xp.concat([ops.qr_upper(root[..., :q]) @ lower, at_mean], axis=1))
+    return norm(xp.reshape(moved, (batch, features, n)))

@@ -10,7 +10,7 @@ from ..._backends import namespace
 from ..._design.design import Block, Design
 from ..._design.scatter import scatter
 from ..._numerics.dense import diagonal, eigh, epsilon, floored, or_one, total, transposed_times
-from ..cholesky import NormalEquations
+from ..normal_equations import NormalEquations
 from .qr import Reduced
 
 
@@ -27,7 +27,7 @@ def reduce_rows(design: Design, equations: NormalEquations) -> Reduced:
         return Block(terms @ rotation, y, weights)
 
     sums = scatter(design, rotated, centred=design.model.intercept)
-    second = sums.gram + rotation.mT @ (scaling.penalty * rotation)
+    second = sums.gram + rotation.mT @ scaling.penalty.times(rotation)
     lengths = xp.sqrt(floored(diagonal(second), eps**4))
     values, vectors = eigh(second / lengths / lengths.mT)
     roots = xp.sqrt(floored(values, eps))

@@ -5,29 +5,27 @@ directions to keep, and `least_norm` chooses among the answers. It does not fail
 refinement its error is that of QR.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, namespace
-from ..._design.design import Design, Model
-from ..._design.rounding import negligible
-from ..._design.scaling import Scaling, survey
-from ..._design.scatter import deviations, scatter
+from ..._design.design import Design
+from ..._design.scaling import Scaling
+from ..._design.scatter import deviations
 from ..._numerics.dense import (
     count,
     diagonal_matrix,
-    entry,
     epsilon,
     everywhere,
     largest,
     norm,
     or_one,
-    singular_values,
     times,
+    total,
     transposed_times,
 )
 from ..._numerics.sliced import LONGEST_SUM
-from ..factor import Factor, stable_factor
+from ..draft import Draft
+from ..factor import Factor, Sizes
 from ..solution import Inverse
 from ..wide.cond import rank_and_cond
 from .least_norm import Dependence, Leftover, dependence_misfit, least_norm_basis
@@ -38,20 +36,40 @@ from .rank import Spectrum, spectrum_of
 class _Answer(NamedTuple):
     whitener: Array
     coef: Array
-    tilt: Array
+    tilt: Array  #: the relative error of the choice among equal fits
     dropped: Array | None  #: if tall, that of `Inverse`
 
 
-def factorise(reduced: Reduced, design: Design, *, polish: bool) -> Factor:
+class Beyond(NamedTuple):
+    """What lies outside the span that a wide answer is sought in."""
+
+    is_open: Array  #: whether the exact answer may have a part there
+    dependence: Dependence
+    norms: Array
+
+    def step(self, scaling: Scaling, gradient: Array) -> Array:
+        """The correction there, once there is none left within the span."""
+        (pivots, shares), xp = self.dependence, namespace(gradient)
+        free = self.is_open & (total(pivots, -1) == 0)
+        step = xp.where(free, gradient / scaling.penalty.diagonal * self.norms, 0.0)
+        return (step - pivots @ (shares.mT @ step)) / self.norms
+
+
+def factorise(
+    design: Design, reduced: Reduced, sizes: Sizes, *, polish: bool, drift: Array | float = 1.0
+) -> Draft:
     """A tall problem. With `polish`, the rows may be read again to refine the dependences."""
     scaling, root, target, residual = reduced
     ops = backend_of(root)
-    spectrum = spectrum_of(root, scaling.raw_norms, scaling.norms, design.model.design_eps)
+    spectrum = spectrum_of(design, scaling, root, scaling.norms, drift)
 
     def least_norm(design: Design, scaling: Scaling, spectrum: Spectrum, fitted: Array) -> _Answer:
         leftover = _tall_leftover if polish else None
-        no_penalty = ops.xp.zeros_like(scaling.penalty)  # it is in `root` already
-        return _solve_in_row_space(design, scaling, spectrum, fitted, no_penalty, leftover)
+        answer, _ = _solve_in_row_space(design, scaling, spectrum, fitted, None, leftover)
+        # A penalty that our rounding hides still decides the answer, which may then be anywhere.
+        return answer._replace(
+            tilt=ops.xp.where(scaling.penalty.alpha > 0, ops.xp.inf, answer.tilt)
+        )
 
     fitted = transposed_times(spectrum.left, target)
     whitener = spectrum.whitener / spectrum.norms
@@ -59,26 +77,36 @@ def factorise(reduced: Reduced, design: Design, *, polish: bool) -> Factor:
     answer = _Answer(whitener, times(whitener, fitted), *zeros)
     deficient = ~everywhere(spectrum.kept)
     answer = ops.patch(deficient, answer, least_norm, design, scaling, spectrum, fitted)
-    unfitted = norm(target - times(spectrum.left, fitted))
-    return _factor(scaling, root, spectrum, answer, ops.xp.hypot(residual, unfitted))
+    return _draft(scaling, sizes, root, spectrum, answer, residual)
 
 
-def factorise_wide(design: Design, alpha: Array, *, polish: bool) -> Factor:
+def factorise_wide(
+    design: Design, scaling: Scaling, sizes: Sizes, *, polish: bool
+) -> tuple[Draft, Beyond]:
     """A wide problem, whose answer lies in the span of its rows whatever the penalty."""
-    xp, model = namespace(alpha), design.model
-    scaling, _, _ = survey(design, alpha, partial(scatter, products=False))
-    block = scaling.centred(design.block())
-    terms, y, _ = deviations(block, model.intercept)
-    spectrum = spectrum_of(terms, scaling.size, scaling.spread, data_rounding(scaling, model))
-    fitted = spectrum.left.mT @ y
+    xp, penalty = namespace(scaling.weight), scaling.penalty
+    terms, y, _ = deviations(scaling.centred(design.block()), design.model.intercept)
+    spectrum = spectrum_of(design, scaling, terms, scaling.spread)
     leftover = _wide_leftover if polish else None
-    answer = _solve_in_row_space(design, scaling, spectrum, fitted, scaling.penalty, leftover)
-    factor = _factor(scaling, terms, spectrum, answer, norm(y - terms @ answer.coef))
-    rank, cond = rank_and_cond(
-        terms, scaling.norms, xp.sqrt(scaling.penalty), factor.rank, factor.cond, model.design_eps
+    answer, dependence = _solve_in_row_space(
+        design, scaling, spectrum, spectrum.left.mT @ y, penalty.roots, leftover
     )
-    inverse = _wide_inverse(scaling, alpha, terms, spectrum)
-    return factor._replace(rank=rank, cond=cond, inverse=inverse)
+    residual = norm(y - terms @ answer.coef)
+    draft = _draft(scaling, sizes, terms, spectrum, answer, residual)
+
+    # Rows that are dependent only to our rounding span more, and a weak penalty lets that count.
+    rank, cond, tilt, _ = draft.verdict
+    most = xp.minimum(design.freedom(rank), count(scaling.spread > 0, rank))
+    is_free = total(dependence.pivots, -1) == 0
+    weakness = largest(xp.where(is_free, scaling.spread**2 / penalty.diagonal, 0.0))
+    size = xp.maximum(sizes.norms(answer.coef**2).scaled, epsilon(rank) * sizes.y_size)
+    is_open = (penalty.alpha > 0) & (rank < most)
+    tilt = tilt + xp.where(is_open, spectrum.noise * weakness * largest(residual / size), 0.0)
+
+    rank, cond = rank_and_cond(terms, scaling.norms, penalty.roots, rank, cond)
+    verdict = draft.verdict._replace(rank=rank, cond=cond, error=tilt)
+    draft = draft._replace(verdict=verdict, inverse=_wide_inverse(scaling, terms, spectrum))
+    return draft, Beyond(is_open, dependence, spectrum.norms)
 
 
 def row_space_whitener(design: Design, scaling: Scaling, root: Array) -> tuple[Array, Array]:
@@ -87,27 +115,17 @@ def row_space_whitener(design: Design, scaling: Scaling, root: Array) -> tuple[A
     Outside that span an answer is rounding over the penalty, which new rows would see.
     """
     ops = backend_of(root)
-    spectrum = spectrum_of(root, scaling.size, scaling.spread, data_rounding(scaling, design.model))
+    spectrum = spectrum_of(design, scaling, root, scaling.spread)
 
     def in_row_space(design: Design, scaling: Scaling, spectrum: Spectrum) -> Array:
-        any_target = spectrum.values.mT
-        return _solve_in_row_space(
-            design, scaling, spectrum, any_target, scaling.penalty, None
-        ).whitener
+        any_target, roots = spectrum.values.mT, scaling.penalty.roots
+        return _solve_in_row_space(design, scaling, spectrum, any_target, roots, None)[0].whitener
 
     rank = count(spectrum.kept, root)
     if design.is_wide:
         return in_row_space(design, scaling, spectrum), rank
-    penalty_rows = diagonal_matrix(ops.xp.sqrt(scaling.penalty))
-    whitener = ops.invert_upper(ops.qr_upper(ops.xp.concat([penalty_rows, root], axis=-2)))
+    whitener = ops.invert_upper(ops.qr_upper(ops.xp.concat([scaling.penalty.rows, root], axis=-2)))
     return ops.patch(rank < design.columns, whitener, in_row_space, design, scaling, spectrum), rank
-
-
-def data_rounding(scaling: Scaling, model: Model) -> Array:
-    """The input's eps, or just our own where the penalty holds every direction up."""
-    xp = namespace(scaling.size)
-    held = everywhere(xp.sqrt(scaling.penalty) > negligible(scaling.size, model.design_eps))
-    return xp.where(held, epsilon(scaling.size), xp.full_like(scaling.weight, model.design_eps))
 
 
 def _solve_in_row_space(
@@ -115,37 +133,44 @@ def _solve_in_row_space(
     scaling: Scaling,
     spectrum: Spectrum,
     fitted: Array,
-    penalty: Array,
+    penalty_roots: Array | None,
     leftover: Leftover | None,
-) -> _Answer:
+) -> tuple[_Answer, Dependence]:
     """Solve for the coordinates of `coef` in a basis of the least-norm solutions."""
     ops = backend_of(fitted)
     xp = ops.xp
-    basis, tilt, pivots = least_norm_basis(design, scaling, spectrum, leftover)
+    basis, tilt, dependence = least_norm_basis(design, scaling, spectrum, leftover)
     dropped = None
     if basis.shape[-1] == design.columns:  # a wide problem has no room for p × p
         # Exactly zero in the pivots' rows, so that rounding never reaches the large columns.
         to_caller = scaling.units.x / spectrum.norms
-        dropped = to_caller * (ops.eye(design.columns, basis) - basis @ pivots.mT) / to_caller.mT
-    basis = basis / spectrum.norms
+        dropped = ops.eye(design.columns, basis) - basis @ dependence.pivots.mT
+        dropped = to_caller * dropped / to_caller.mT
     basis = basis / or_one(largest(xp.abs(basis), -2))
-    data = spectrum.values.mT * (spectrum.right.mT @ (basis * spectrum.norms))
-    root, target = with_penalty_rows(xp.sqrt(penalty) * basis, data + spectrum.padding, fitted)
+    data = spectrum.values.mT * (spectrum.right.mT @ basis) + spectrum.padding
+    basis = basis / spectrum.norms
+    if penalty_roots is None:
+        whitener = basis @ ops.solve(
+            data, xp.broadcast_to(ops.eye(data.shape[-1], data), data.shape)
+        )
+        return _Answer(whitener, times(whitener, fitted), tilt, dropped), dependence
+    root, target = with_penalty_rows(penalty_roots * basis, data, fitted)
     coef = times(basis, ops.solve_upper(root, target))
-    return _Answer(basis @ ops.invert_upper(root), coef, tilt, dropped)
+    return _Answer(basis @ ops.invert_upper(root), coef, tilt, dropped), dependence
 
 
-def _factor(
-    scaling: Scaling, root: Array, spectrum: Spectrum, answer: _Answer, residual: Array
-) -> Factor:
-    xp = namespace(root)
-    factor = stable_factor(scaling, root, answer.whitener, answer.coef, residual, "svd")
-    rank = count(spectrum.kept, root)
-    rescaled = spectrum.right * (spectrum.norms / or_one(scaling.norms))
-    values = singular_values(rescaled * spectrum.values)
-    cond = xp.where(rank > 0, largest(values) / entry(values, rank - 1), 1.0)
-    inverse = factor.inverse._replace(dropped=answer.dropped)
-    return factor._replace(rank=rank, cond=cond, tilt=answer.tilt, inverse=inverse)
+def _draft(
+    scaling: Scaling,
+    sizes: Sizes,
+    root: Array,
+    spectrum: Spectrum,
+    answer: _Answer,
+    residual: Array,
+) -> Draft:
+    factor = Factor.of(sizes, root, answer.whitener, squared=False)._replace(cond=spectrum.cond)
+    draft = Draft.of(scaling, factor, root, answer.coef, residual, "svd")
+    verdict = draft.verdict._replace(rank=count(spectrum.kept, root), error=answer.tilt)
+    return draft._replace(verdict=verdict, inverse=draft.inverse._replace(dropped=answer.dropped))
 
 
 def _tall_leftover(
@@ -159,9 +184,7 @@ def _tall_leftover(
         left = (terms @ whitener) * namespace(terms).sqrt(weights)
         return backend_of(left).cross(dependence_misfit(rows, scaling, spectrum, found), left)
 
-    from_rows = design.fold(kernel, xp.add, LONGEST_SUM)
-    held = scaling.penalty * whitener / spectrum.norms
-    return from_rows + held - found.shares @ (found.pivots.mT @ held)
+    return design.fold(kernel, xp.add, LONGEST_SUM)
 
 
 def _wide_leftover(
@@ -174,11 +197,11 @@ def _wide_leftover(
     return dependence_misfit(design, scaling, spectrum, found).mT @ left
 
 
-def _wide_inverse(scaling: Scaling, alpha: Array, terms: Array, spectrum: Spectrum) -> Inverse:
+def _wide_inverse(scaling: Scaling, terms: Array, spectrum: Spectrum) -> Inverse:
     ops = backend_of(terms)
     xp, left = ops.xp, spectrum.left
     columns = (terms.mT @ left) / scaling.metric_unit
-    ridge = diagonal_matrix(xp.where(spectrum.kept.mT, xp.sqrt(alpha), 1.0))
+    ridge = diagonal_matrix(xp.where(spectrum.kept.mT, xp.sqrt(scaling.penalty.alpha), 1.0))
     root = ops.qr_upper(xp.concat([columns, ridge], axis=-2))
     whitener = left @ ops.invert_upper(root)
     return Inverse(root @ left.mT, whitener, spectrum.dropped)

@@ -44,7 +44,6 @@ def rank_and_cond(
     penalty_roots: Array,
     rank: Array,
     cond: Array,
-    eps: float,
     varying: Array | None = None,
 ) -> tuple[Array, Array]:
     """From those of the row space. The other directions count if the penalty holds them up.
@@ -53,7 +52,7 @@ def rank_and_cond(
     unscaled, `varying` must have the norms to divide out, with 0 for a constant column.
     """
     ops, inverses = backend_of(terms), 1 / or_one(norms)
-    xp, held = ops.xp, penalty_roots * inverses
+    xp, eps, held = ops.xp, epsilon(norms), penalty_roots * inverses
     # No direction is held less than the least held column, and some null vector lies within the
     # `rank + 1` least held. The smallest singular value is between those two.
     rising = xp.sort(held, axis=-2).mT

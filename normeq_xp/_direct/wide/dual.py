@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design, Model
-from ..._design.rounding import negligible
-from ..._design.scaling import Scaling, is_in_range, scaling_of, unscaled
+from ..._design.rounding import Resolution, coarsest_rounding, input_rounding, negligible
+from ..._design.scaling import Scaling, in_range, least_ranges, scaling_of, unscaled
 from ..._design.scatter import Scatter, deviations
 from ..._numerics.dense import (
     count,
     diagonal,
     diagonal_matrix,
     epsilon,
+    everywhere,
     floored,
     frobenius,
     largest,
@@ -28,8 +29,8 @@ from ..._numerics.dense import (
 from ..._numerics.pair import Pair
 from ..._numerics.sliced import rounding
 from ..convergence import Estimate
-from ..factor import GRAM_NOISE, STABLE_NOISE, error_scale, intercept_scale
-from ..solution import Inverse, Solution, code_of
+from ..factor import GRAM_NOISE, STABLE_NOISE
+from ..solution import Inverse, Solution, Verdict, code_of, no_low
 from .cond import rank_and_cond
 
 
@@ -64,15 +65,20 @@ class DualFactor(NamedTuple):
         """The relative error, of `coef` or the intercept, that a unit of energy can cause."""
         scaling, xp = self.scaling, namespace(coef)
         per_metric = scaling.units.y / (scaling.units.x * scaling.metric)
-        in_frame = coef / scaling.units.x * scaling.units.y
-        on_coef = largest(scaling.norms * per_metric, -2) / error_scale(scaling, in_frame, model)
-        on_intercept = norm(scaling.mean * per_metric) / intercept_scale(scaling, in_frame)
-        return self.gain * xp.maximum(on_coef, on_intercept)
+        scaled = coef / scaling.units.x * scaling.units.y
+        size = floored(norm(scaling.norms * scaled), model.result_eps * scaling.y_size)
+        terms = scaling.y_size + total(xp.abs(scaling.mean * scaled))
+        on_coef = largest(scaling.norms * per_metric, -2) / or_one(size)
+        return self.gain * xp.maximum(on_coef, norm(scaling.mean * per_metric) / or_one(terms))
 
-    def noise(self, params: DualParams, depth: int) -> Array:
-        """The energy that rounding puts into a correction: from the misfit, and from `Xᵀ dual`."""
+    def noise(self, params: DualParams, depth: int, *, centred: bool = False) -> Array:
+        """The energy that rounding puts into a correction: from the misfit, and from `Xᵀ dual`.
+
+        An unrefined answer has met only the `centred` targets.
+        """
         scaling, roots = self.scaling, self.roots
-        y_level = scaling.y_size / scaling.units.y if depth == 0 else 0.0
+        y_size = scaling.y_spread if centred else scaling.y_size
+        y_level = y_size / scaling.units.y if depth == 0 else 0.0
         in_misfit = self.longest_row * norm(scaling.metric * params.coef) + y_level
         in_coef = self.longest_row * norm(roots * roots * params.dual.high) / or_one(self.gain)
         unit = rounding(roots, depth, params.coef.shape[-2])
@@ -82,13 +88,18 @@ class DualFactor(NamedTuple):
         return self.noise(self.params, depth) * self.sensitivity(self.params.coef, model)
 
     def solution(self, final: Estimate, model: Model) -> Solution:
-        coef, intercept = final.params.coef, final.params.intercept.high
-        error = floored(largest(final.error), model.result_eps)
-        diagnostics = self.rank, self.cond, error, self.factorisation
-        return Solution(coef, intercept, *diagnostics, self.inverse, self.scaling.column_means)
+        scaling, (_, intercept, coef) = self.scaling, final.params
+        plane, columns, scaled = scaling.plane(coef), scaling.columns, coef / scaling.units.x
+        # The means are good to an eps of the spreads, and the intercept to an eps of its terms.
+        is_far = total(abs(scaling.mean * scaled)) > total(abs(scaling.spread * scaled))
+        level = namespace(coef).where(is_far, plane.level, intercept.high + plane.centre @ coef)
+        plane = plane._replace(level=level)
+        verdict = Verdict(self.rank, self.cond, largest(final.error), self.factorisation)
+        return Solution(plane, verdict, columns, self.inverse, no_low(plane, model.degree))
 
     def unrefined(self, model: Model) -> Solution:
-        return self.solution(self.first_estimate(model)._replace(floor=self.floor(0, model)), model)
+        floor = self.noise(self.params, 0, centred=True) * self.sensitivity(self.params.coef, model)
+        return self.solution(self.first_estimate(model)._replace(floor=floor), model)
 
 
 def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
@@ -97,7 +108,8 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     xp = ops.xp
     terms, y, mean = deviations(block, model.intercept)
     sums = Scatter.of(terms, y, mean, products=False)
-    scaling, _ = scaling_of(design, alpha, sums, unscaled(design, alpha))
+    resolution = Resolution(least_ranges(sums, design.columns), input_rounding(design, alpha))
+    scaling, _ = scaling_of(design, alpha, sums, unscaled(design, alpha), resolution)
     roots = xp.ones_like(y[..., :1]) if block.weights is None else xp.sqrt(block.weights)
     raw = block.terms
     if model.standardize:
@@ -109,15 +121,17 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     solved = ops.solve(matrix, y) if method == "lu" else whitener @ whitened
     dual = per_weight(solved, roots, model)
     coef = terms.mT @ (roots * dual) / scaling.metric
-    intercept = scaling.intercept(coef)
+    centre, _, level = scaling.plane(coef)
+    intercept = level - centre @ coef
 
-    to_frame = scaling.metric_unit
-    size, spread, norms = (a / to_frame for a in (scaling.size, scaling.spread, scaling.norms))
-    reach, rounded = spectral_norm(whitener), negligible(size, model.design_eps)
+    unit = scaling.metric_unit
+    size, spread, norms = (a / unit for a in (scaling.size, scaling.spread, scaling.norms))
+    of_input = xp.where(alpha > 0, 0.0, model.degree * coarsest_rounding(design) * size)
+    reach, rounded = spectral_norm(whitener), of_input + negligible(size, epsilon(size))
     varying = xp.where(norms > rounded, norms, 0.0)
     rank = count(roots > 0, alpha) - float(model.intercept)
     cond = spectral_norm(root) * reach
-    rank, cond = rank_and_cond(terms, norms, xp.sqrt(alpha), rank, cond, model.design_eps, varying)
+    rank, cond = rank_and_cond(terms, norms, xp.sqrt(alpha), rank, cond, varying)
     offset_ratio = frobenius(size) / or_one(frobenius(norms))
     return DualFactor(
         scaling=scaling,
@@ -128,12 +142,22 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
         contraction=_contraction(root / lengths.mT, lengths * whitener, offset_ratio, method),
         gain=frobenius(spread) / or_one(xp.hypot(frobenius(spread), xp.sqrt(alpha))),
         longest_row=xp.sqrt(largest(xp.where(roots.mT > 0, ops.column_squares(raw.mT), 0.0))),
-        keeps_all_directions=is_in_range(design, alpha, sums) & (largest(rounded) * reach < 1),
+        keeps_all_directions=_is_in_range(design, alpha, sums, block.y)
+        & (largest(rounded) * reach < 1),
         rank=rank,
         cond=cond,
         factorisation=code_of(method, alpha),
         inverse=Inverse(root, whitener, xp.zeros_like(root)),
     )
+
+
+def _is_in_range(design: Design, alpha: Array, sums: Scatter, y: Array) -> Array:
+    """A column that underflows beside the others is harmless, unless it is standardised."""
+    xp, p, (weight, shift, _) = namespace(alpha), design.columns, sums.mean
+    squares = sums.squares + weight * shift * shift
+    held = squares[..., :p] if design.model.standardize else largest(squares[..., :p]) + alpha
+    targets = in_range(squares[..., p:]) | xp.all(y == 0, axis=1, keepdims=True)
+    return everywhere(in_range(held)) & everywhere(targets) & in_range(weight)
 
 
 def per_weight(solved: Array, roots: Array, model: Model) -> Array:

@@ -5,23 +5,33 @@ products. Each correction costs three products with the design. It stalls if the
 correct digit, and the estimated error then says so.
 """
 
-from ..._backends import Array, map_arrays, namespace
+from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._design.design import Design
 from ..._numerics.dense import norm, power_of_two
 from ..._numerics.sliced import Sliced
-from ..convergence import Correction, Estimate, iterate
+from ..convergence import TRUSTED_CONTRACTION, Correction, Estimate, goal, iterate
 from ..solution import Solution
-from .dual import DualFactor, DualParams, level_of, per_weight
+from .dual import DualFactor, DualParams, factorise, level_of, per_weight
 
 
-def refine_plainly(design: Design, factor: DualFactor, trusted: Array) -> Solution:
+def solve_plainly(design: Design, alpha: Array, _: None) -> tuple[Solution, Array, DualFactor]:
+    factor = factorise(design, alpha, "cholesky")
     first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
-    return _refine(design, factor, first.if_worthwhile(trusted, floor, design), 0)
+    trusted = _is_trusted(factor)
+    return _refine(design, factor, first.if_worthwhile(trusted, floor, design), 0), trusted, factor
 
 
-def refine_precisely(design: Design, factor: DualFactor) -> Solution:
-    first, floor = factor.first_estimate(design.model), factor.floor(1, design.model)
-    return _refine(design, factor, first, first.cheapest_depth(floor, design))
+def solve_precisely(design: Design, _: Array, factor: DualFactor) -> tuple[Solution, Array, None]:
+    def refined(design: Design, factor: DualFactor) -> Solution:
+        first, floor = factor.first_estimate(design.model), factor.floor(1, design.model)
+        return _refine(design, factor, first, first.cheapest_depth(floor, goal(design)))
+
+    trusted, unrefined = _is_trusted(factor), factor.unrefined(design.model)
+    return backend_of(trusted).patch(trusted, unrefined, refined, design, factor), trusted, None
+
+
+def _is_trusted(factor: DualFactor) -> Array:
+    return (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions
 
 
 def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> Solution:
@@ -57,4 +67,4 @@ def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> 
         sensitivity = factor.sensitivity(coef, model)
         return Correction(params, norm(whitened), sensitivity, factor.noise(params, depth))
 
-    return factor.solution(iterate(first, correct, factor.contraction, design), model)
+    return factor.solution(iterate(first, correct, factor.contraction, goal(design)), model)

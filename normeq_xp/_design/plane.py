@@ -1,0 +1,112 @@
+"""From a solver's answer to the caller's: coefficients in raw terms, and a form to predict by.
+
+Far from zero the raw terms cancel, and no float type holds what is left of them. So a fit also
+remembers its polynomial about a point among the data.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._numerics.dense import anywhere, times
+from .._numerics.pair import Pair
+from .design import Design
+from .polynomial import recentred
+
+
+class Columns(NamedTuple):
+    """Where the terms lie, `(batch, 1, p)`. Their mean is `centre + offset`."""
+
+    centre: Array
+    offset: Array
+    deviations: Array  #: standard ones, 0 for a constant; None if nothing needs them
+
+
+class Plane(NamedTuple):
+    """The function `level + (terms - centre) @ coef` of a design's terms."""
+
+    centre: Array  #: (batch, 1, p)
+    coef: Array  #: (batch, p, k)
+    level: Array  #: (batch, 1, k)
+
+
+class Local(NamedTuple):
+    """The function `level + expand(X - origin - origin_low) @ coef` of the caller's rows."""
+
+    origin: Array  #: (batch, 1, features)
+    origin_low: Array | None
+    coef: Array
+    level: Array
+
+
+class Parameters(NamedTuple):
+    """A fitted function, in the solvers' shapes."""
+
+    coef: Array
+    intercept: Array
+    local: Local
+
+    @property
+    def by_target(self) -> tuple[Array, ...]:
+        """The arrays that have a column for each target."""
+        return self.coef, self.intercept, self.local.coef, self.local.level
+
+    @staticmethod
+    def of_targets(arrays: tuple[Array, ...], near: Local) -> "Parameters":
+        return Parameters(arrays[0], arrays[1], near._replace(coef=arrays[2], level=arrays[3]))
+
+    def about(self, near: Local, degree: int) -> "Parameters":
+        """The same function, to be predicted about the origin of `near`."""
+        origin, origin_low, coef, level = self.local
+        shift = near.origin - origin
+        shift = shift if origin_low is None else shift + (near.origin_low - origin_low)
+        params = recentred(namespace(shift).concat([coef, level], axis=1), shift, degree)
+        return self._replace(local=near._replace(coef=params[:, :-1, :], level=params[:, -1:, :]))
+
+
+def parameters_of(
+    design: Design, plane: Plane, columns: Columns, low: Array | None = None
+) -> Parameters:
+    """Differentiable in `coef` and `level`. `low` is what rounding took from the two, stacked."""
+    (centre, coef, level), base = plane, design.base
+    intercept = level - times(centre, coef)
+    if design.model.degree == 1:
+        origin, near = centre, coef
+        if base:
+            intercept = intercept - times(base.low, coef) - times(base.high, coef)
+    else:
+        params = namespace(coef).concat([coef, intercept], axis=1)
+        origin, both = _raw_and_near(design, params, low, columns)
+        (coef, intercept), (near, level) = ((a[:, :-1, :], a[:, -1:, :]) for a in both)
+    origin, origin_low = base.plus(origin) if base else (origin, None)
+    return Parameters(coef, intercept, Local(origin, origin_low, near, level))
+
+
+def _raw_and_near(
+    design: Design, params: Array, low: Array | None, columns: Columns
+) -> tuple[Array, tuple[Array, Array]]:
+    """A point among the rows of X, and the polynomials `params` about zero and about that."""
+    ops, degree, base = backend_of(params), design.model.degree, design.base
+    xp, features = ops.xp, design.X.shape[-1]
+    centre, offset, deviations = (a[..., :features] for a in columns)
+    mean = centre + offset
+    zero = Pair.of(xp.zeros_like(mean))
+    raw_zero = zero.minus(base) if base else zero
+    used = design.origin or zero
+    origin = used.plus(xp.where(xp.abs(mean) > deviations, mean, 0.0)).high
+    shifts = raw_zero.minus(used), Pair.of(origin).minus(used)
+    exact = Pair(params, xp.zeros_like(params) if low is None else low)
+    values = ops.solve_batch(_recentred_exactly, exact, shifts, degree)
+    constants = shifts[0].high, shifts[1].high
+    return origin, ops.with_derivatives(values, _recentred_plainly, (params, degree), constants)
+
+
+def _recentred_exactly(params: Pair, shifts: tuple[Pair, ...], degree: int) -> tuple[Array, ...]:
+    def moved(params: Pair, shift: Pair) -> Array:
+        return recentred(params, shift, degree).high
+
+    patch = backend_of(params.high).patch
+    return tuple(patch(anywhere(s.high != 0), params.high, moved, params, s) for s in shifts)
+
+
+def _recentred_plainly(inputs: tuple[Array, int], shifts: tuple[Array, ...]) -> tuple[Array, ...]:
+    return map_arrays(lambda shift: recentred(inputs[0], shift, inputs[1]), shifts)

@@ -1,0 +1,145 @@
+"""The first rung: the normal equations, one correction, and a certificate.
+
+It assumes that the problem is easy, and the certificate says whether it was. Overflow, NaN, a
+constant column and any doubt about rank or digits simply fail it. Costs `m p² + p³`.
+"""
+
+from math import nan, sqrt
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._design.design import Design
+from .._design.penalty import Penalty, standard_metric
+from .._design.plane import Columns, Plane
+from .._design.residual import plain_products
+from .._design.rounding import coarsest_rounding
+from .._design.scaling import least_ranges
+from .._design.scatter import Scatter, scatter
+from .._numerics.dense import epsilon, floored, may_hold, smallest, smallest_normal, times, worst
+from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, goal, iterate
+from .factor import Factor, Sizes
+from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
+
+#: A column is read about its mean if the square of that is this many times its variance. Nearer
+#: ones are read as they are, so that their rounding averages out of the intercept.
+FAR = 4
+
+
+class Attempt(NamedTuple):
+    """The factored equations, in the caller's units. The next rung may reuse them."""
+
+    sums: Scatter
+    penalty: Penalty | None
+    columns: Columns
+    root: Array
+    factor: Factor
+    trusted: Array  #: whether the factor can steer corrections, and surely has full rank
+
+
+def solve(design: Design, alpha: Array, _: None = None) -> tuple[Solution, Array, Attempt]:
+    """The answer, whether its `error` can be believed, and what was made on the way."""
+    attempt = factorise(design, alpha)
+    return answer(design, attempt), attempt.trusted, attempt
+
+
+def factorise(design: Design, alpha: Array) -> Attempt:
+    ops, model = backend_of(alpha), design.model
+    sums = scatter(design, centred=model.intercept)
+    penalty, deviations = _penalty(design, alpha, sums)
+    sizes, centre = _sizes(sums, penalty, model.degree)
+    root = ops.cholesky(penalty.added_to(sums.gram) if penalty else sums.gram)
+    factor = Factor.of(sizes, root, ops.invert_upper(root), squared=True)
+
+    # Overflow has left NaN by now. Underflow has not, and neither has a column of mere rounding.
+    squares = ops.xp.concat(
+        [sizes.squares[:, :1, :], sums.squares[..., design.columns :], sizes.weight], axis=-1
+    )
+    trusted = smallest(squares) > sqrt(smallest_normal(root))
+    trusted &= factor.contraction < TRUSTED_CONTRACTION
+    if rounding := model.degree * coarsest_rounding(design):
+        trusted &= factor.gains.read + factor.gains.level < 1 / rounding
+    columns = Columns(centre, sizes.offset, deviations)
+    return Attempt(sums, penalty, columns, root, factor, trusted)
+
+
+def answer(design: Design, attempt: Attempt) -> Solution:
+    (sums, penalty, columns, root, factor, trusted), model = attempt, design.model
+    ops, centre, p = backend_of(root), columns.centre, design.columns
+    xp, unit, y_shift = ops.xp, epsilon(root) / 2, sums.mean.shift[..., p:]
+    first, fitted = factor.solve(sums.cross)
+    level = -times(columns.offset, first)  # its last correction, `lift`, is far smaller
+    is_short = design.is_one_block
+    to_subtract = centre if model.intercept and (is_short or may_hold(centre != 0)) else None
+
+    def correct(params: tuple[Array, Array, Array | None]) -> Correction:
+        coef, level, lift = params
+        level = level if lift is None else level + lift
+        pull, of_ones, squares = plain_products(design, to_subtract, y_shift, coef, level)
+        pull = pull - penalty.times(coef) if penalty else pull
+        slopes, lift, step = factor.step(pull, of_ones if model.intercept else None)
+        coef = coef + slopes
+        norms = factor.sizes.norms(coef * coef)
+        noise = unit * factor.noise(norms.read, factor.gains.read, xp.sqrt(squares))
+        return Correction(
+            (coef, level, lift), xp.sqrt(step), factor.sensitivity(norms, model), noise
+        )
+
+    if is_short:
+        (coef, level, lift), step, sensitivity, noise = correct((first, level, None))
+        error = (factor.contraction * step + noise) * sensitivity
+    else:  # a pass is dear, so it is made only if it is needed and can succeed
+        norms = factor.sizes.norms(first * first)
+        residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
+        sensitivity = factor.sensitivity(norms, model)
+        error = sensitivity * factor.first_error(norms, residual, squared=True)
+        floor = sensitivity * unit * factor.noise(norms.read, factor.gains.read, residual)
+        start = Estimate.first(
+            (first, level, sums.mean.offset[..., p:]), factor.sizes.y_spread, error
+        )
+        start = start.if_worthwhile(trusted, floor, design)
+        final = iterate(start, correct, factor.contraction, goal(design))
+        (coef, level, lift), error = final.params, final.error
+
+    plane = Plane(centre, coef, (y_shift + level) + lift)
+    verdict = Verdict(constant_like(root, p), factor.cond, worst(error), code_of("cholesky", root))
+    inverse = Inverse(root, factor.whitener, ops.full(root.shape, 0.0, root))
+    return Solution(plane, verdict, columns, inverse, no_low(plane, model.degree))
+
+
+def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | None, Array | None]:
+    """The penalty if there may be one, and the terms' deviations if anything needs them."""
+    model, p = design.model, design.columns
+    deviations: Array = None
+    if model.standardize and not model.intercept:
+        sums = scatter(design, centred=True, products=False)
+    if model.standardize or model.degree > 1:
+        deviations = least_ranges(sums, p) / 2
+    if model.standardize:
+        # A column that may be a constant gets NaN, and a closer look from the next rung.
+        levels = namespace(alpha).abs(sums.mean.shift[..., :p])
+        doubtful = (
+            deviations < max(coarsest_rounding(design), model.degree * epsilon(alpha)) * levels
+        )
+        metric = standard_metric(alpha, deviations.mT, levels.mT)
+        return Penalty.of(alpha, namespace(alpha).where(doubtful.mT, nan, metric)), deviations
+    if model.penalised:
+        return Penalty.of(
+            alpha, backend_of(alpha).full((alpha.shape[0], p, 1), 1.0, alpha)
+        ), deviations
+    return None, deviations
+
+
+def _sizes(sums: Scatter, penalty: Penalty | None, degree: int) -> tuple[Sizes, Array]:
+    """Those of the columns when they are read about a centre; and that centre."""
+    (weight, shift, offset), p = sums.mean, sums.gram.shape[-1]
+    xp, between = namespace(weight), weight * shift * shift
+    raw = sums.squares + between
+    squares, between, shift = sums.squares[..., :p], between[..., :p], shift[..., :p]
+    far = between > FAR * squares
+    centre = xp.where(far, shift, 0.0)
+    scaled = squares + penalty.diagonal.mT if penalty else squares
+    # Products are rounded before they are centred.
+    read = xp.where(far, squares, raw[..., :p]) if degree == 1 else raw[..., :p]
+    rows = xp.concat([scaled, read, between], axis=1)
+    y_spread, y_size = xp.sqrt(sums.squares[..., p:]), xp.sqrt(raw[..., p:])
+    return Sizes(rows, (shift - centre) + offset[..., :p], weight, y_spread, y_size), centre
