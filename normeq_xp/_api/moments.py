@@ -47,7 +47,7 @@ class Moments(Result):
     @property
     def weight(self) -> Array:
         """`(...)`, the sum of the weights, or the number of rows."""
-        return self._stream.sums.mean.weight[..., 0, 0]
+        return 1 * self._stream.sums.mean.weight[..., 0, 0]  # not a view of a shared constant
 
     @property
     def merges(self) -> Array:

@@ -4,6 +4,7 @@ Nothing is reported under tracing, and nothing is raised for a batch: `ok` tells
 """
 
 from collections.abc import Callable
+from math import inf, nan
 from typing import Any
 
 from .._backends import Array, backend_of, namespace
@@ -47,9 +48,7 @@ def fit_fields(answer: Answer, problem: Problem) -> dict[str, Array]:
     ops = backend_of(error)
     xp = ops.xp
     fields, representable = linear_fields(parameters, problem)
-    # An estimate is relative to the answer found, so it bounds nothing once it reaches 1.
-    error = xp.where(error < 1, error + problem.model.result_eps, xp.inf)
-    error = layout.rounded(xp.where(representable, error, xp.nan))
+    error = layout.rounded(ops.pointwise(_reported, error, problem.model.result_eps, representable))
     cond, error = ops.without_derivatives(
         (layout.rounded(cond), error), parameters.coef, "A fit's cond or error"
     )
@@ -61,6 +60,11 @@ def fit_fields(answer: Answer, problem: Problem) -> dict[str, Array]:
         "error": error,
         "factorisation": layout.per_problem(xp.astype(factorisation, xp.int32)),
     }
+
+
+def _reported(xp: Any, error: Array, eps: float, representable: Array) -> Array:
+    # An estimate is relative to the answer found, so it bounds nothing once it reaches 1.
+    return xp.where(representable, xp.where(error < 1, error + eps, inf), nan)
 
 
 def report_direct(problem: Problem, method: str, ok: Array, error: Array) -> None:

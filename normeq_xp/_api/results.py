@@ -32,7 +32,7 @@ class Result:
         for name, value in state.items():
             if isinstance(value, host.xp.ndarray):
                 state[name] = _read_only(value)
-            elif hasattr(value, "_make"):  # a named tuple of arrays
+            elif isinstance(value, tuple) and name != "_local":  # which no caller can reach
                 state[name] = map_arrays(_read_only, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -18,14 +18,15 @@ __all__ = ["Array", "Backend", "backend_of", "host", "map_arrays", "namespace", 
 _LIBRARIES = ("numpy", "jax", "torch", "cupy", "dask")
 _by_array_type: dict[type, Backend] = {}
 _by_namespace: dict[Any, Backend] = {}
+_pytrees: set[type] = set()
 
 
 def backend_of(array: Array) -> Backend:
     """The backend for `array`. All arrays of one library share one object."""
-    kind = type(array)
-    if kind not in _by_array_type:
-        _by_array_type[kind] = _find_backend(array)
-    return _by_array_type[kind]
+    try:
+        return _by_array_type[type(array)]
+    except KeyError:
+        return _by_array_type.setdefault(type(array), _find_backend(array))
 
 
 def _find_backend(array: Array) -> Backend:
@@ -48,10 +49,11 @@ def namespace(array: Array) -> Any:
 
 def register_result(cls: type) -> None:
     """Make a result dataclass a JAX pytree, if the program uses JAX."""
-    if sys.modules.get("jax"):
+    if cls not in _pytrees and sys.modules.get("jax"):
         from .jax_backend import register_dataclass
 
         register_dataclass(cls)
+        _pytrees.add(cls)
 
 
 host = _load("numpy")

@@ -19,7 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 from .numpy_backend import BACKEND as HOST
 from .portable import Backend
 from .threads import blas_threads_borrowed
-from .tree import Array, Result, Tree, arrays_in, map_arrays
+from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays
 
 #: A task merges this many summaries, and so holds that many `p × p` matrices.
 FAN_IN = 8
@@ -78,7 +78,7 @@ class DaskBackend(Backend):
         longest: int | None = None,
     ) -> Result:
         def summarise(chunk: Tree) -> Result | None:
-            if arrays_in(chunk)[0].shape[1] == 0:
+            if first_array(chunk).shape[1] == 0:
                 return None
             return HOST.fold_rows(kernel, merge, chunk, width, longest)
 
@@ -107,14 +107,14 @@ class DaskBackend(Backend):
         places = iter(range(len(arrays_in(example))))
 
         def unboxed(like: Array) -> Array:
-            chunks = (1,), arrays_in(rows)[0].chunks[1], like.shape[2:]
+            chunks = (1,), first_array(rows).chunks[1], like.shape[2:]
             return boxes.map_blocks(_unbox, next(places), chunks=chunks, meta=like[:0, :0, :0])
 
         return map_arrays(unboxed, example)
 
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
         rows = _aligned(rows)
-        ends = np.cumsum(arrays_in(rows)[0].chunks[1])
+        ends = np.cumsum(first_array(rows).chunks[1])
         present = np.unique(np.searchsorted(ends, np.flatnonzero(marks), side="right"))
         return map_arrays(lambda a: a.blocks[:, present.tolist() or [0]], rows)
 

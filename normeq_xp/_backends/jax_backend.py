@@ -16,7 +16,7 @@ from .jax_derivatives import refusing_zero, root_at, substitute
 from .jax_programs import call_compiled, full_precision, join, split
 from .jax_sharding import Shards
 from .portable import Backend
-from .tree import Array, Result, Tree, arrays_in, map_arrays
+from .tree import Array, Result, Tree, first_array, map_arrays
 
 #: Blocks are rounded up to a multiple of this many rows, so that sums in runs have no ragged end
 #: to compile, and small problems are not cut at all. It divides each limit that exactness sets.
@@ -106,7 +106,7 @@ class JaxBackend(Backend):
             return shards.fold(
                 lambda s: self.fold_rows(kernel, merge, s, width, longest), merge, rows
             )
-        first = arrays_in(rows)[0]
+        first = first_array(rows)
         batch, count, _ = first.shape
         blocks = ceil(count / self.block_rows(rows, width, longest))
         length = ceil(count / (blocks * BLOCK_STEP)) * BLOCK_STEP
@@ -133,7 +133,7 @@ class JaxBackend(Backend):
         if shards := Shards.of(rows):
             return shards.map(lambda shard: self.map_rows(kernel, shard, width), rows)
         length = self.block_rows(rows, width, None)
-        if arrays_in(rows)[0].shape[1] <= length:
+        if first_array(rows).shape[1] <= length:
             return kernel(rows)
         by_row = map_arrays(lambda a: a.swapaxes(0, 1)[:, :, None, :], rows)
         layout, arrays = split(by_row)

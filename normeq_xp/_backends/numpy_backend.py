@@ -1,6 +1,8 @@
 """NumPy and memory maps: cache-sized blocks, run on threads."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,9 @@ from scipy.linalg import get_lapack_funcs, qr
 
 from .numpy_buffers import buffer_like, shared_buffers
 from .portable import Backend
+from .portable.arrays import LARGEST_KEPT, MOST_KEPT
 from .threads import blas_threads_borrowed, fold_on_threads
-from .tree import Array, Result, Tree, arrays_in, map_arrays, slice_rows
+from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays, slice_rows
 
 #: 2 MB: a block is read several times, so it should stay in cache; but threads queue for the GIL
 #: between blocks.
@@ -24,8 +27,10 @@ WIDEST_POOLED = 1536
 #: From this size on, NumPy's BLAS and SciPy's would both start threads, and fight over the cores.
 SMALLEST_THREADED = 64
 
-#: Below this size a second LAPACK library costs more to call than its triangular routines save.
+#: In a batch of matrices under this size, a call for each costs more than their structure saves.
 SMALLEST_TRIANGULAR = 32
+
+_FLOAT64 = np.dtype(np.float64)
 
 
 class NumPyBackend(Backend):
@@ -35,22 +40,33 @@ class NumPyBackend(Backend):
         return None
 
     def widest_float(self, like: Array) -> Any:
-        return np.dtype(np.float64)
+        return _FLOAT64
+
+    def full(self, shape: tuple[int, ...], value: float, like: Array) -> Array:
+        make = np.full if prod(shape) > LARGEST_KEPT else _kept_full
+        return make(shape, value, like.dtype)
+
+    def stacked(self, a: Array, shape: tuple[int, ...]) -> Array:
+        return a.reshape(shape)
 
     def to_host(self, array: Array) -> Array:
         return np.asarray(array)
 
+    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+        with np.errstate(all="ignore"):
+            return function(*args)
+
     def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
-        first = arrays_in(args)[0]
+        first = first_array(args)
         batch, rows, columns = first.shape
-        length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
-        width = sum(a.shape[-1] for a in arrays_in(args[0]))  # the targets count too
         if first.size <= BLOCK_ELEMENTS:
             left_to_blas = min(rows, columns) < SMALLEST_THREADED
         else:
+            width = sum(a.shape[-1] for a in arrays_in(args[0]))  # the targets count too
             left_to_blas = batch == 1 and (columns > rows or width > WIDEST_POOLED)
         if left_to_blas or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
+        length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
 
         def solve_part(start: int) -> list[Result]:
             return [self.call(solver, *map_arrays(lambda a: a[start : start + length], args))]
@@ -76,9 +92,10 @@ class NumPyBackend(Backend):
         width: int,
         longest: int | None = None,
     ) -> Result:
-        length = self.block_rows(rows, width, longest)
-        count = arrays_in(rows)[0].shape[1]
-        if count <= length:
+        batch, count, _ = first_array(rows).shape
+        if count <= (longest or count) and batch * count * width <= BLOCK_ELEMENTS:
+            return kernel(rows)
+        if count <= (length := self.block_rows(rows, width, longest)):
             return kernel(rows)
         with shared_buffers():
             if width > WIDEST_POOLED:
@@ -120,6 +137,9 @@ class NumPyBackend(Backend):
         long_rows = a.reshape(-1, ROWS_JOINED * columns)
         return self.elementwise(np.subtract, long_rows, long_row).reshape(a.shape)
 
+    def column_sums(self, a: Array) -> Array:
+        return np.add.reduce(a, axis=-2, keepdims=True)
+
     def column_squares(self, a: Array) -> Array:
         return np.einsum("bij,bij->bj", a, a)[:, None, :]  # makes no array of squares
 
@@ -127,12 +147,12 @@ class NumPyBackend(Backend):
         return np.vecdot(a.mT, b.mT)[:, None, :]  # a quarter of the overhead of `sum`
 
     def cholesky(self, a: Array) -> Array:
-        if a.shape[-1] < SMALLEST_TRIANGULAR:
+        if len(a) > 1 and a.shape[-1] < SMALLEST_TRIANGULAR:
             return super().cholesky(a)
         return _each_upper("potrf", a)
 
     def invert_upper(self, r: Array) -> Array:
-        if r.shape[-1] < SMALLEST_TRIANGULAR:
+        if len(r) > 1 and r.shape[-1] < SMALLEST_TRIANGULAR:
             return super().invert_upper(r)
         return _each_upper("trtri", r)
 
@@ -147,11 +167,19 @@ class NumPyBackend(Backend):
 def _each_upper(name: str, matrices: Array) -> Array:
     """A LAPACK routine on upper triangles, which in its Fortran order are lower ones."""
     (routine,) = get_lapack_funcs((name,), (matrices,))
-    results = np.empty(matrices.shape, matrices.dtype)
-    for result, matrix in zip(results, matrices, strict=True):
+
+    def upper(matrix: Array) -> Array:
         lower, failed = routine(matrix.T, lower=True)
-        result[...] = np.nan if failed else lower.T
-    return results
+        return lower.T * np.nan if failed else lower.T
+
+    return upper(matrices[0])[None] if len(matrices) == 1 else np.stack([*map(upper, matrices)])
+
+
+@lru_cache(MOST_KEPT)
+def _kept_full(shape: tuple[int, ...], value: float, dtype: Any) -> Array:
+    constant = np.full(shape, value, dtype)
+    constant.setflags(write=False)
+    return constant
 
 
 BACKEND = NumPyBackend(np)

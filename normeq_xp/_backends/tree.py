@@ -28,6 +28,16 @@ def arrays_in(tree: Any) -> list[Array]:
     return found
 
 
+def first_array(tree: Any) -> Array:
+    """The first of `arrays_in(tree)`, or None."""
+    if not isinstance(tree, (tuple, dict)):
+        return tree if hasattr(tree, "shape") else None
+    for node in tree.values() if isinstance(tree, dict) else tree:
+        if (found := first_array(node)) is not None:
+            return found
+    return None
+
+
 def slice_rows(rows: Tree, start: int, stop: int) -> Tree:
     """Rows `start` to `stop` of each `(batch, rows, columns)` array."""
     return map_arrays(lambda a: a[:, start : min(stop, a.shape[1]), :], rows)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from .._backends import Array, backend_of, namespace
-from .._backends.tree import arrays_in
 from .._numerics.dense import total
 from .._numerics.pair import Pair
 from .polynomial import column_count, expand
@@ -13,7 +12,7 @@ from .polynomial import column_count, expand
 Sums = TypeVar("Sums")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Model:
     """What a compiler must know about a problem before it sees the numbers."""
 
@@ -80,7 +79,8 @@ class Design(NamedTuple):
     @property
     def columns(self) -> int:
         """`p`, the width of the design."""
-        return column_count(self.X.shape[-1], self.model.degree)
+        features, degree = self.X.shape[-1], self.model.degree
+        return int(features) if degree == 1 else column_count(features, degree)
 
     @property
     def is_wide(self) -> bool:
@@ -118,8 +118,8 @@ class Design(NamedTuple):
     def block(self) -> Block:
         """All these rows at once."""
         X = self._widened(self.X)
-        for part in arrays_in(self.origin):
-            X = backend_of(X).less_row(X, part)
+        for part in self.origin or ():
+            X = X if part is None else backend_of(X).less_row(X, part)
         weights = None if self.weights is None else self._widened(self.weights)
         return Block(expand(X, self.model.degree), self._widened(self.y), weights)
 
@@ -152,9 +152,11 @@ class Design(NamedTuple):
     @property
     def _rows(self) -> "Design":
         """With only the arrays that a backend may cut into runs."""
-        return Design(*self[:4])
+        return self if self.base is self.origin is None else Design(*self[:4])
 
     def _on_rows(self, kernel: Callable[["Design"], Sums]) -> Callable[["Design"], Sums]:
+        if self.base is self.origin is None:
+            return kernel
         rest = self[4:]  # not `self`, or each of Dask's tasks would carry all the rows
         return lambda rows: kernel(Design(*rows[:4], *rest))
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
 from .._numerics.dense import diagonal_matrix, or_one
 from .design import Units
 
@@ -16,6 +16,12 @@ class Penalty(NamedTuple):
     def of(alpha: Array, metric: Array, units: Units | None = None) -> "Penalty":
         unit = metric if units is None else metric * units.x * units.row
         return Penalty(alpha, metric, alpha * unit * unit)
+
+    @staticmethod
+    def plain(alpha: Array, p: int) -> "Penalty":
+        """`alpha * |coef|²`, in the caller's units."""
+        ones = backend_of(alpha).full((alpha.shape[0], p, 1), 1.0, alpha)
+        return Penalty(alpha, ones, alpha * ones)
 
     def times(self, coef: Array) -> Array:
         return self.diagonal * coef

@@ -7,7 +7,7 @@ from math import comb
 from typing import Any, TypeVar
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
-from .._backends.tree import arrays_in
+from .._backends.tree import first_array
 from .._numerics.pair import Pair, exact_product
 
 #: An array, or a `Pair` of them.
@@ -35,7 +35,7 @@ def expand(X: Number, degree: int, interaction_only: bool = False) -> Number:
     """The columns of `X` and their products. Those of a `Pair` keep twice the precision."""
     if degree == 1:
         return X
-    levels, like = [X], arrays_in(X)[0]
+    levels, like = [X], first_array(X)
     ops = backend_of(like)
     for recipe in _recipes(like.shape[-1], degree, interaction_only):
         lower, feature = (partial(ops.chosen, columns=ops.asarray(a, like)) for a in recipe)
@@ -49,7 +49,7 @@ def slopes(params: Number, features: int, degree: int) -> tuple[Number, Array]:
     `params` is `(batch, p + 1, k)`, the constant last. The coefficients are `(batch, features,
     q + 1, k)`, for the `q` terms of lower degree and the constant.
     """
-    like, (raised, powers) = arrays_in(params)[0], _raised(features, degree)
+    like, (raised, powers) = first_array(params), _raised(features, degree)
     ops, (batch, _, k) = backend_of(like), like.shape
     places, shape = ops.asarray(raised.ravel(), like), (batch, features, -1, k)
     return (
@@ -60,7 +60,7 @@ def slopes(params: Number, features: int, degree: int) -> tuple[Number, Array]:
 
 def recentred(params: Number, shift: Number, degree: int) -> Number:
     """The `params` of `u -> f(u + shift)`, by Taylor's series. `shift` is a row."""
-    like, features = arrays_in(params)[0], arrays_in(shift)[0].shape[-1]
+    like, features = first_array(params), first_array(shift).shape[-1]
     xp, shift = namespace(like), map_arrays(lambda a: a.mT[..., None], shift)
     result = params
     for order in range(degree, 0, -1):  # Horner's rule

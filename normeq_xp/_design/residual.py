@@ -100,7 +100,7 @@ def exact_products(
 def _cross_in_runs(terms: Array, vectors: Array) -> Array:
     xp, (batch, rows, _) = namespace(terms), terms.shape
     if rows <= LONGEST_SINGLE_RUN:
-        return terms.mT @ vectors
+        return backend_of(terms).cross(terms, vectors)
     whole = rows - rows % RUN
     left, right = (
         xp.reshape(a[:, :whole, :], (batch, -1, RUN, a.shape[-1])) for a in (terms, vectors)

@@ -4,12 +4,12 @@ Errors are tracked as energy, `|Z @ error|` with the penalty rows included, beca
 shrinks that by the same ratio. docs/error-analysis.md derives each bound. None depends on units.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Model
 from .._design.scaling import Scaling
-from .._numerics.dense import capped, epsilon, or_one, spectral_norm, times, transposed_times
+from .._numerics.dense import epsilon, or_one, spectral_norm, times, transposed_times
 
 #: The error of a Gram matrix with unit diagonal, in eps. Sums of random numbers stay near 1, and
 #: sums of few distinct values, such as one-hot columns, drift further.
@@ -78,15 +78,15 @@ class Factor(NamedTuple):
         if p <= FEW_COLUMNS:
             square = frobenius * frobenius
             # Orthogonal columns give 1, and the true `cond` is within √p of this.
-            cond, roughness = ops.xp.sqrt(square - (p - 1)), square + square
+            cond, roughness = ops.xp.sqrt(square - (p - 1)), square
         else:
             scales = ops.xp.sqrt(sizes.squares[:, :1, :])
             gains = gains._replace(scaled=spectral_norm(scales.mT * whitener))
             top = spectral_norm(root, 1 / or_one(scales.mT))
             cond = top * gains.scaled
-            roughness, frobenius = cond * cond + gains.scaled * frobenius, top * frobenius
+            roughness, frobenius = (cond * cond + gains.scaled * frobenius) / 2, top * frobenius
         if squared:
-            return Factor(sizes, whitener, gains, cond, GRAM_NOISE * epsilon(root) * roughness)
+            return Factor(sizes, whitener, gains, cond, 2 * GRAM_NOISE * epsilon(root) * roughness)
         contraction = STABLE_NOISE * epsilon(root) * (frobenius + gains.read)
         return Factor(sizes, whitener, gains, cond, contraction)
 
@@ -114,20 +114,38 @@ class Factor(NamedTuple):
 
     def sensitivity(self, coef: Norms, model: Model) -> Array:
         """The relative error, of coefficients or intercept, that a unit of energy causes."""
-        xp, y_size = namespace(coef.scaled), self.sizes.y_size
-        on_coef = self.gains.scaled / self.scale(coef, model)
-        return xp.maximum(on_coef, self.gains.level / (y_size + coef.level))
+        gains, y_size = self.gains, self.sizes.y_size
+        return backend_of(y_size).pointwise(
+            _sensitivity,
+            gains.scaled,
+            gains.level,
+            coef.scaled,
+            coef.level,
+            y_size,
+            model.result_eps,
+        )
 
     def noise(self, fitted: Array, gain: Array, residual: Array) -> Array:
         """The energy of a unit of rounding: in forming the residual, and in its products.
 
         `fitted` and `gain` are the norms of the coefficients and the `gains` that are rounded.
         """
-        # Under a heavy penalty, little of an error in the residual is fitted.
-        return capped(self.gains.read, 1.0) * (fitted + self.sizes.y_spread) + gain * residual
+        reach, y_spread = self.gains.read, self.sizes.y_spread
+        return backend_of(reach).pointwise(_noise, reach, fitted, y_spread, gain, residual)
 
     def first_error(self, coef: Norms, residual: Array, *, squared: bool) -> Array:
         """The energy of the error in the factor's own answer: from the matrix, and the target."""
         from_matrix = self.contraction / or_one(self.gains.scaled) * coef.scaled
         unit, left = (GRAM_NOISE, self.sizes.y_spread) if squared else (STABLE_NOISE, residual)
         return from_matrix + unit * epsilon(left) * self.noise(coef.read, self.gains.read, left)
+
+
+def _sensitivity(
+    xp: Any, gain: Array, level_gain: Array, size: Array, level: Array, y_size: Array, eps: float
+) -> Array:
+    return xp.maximum(gain / xp.maximum(size, eps * y_size), level_gain / (y_size + level))
+
+
+def _noise(xp: Any, reach: Array, fitted: Array, y: Array, gain: Array, residual: Array) -> Array:
+    # Under a heavy penalty, `reach` is small: little of an error in the residual is fitted.
+    return (fitted + y) * xp.where(reach > 1, 1.0, reach) + gain * residual

@@ -40,13 +40,13 @@ LEAST_VARIATION = 1e-4
 def is_worth_trying(design: Design, alpha: Array) -> bool:
     (batch, rows, targets), columns = design.y.shape, design.columns
     return bool(
-        backend_of(design.X).gains_from_float32
+        columns >= max(FEWEST_COLUMNS, COLUMNS_PER_TARGET * targets)
+        and backend_of(design.X).gains_from_float32
         and not design.model.standardize  # the variances would come from the float32 sums
         and batch == 1
         and design.origin is None
         and not design.is_one_block
         and rows >= TRIAL_ROWS_PER_COLUMN * columns
-        and columns >= max(FEWEST_COLUMNS, COLUMNS_PER_TARGET * targets)
         and rows * columns**2 >= LEAST_WORK
         and _passes_trial(design, alpha)
     )

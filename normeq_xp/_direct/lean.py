@@ -5,7 +5,7 @@ constant column and any doubt about rank or digits simply fail it. Costs `m p² 
 """
 
 from math import nan, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
@@ -15,7 +15,17 @@ from .._design.residual import plain_products
 from .._design.rounding import coarsest_rounding
 from .._design.scaling import least_ranges
 from .._design.scatter import Scatter, scatter
-from .._numerics.dense import epsilon, floored, may_hold, smallest, smallest_normal, times, worst
+from .._numerics.dense import (
+    epsilon,
+    floored,
+    may_hold,
+    smallest,
+    smallest_normal,
+    times,
+    total,
+    transposed_times,
+    worst,
+)
 from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, goal, iterate
 from .factor import Factor, Sizes
 from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
@@ -51,13 +61,11 @@ def factorise(design: Design, alpha: Array) -> Attempt:
     factor = Factor.of(sizes, root, ops.invert_upper(root), squared=True)
 
     # Overflow has left NaN by now. Underflow has not, and neither has a column of mere rounding.
-    squares = ops.xp.concat(
-        [sizes.squares[:, :1, :], sums.squares[..., design.columns :], sizes.weight], axis=-1
-    )
-    trusted = smallest(squares) > sqrt(smallest_normal(root))
-    trusted &= factor.contraction < TRUSTED_CONTRACTION
-    if rounding := model.degree * coarsest_rounding(design):
-        trusted &= factor.gains.read + factor.gains.level < 1 / rounding
+    least = ops.xp.minimum(sizes.squares[:, :1, :].mT, sums.squares[..., design.columns :])
+    least = least if design.weights is None else ops.xp.minimum(least, sizes.weight)
+    gains, rounding = factor.gains, model.degree * coarsest_rounding(design)
+    trusted = smallest(least) > sqrt(smallest_normal(root))
+    trusted &= ops.pointwise(_has_full_rank, factor.contraction, gains.read, gains.level, rounding)
     columns = Columns(centre, sizes.offset, deviations)
     return Attempt(sums, penalty, columns, root, factor, trusted)
 
@@ -66,7 +74,8 @@ def answer(design: Design, attempt: Attempt) -> Solution:
     (sums, penalty, columns, root, factor, trusted), model = attempt, design.model
     ops, centre, p = backend_of(root), columns.centre, design.columns
     xp, unit, y_shift = ops.xp, epsilon(root) / 2, sums.mean.shift[..., p:]
-    first, fitted = factor.solve(sums.cross)
+    whitened = transposed_times(factor.whitener, sums.cross)
+    first = times(factor.whitener, whitened)
     level = -times(columns.offset, first)  # its last correction, `lift`, is far smaller
     is_short = design.is_one_block
     to_subtract = centre if model.intercept and (is_short or may_hold(centre != 0)) else None
@@ -89,7 +98,7 @@ def answer(design: Design, attempt: Attempt) -> Solution:
         error = (factor.contraction * step + noise) * sensitivity
     else:  # a pass is dear, so it is made only if it is needed and can succeed
         norms = factor.sizes.norms(first * first)
-        residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
+        residual = xp.sqrt(floored(sums.squares[..., p:] - total(whitened**2), 0.0))
         sensitivity = factor.sensitivity(norms, model)
         error = sensitivity * factor.first_error(norms, residual, squared=True)
         floor = sensitivity * unit * factor.noise(norms.read, factor.gains.read, residual)
@@ -104,6 +113,11 @@ def answer(design: Design, attempt: Attempt) -> Solution:
     verdict = Verdict(constant_like(root, p), factor.cond, worst(error), code_of("cholesky", root))
     inverse = Inverse(root, factor.whitener, ops.full(root.shape, 0.0, root))
     return Solution(plane, verdict, columns, inverse, no_low(plane, model.degree))
+
+
+def _has_full_rank(_: Any, contraction: Array, read: Array, level: Array, rounding: float) -> Array:
+    """Whether every direction is far above both our rounding and that of the input."""
+    return (contraction < TRUSTED_CONTRACTION) & ((read + level) * rounding < 1)
 
 
 def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | None, Array | None]:
@@ -123,9 +137,7 @@ def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | Non
         metric = standard_metric(alpha, deviations.mT, levels.mT)
         return Penalty.of(alpha, namespace(alpha).where(doubtful.mT, nan, metric)), deviations
     if model.penalised:
-        return Penalty.of(
-            alpha, backend_of(alpha).full((alpha.shape[0], p, 1), 1.0, alpha)
-        ), deviations
+        return Penalty.plain(alpha, p), deviations
     return None, deviations
 
 

@@ -39,13 +39,19 @@ def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:
 
 def common_backend(*arrays: Array | None) -> Backend:
     """The backend of results of `as_arrays`, where NumPy arrays may stand beside lazy ones."""
-    backends = (backend_of(a) for a in arrays if a is not None)
-    return next((ops for ops in backends if ops is not host), host)
+    for array in arrays:
+        if array is not None and (ops := backend_of(array)) is not host:
+            return ops
+    return host
 
 
 def shape_of(array: Array) -> tuple[Any, ...]:
-    """The shape, with infinity, which unlike NaN equals itself, for a size not yet known."""
-    return tuple(inf if isinstance(size, float) else size for size in array.shape)
+    return known_shape(array.shape)
+
+
+def known_shape(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With infinity, which unlike NaN equals itself, for a size that is not yet known."""
+    return tuple(inf if isinstance(size, float) else size for size in shape)
 
 
 def known_to_fail(condition: Array) -> bool:
@@ -66,8 +72,10 @@ def to_host(values: Any) -> Array:
 def float_type(*arrays: Array) -> Any:
     """The type of results computed from `arrays`: float32, unless one needs or may need more."""
     ops = backend_of(arrays[0])
-    narrow = all(_is_narrow(ops.xp, a.dtype) for a in arrays)
-    return ops.xp.float32 if narrow else ops.widest_float(arrays[0])
+    for array in arrays:
+        if not _is_narrow(ops.xp, array.dtype):
+            return ops.widest_float(arrays[0])
+    return ops.xp.float32
 
 
 @cache

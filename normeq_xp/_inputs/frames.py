@@ -24,7 +24,7 @@ LONGEST_QUOTE = 40
 
 
 def is_labelled(value: Any) -> bool:
-    return _is_frame(value) or _is_series(value)
+    return not _is_plain(value) and (_is_frame(value) or _is_series(value))
 
 
 def column_names(value: Any) -> Names | None:
@@ -175,7 +175,7 @@ def _is_series(value: Any) -> bool:
 
 def _is_plain(value: Any) -> bool:
     """Asking narwhals about these would be a sixth of the time of a small fit."""
-    return value is None or isinstance(value, float | host.xp.ndarray)
+    return value is None or isinstance(value, (float, host.xp.ndarray))
 
 
 def _is_record_batch(value: Any) -> bool:

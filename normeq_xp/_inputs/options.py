@@ -36,13 +36,13 @@ def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | host.xp.bool):
+    if not isinstance(value, (bool, host.xp.bool)):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")

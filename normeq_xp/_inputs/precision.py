@@ -33,7 +33,7 @@ class Numbers(NamedTuple):
     def of(value: Any, name: str) -> "Numbers":
         if not frames.is_labelled(value):
             values = as_array(value, name)
-            is_bfloat16 = isinstance(value, host.xp.ndarray) and value.dtype.name == "bfloat16"
+            is_bfloat16 = values is not value and str(getattr(value, "dtype", "")) == "bfloat16"
             own = _rounding_of(namespace(values), values.dtype)
             return Numbers(values, allowance(BFLOAT16_EPS) if is_bfloat16 else own, None)
         values, types, low = frames.read(value, name)

@@ -1,7 +1,7 @@
 """A regression problem with its shapes checked, and the way back to the caller's shapes."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from math import inf, prod
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from .._design.polynomial import column_count
 from .._numerics.dense import float_limits
 from .._numerics.pair import Pair
 from . import frames
-from .arrays import as_arrays, common_backend, float_type, shape_of
+from .arrays import as_arrays, common_backend, float_type, known_shape
 from .options import (
     check_alpha_shape,
     check_expansion_solvable,
@@ -24,11 +24,13 @@ from .options import (
 )
 from .precision import Numbers, shifted
 
+Shape = tuple[int, ...]
+
 #: The alpha of least squares. Unlike any other 0, it is known to a compiler and has no derivative.
 NO_PENALTY = host.xp.zeros(())
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Layout:
     """How the caller's arrays map to the solvers' `(batch, rows, columns)`, and back."""
 
@@ -46,15 +48,16 @@ class Layout:
 
     def per_problem(self, a: Array) -> Array:
         """From `(batch, 1, 1)`, in its own type."""
-        return scalar_if_empty(namespace(a).reshape(a, self.batch))
+        return namespace(a).reshape(a, self.batch) if self.batch else a[0, 0, 0]
 
     def per_target(self, a: Array) -> Array:
         """From `(batch, 1, k)`, in the results' type."""
-        return scalar_if_empty(namespace(a).reshape(self.rounded(a), self.batch + self.targets))
+        a = self.rounded(a)
+        return self.unstacked(a[:, 0, :]) if self.targets else self.per_problem(a)
 
     def coefficients(self, a: Array) -> Array:
         """From `(batch, n, k)`, in the results' type."""
-        return namespace(a).reshape(self.rounded(a), (*self.batch, a.shape[1], *self.targets))
+        return self.unstacked(self.rounded(a if self.targets else a[..., 0]))
 
     def unstacked(self, a: Array) -> Array:
         """From `(batch, ...)` to the caller's leading dimensions, in its own type."""
@@ -160,16 +163,13 @@ def check_problem(
     ops = common_backend(X, y, weights)
     X, y, weights = ops.paired((X, y, weights), counted=counted)
 
-    layout = _layout(X, y, arguments, names)
-    batch, rows = layout.batch, layout.rows
-    if rows == 0 and not allow_empty:
-        raise ValueError(f"{arguments[0]} has no rows: its shape is {tuple(X.shape)}.")
+    sizes, columns = _checked_sizes(X.shape, y.shape, alpha.shape, degree, arguments)
+    layout = Layout(*sizes, float_type(X, y), *names, arguments, X.ndim == 1)
+    if layout.rows == 0 and not allow_empty:
+        raise ValueError(f"{x_name} has no rows: its shape is {tuple(X.shape)}.")
     if weights is not None:
-        check_weights(weights, (*batch, rows), values=False)
-    check_alpha_shape(tuple(alpha.shape), batch, layout.targets)
-    columns = checked_columns(layout.features, degree)
-    check_expansion_solvable(degree, columns, prod(batch), rows)
-    if rows <= columns:  # the wide solvers need all rows at once, and those are smaller than p × p
+        check_weights(weights, (*layout.batch, layout.rows), values=False)
+    if layout.rows <= columns:  # the wide solvers need all rows at once, which are under p × p
         X, y, weights = ops.computed((X, y, weights))
 
     model = Model(
@@ -199,9 +199,8 @@ def _near_zero(
     given: Numbers, converted: Array, weights: Array | None, layout: Layout, model: Model
 ) -> tuple[Array, Pair | None]:
     """`converted`; or, if that has lost digits which a shift saves, the shifted numbers."""
-    if not (
-        model.intercept and given.need_shift(converted, len(layout.batch), weights is not None)
-    ):
+    rows_axis, weighted = len(layout.batch), weights is not None
+    if not (model.intercept and given.need_shift(converted, rows_axis, weighted)):
         return converted, None
     ops = backend_of(converted)
     if backend_of(given.values).is_lazy:
@@ -229,8 +228,12 @@ def _stacked_weights(weights: Array | None, layout: Layout) -> Array | None:
     return ops.stacked(weights, (prod(batch), rows, 1))
 
 
-def _layout(X: Array, y: Array, arguments: tuple[str, str], names: tuple[Any, Any]) -> Layout:
-    (x_name, y_name), x_shape, y_shape = arguments, shape_of(X), shape_of(y)
+@lru_cache
+def _checked_sizes(
+    x_shape: Shape, y_shape: Shape, alpha_shape: Shape, degree: int, arguments: tuple[str, str]
+) -> tuple[tuple[Shape, int, int, Shape], int]:
+    """The first four fields of a `Layout`, and the width of the design."""
+    (x_name, y_name), x_shape, y_shape = arguments, known_shape(x_shape), known_shape(y_shape)
     if not x_shape:
         raise ValueError(f"{x_name} is a single number, but needs the shape (rows, columns).")
     *batch, rows, features = x_shape if len(x_shape) > 1 else (*x_shape, 1)
@@ -247,8 +250,10 @@ def _layout(X: Array, y: Array, arguments: tuple[str, str], names: tuple[Any, An
             raise ValueError(f"{x_name} has no {what}: its shape is {x_shape}.")
     if targets == (0,):
         raise ValueError(f"{y_name} has no targets: its shape is {y_shape}.")
-    dtype, flat = float_type(X, y), len(x_shape) == 1
-    return Layout(tuple(batch), rows, features, targets, dtype, *names, arguments, flat)
+    check_alpha_shape(tuple(alpha_shape), tuple(batch), targets)
+    columns = checked_columns(features, degree)
+    check_expansion_solvable(degree, columns, prod(batch), rows)
+    return (tuple(batch), rows, features, targets), columns
 
 
 def scalar_if_empty(a: Array) -> Array:

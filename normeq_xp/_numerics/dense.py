@@ -78,7 +78,7 @@ def times(a: Array, b: Array) -> Array:
 
 def transposed_times(a: Array, b: Array) -> Array:
     """`a.mT @ b`, likewise."""
-    return times(b.mT, a).mT
+    return backend_of(a).times(b.mT, a).mT
 
 
 def frobenius(a: Array) -> Array:

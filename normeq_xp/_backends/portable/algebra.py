@@ -1,6 +1,7 @@
 """Dense algebra that reports failure by NaN, problem by problem."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ..tree import Array
 from .arrays import Arrays
@@ -13,6 +14,10 @@ class Algebra(Arrays):
     def leading_bit(self, a: Array, eps: float) -> Array:
         """The power of two in `(a / 2, a]`, for `a` well above underflow. NaN if not finite."""
         return (self.xp.nextafter(a, a + a) - a) * (1 / eps)
+
+    def pointwise(self, formula: Callable[..., Any], *operands: Array | float) -> Any:
+        """`formula(xp, *operands)`, which works entry by entry, so that it can be one kernel."""
+        return formula(self.xp, *operands)
 
     def times(self, a: Array, b: Array) -> Array:
         """`a @ b`, for small matrices and vectors."""
@@ -41,7 +46,7 @@ class Algebra(Arrays):
         return self.xp.sum(a * b, axis=-2, keepdims=True)
 
     def cholesky(self, a: Array) -> Array:
-        """The upper factor, or NaN where `a` is not positive definite."""
+        """The upper factor. It has NaN on its diagonal if `a` is not positive definite."""
         return self._or_nan(lambda part: self.xp.linalg.cholesky(part).mT, a)
 
     def solve(self, a: Array, b: Array) -> Array:

@@ -8,6 +8,10 @@ import numpy as np
 
 from ..tree import Array
 
+#: Constants of up to this many elements may be kept for the next call, and this many of them.
+LARGEST_KEPT = 2**12
+MOST_KEPT = 64
+
 
 class Arrays:
     def __init__(self, xp: Any) -> None:
@@ -35,6 +39,7 @@ class Arrays:
         return self.xp.asarray(values, dtype=dtype, device=self.device(like))
 
     def full(self, shape: tuple[int, ...], value: float, like: Array) -> Array:
+        """A constant, which may be shared, and so is never written to. So is `eye`."""
         return self.xp.full(shape, value, dtype=like.dtype, device=self.device(like))
 
     def eye(self, size: int, like: Array) -> Array:

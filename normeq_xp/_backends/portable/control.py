@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tree import Array, Result, Tree, arrays_in, map_arrays
+from ..tree import Array, Result, Tree, first_array, map_arrays
 from .arrays import Arrays
 
 
@@ -24,7 +24,7 @@ class Control(Arrays):
 
         Arguments are trees of arrays and hashable constants.
         """
-        with self.scope(arrays_in(args)[0]):
+        with self.scope(first_array(args)):
             return function(*args)
 
     def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
@@ -41,7 +41,7 @@ class Control(Arrays):
 
     def map(self, function: Callable[[Tree], Result], stacked: Tree) -> Result:
         """Apply `function` along the first axis, one entry at a time, and stack the results."""
-        count = arrays_in(stacked)[0].shape[0]
+        count = first_array(stacked).shape[0]
         results = [function(map_arrays(lambda a, i=i: a[i, ...], stacked)) for i in range(count)]
         return map_arrays(lambda *parts: self.xp.stack(parts), *results)
 
@@ -50,6 +50,8 @@ class Control(Arrays):
 
         Only those problems pay for it, so `redo` must take all its arrays through `args`.
         """
+        if needed.shape[0] == 1:
+            return redo(*args) if needed[0, 0, 0] else current
         xp = self.xp
         counts = xp.cumulative_sum(xp.astype(needed[:, 0, 0], xp.int32))
         count = int(counts[-1])

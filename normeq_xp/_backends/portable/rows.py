@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from ..tree import Array, Result, Tree, arrays_in, map_arrays, slice_rows
+from ..tree import Array, Result, Tree, first_array, map_arrays, slice_rows
 from .arrays import Arrays
 
 #: 256 MB of rows keeps a GPU busy, yet is no second copy of a large table.
@@ -24,7 +24,7 @@ class Rows(Arrays):
 
     def block_rows(self, rows: Any, width: int, longest: int | None) -> int:
         """Rows per block, for blocks that grow to `width` columns."""
-        first = arrays_in(rows)[0]
+        first = first_array(rows)
         length = self.block_elements(first) // (first.shape[0] * width)
         length = max(length, min(4 * width, ENOUGH_ROWS))
         return int(min(length, longest or length))
@@ -44,13 +44,13 @@ class Rows(Arrays):
         zeros, which `merge` must ignore.
         """
         length = self.block_rows(rows, width, longest)
-        starts = range(0, arrays_in(rows)[0].shape[1], length)
+        starts = range(0, first_array(rows).shape[1], length)
         return reduce(merge, (kernel(slice_rows(rows, i, i + length)) for i in starts))
 
     def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
         """Join the results of a kernel that gives one row for each row, block by block."""
         length = self.block_rows(rows, width, None)
-        starts = range(0, max(arrays_in(rows)[0].shape[1], 1), length)
+        starts = range(0, max(first_array(rows).shape[1], 1), length)
         parts = [kernel(slice_rows(rows, i, i + length)) for i in starts]
         return map_arrays(lambda *a: self.xp.concat(a, axis=1), *parts)
 
