@@ -12,14 +12,16 @@ from ._api.ridge_cv import ridge_cv
 from ._api.selection import Selection
 from ._api.summary import summary
 from ._api.summary_result import Summary
-from ._data import load_boston
+from ._data import Dataset, load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError
+from ._stored import publish as _publish
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AccuracyWarning",
     "ConvergenceWarning",
+    "Dataset",
     "Fit",
     "IterativeFit",
     "Moments",
@@ -43,3 +45,5 @@ __all__ = [
     "rmse",
     "summary",
 ]
+
+_publish(__name__, map(globals().get, __all__))

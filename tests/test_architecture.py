@@ -12,7 +12,7 @@ FILES = sorted(path.relative_to(ROOT) for path in (ROOT / "normeq_xp").rglob("*.
 #: A part may import itself and the parts before it.
 ORDER = """
     _backends _errors _numerics _design _direct _iterative _active_set _inputs _selection _stats
-    _api _data plot sklearn __init__
+    _stored _api _data plot sklearn __init__
 """.split()  # noqa: SIM905
 
 ARRAY_LIBRARIES = {"numpy", "jax", "torch", "cupy", "cupyx", "dask"}

@@ -36,7 +36,8 @@ def _no_windows_or_files(monkeypatch, tmp_path):
 def test_docstring_has_an_example_that_runs(name):
     runner, names = doctest.DocTestRunner(), {"nq": nq, "np": import_module("numpy")}
     assert ">>>" in PUBLIC[name].__doc__
-    for test in doctest.DocTestFinder().find(PUBLIC[name], name, globs=names):
+    # A class goes by its public module and its methods do not, so the finder would skip them.
+    for test in doctest.DocTestFinder().find(PUBLIC[name], name, module=False, globs=names):
         assert not runner.run(test).failed
 
 

@@ -89,6 +89,8 @@ def test_traced_folds_are_refused():
         ({"cv": []}, ValueError, "no splits"),
         ({"cv": [([0, 1], [24])]}, ValueError, "from 0 to 23"),
         ({"cv": [([], [1])]}, ValueError, "from 0 to 23"),
+        ({"cv": np.ma.masked_equal(np.arange(24) % 3, 2)}, ValueError, "cv has masked"),
+        ({"cv": [np.ma.masked, *np.arange(23) % 2]}, ValueError, "cv has masked"),
         ({"cv": np.arange(24) % 2, "seed": 0}, ValueError, "seed shuffles"),
         ({"cv": 2, "weights": np.arange(24) < 12}, ValueError, "no training rows"),
         ({"weights": np.arange(24) - 1}, ValueError, "negative"),

@@ -9,6 +9,7 @@ from .._design.polynomial import term_names
 from .._direct.solution import FACTORISATIONS
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import Names, by_target, check_aligned
+from .._stored import plain, result_state, stamped
 from .metrics import r2
 from .prediction import is_one_row, new_rows, predict, without_row_axis
 
@@ -35,8 +36,11 @@ class Result:
             elif isinstance(value, tuple) and name != "_local":  # which no caller can reach
                 state[name] = map_arrays(_read_only, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return stamped(plain(vars(self)))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(result_state(state))
         self.__post_init__()
 
     def __repr__(self) -> str:

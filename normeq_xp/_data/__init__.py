@@ -10,7 +10,11 @@ from .._inputs.frames import Names
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset(Result):
-    """Features `X`, `(m, p)`, with their `feature_names`, and the target `y`, `(m,)`."""
+    """Features `X`, `(m, p)`, with their `feature_names`, and the target `y`, `(m,)`.
+
+    >>> nq.load_boston().feature_names[:2]
+    ('CRIM', 'ZN')
+    """
 
     X: Array
     y: Array

@@ -24,6 +24,7 @@ class Stream(NamedTuple):
     rounding: Array  #: the `allowance` of each feature in its coarsest chunk
     ranges: Array  #: no more than that of each feature, and no less than that in any chunk
     origin: Array  #: the terms are the products of `X - origin`; None at degree 1
+    excess: Array = None  #: (batch, 1, 1), extra factorisations' worth of rounding in an old pickle
 
     @staticmethod
     def of(design: Design) -> "Stream":
@@ -44,12 +45,14 @@ class Stream(NamedTuple):
             0.0 if origin is None else xp.abs(origin)
         )
         gap = xp.where(gap > epsilon(gap) ** DISTINCT_MEANS * level, gap, 0.0)
+        excess = [stream.excess for stream in (self, other) if stream.excess is not None]
         return Stream(
             ours.merged(theirs),
             xp.maximum(self.merges, other.merges) + both,
             xp.maximum(self.rounding, other.rounding),
             xp.maximum(xp.maximum(self.ranges, other.ranges), gap),
             origin,
+            xp.maximum(excess[0], excess[-1]) if excess else None,
         )
 
     def about(self, origin: Pair, degree: int) -> Triangle:

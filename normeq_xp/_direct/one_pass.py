@@ -92,6 +92,7 @@ def _solve(design: Design, alpha: Array, stream: Stream) -> Solution:
 
     draft = qr.factorise(reduced)
     growth = 1 + stream.merges / MERGES_PER_FACTORISATION
+    growth = growth if stream.excess is None else growth + stream.excess
     sure = draft.keeps_all_directions & (draft.factor.contraction * growth < SURE_CONTRACTION)
     draft = ops.patch(
         scaling.is_valid & ~sure, draft, by_svd, design, reduced, draft, stream.merges

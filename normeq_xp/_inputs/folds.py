@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.design import Design
 from . import frames
+from .arrays import check_unmasked
 from .options import MAX_ELEMENTS, whole_number
 from .problem import Problem
 
@@ -106,6 +107,7 @@ def _holds_pairs(items: list[Any]) -> bool:
 
 
 def _on_host(values: Any) -> Array:
+    check_unmasked("cv", values)
     if frames.is_labelled(values) or not hasattr(values, "__dlpack__"):
         return np.asarray(values)
     if backend_of(values).is_traced(values):

@@ -32,7 +32,8 @@ class Basis(NamedTuple):
     noise: Array  #: (..., 1, 1), the size of such a part that rounding gives a unit coordinate
     rank: Array  #: (..., 1, 1), the intercept included
     cond: Array  #: (..., 1, 1)
-    raw: Array  #: (..., p + 1, p + 1), the points at which a model's value is each raw parameter
+    #: (..., p + 1, p + 1), the points at which a model's value is each raw parameter
+    raw: Array = None  # old pickles call this class with only the seven fields above
 
     def points(self, terms: Array) -> Array:
         xp, scaled = namespace(terms), terms * self.unit

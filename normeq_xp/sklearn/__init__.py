@@ -5,6 +5,7 @@ is on. X is `(m, p)` and dense, y is `(m,)` or `(m, k)`, and `coef_` is `(p,)` o
 """
 
 from .._errors import require
+from .._stored import publish as _publish
 
 require("sklearn", "scikit-learn", __name__)
 
@@ -13,3 +14,5 @@ from ._lasso import Lasso
 from ._ridge_cv import RidgeCV
 
 __all__ = ["Lasso", "LinearRegression", "Ridge", "RidgeCV"]
+
+_publish(__name__, map(globals().get, __all__))

@@ -20,6 +20,7 @@ from .._errors import warn
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, check_unmasked, float_type
 from .._inputs.options import check_choice
+from .._stored import stamped, unstamped
 
 
 class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -28,8 +29,9 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     fit_intercept: bool
     _target_names: frames.Names | None = None
 
-    #: `coef_` and `intercept_` as they were fitted, and then the fields of their `Local`.
-    _fitted: tuple[Array, ...] = ()
+    #: `coef_` and `intercept_` as they were fitted, and the fields of their `local`. Attributes are
+    #: pickled as they are, so they hold no private class. Old pickles lack this and the one above.
+    _fitted: dict[str, Any] | None = None
 
     #: Parameters that exist for compatibility, and must be left at their defaults.
     _unsupported: ClassVar[tuple[str, ...]] = ()
@@ -59,9 +61,9 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _local(self, coef: Array, intercept: Array) -> Local:
         """The fit about the centre of its data, unless the attributes have been changed since."""
-        xp, pairs = namespace(coef), zip((coef, intercept), self._fitted, strict=False)
-        if self._fitted and all(_are_equal(now, then) for now, then in pairs):
-            return Local(*self._fitted[2:])
+        xp, then = namespace(coef), self._fitted
+        if then and _are_equal(coef, then["coef_"]) and _are_equal(intercept, then["intercept_"]):
+            return Local(**then["local"])
         coef = coef.mT if coef.ndim == 2 else coef[:, None]
         coef = xp.astype(coef, float_type(coef))
         level = xp.reshape(xp.astype(intercept, coef.dtype), (1, -1))
@@ -76,6 +78,12 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             return score
         warn("R² needs at least two rows. Score by an error instead.", UndefinedMetricWarning)
         return nan
+
+    def __getstate__(self) -> dict[str, Any]:
+        return stamped(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(unstamped(state)[1])
 
     def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
         raise NotImplementedError
@@ -123,8 +131,9 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             coef = coef[:, 0] if coef.shape[1] == 1 and not self._keeps_lone_target else coef.mT
         self.coef_, self._target_names = coef, fit.target_names
         self.intercept_ = intercept if self.fit_intercept else 0.0
-        copies = (namespace(a).asarray(a, copy=True) for a in (coef, intercept))
-        self._fitted = (*copies, *fit._local) if self.fit_intercept else ()
+        coef, intercept = (namespace(a).asarray(a, copy=True) for a in (coef, intercept))
+        fitted = {"coef_": coef, "intercept_": intercept, "local": fit._local._asdict()}
+        self._fitted = fitted if self.fit_intercept else None
 
 
 def _are_equal(a: Array, b: Array) -> bool:
