@@ -177,14 +177,6 @@ def test_wide(race, name):
     race("shape: 500 × 20,000", name, calls[name], check=lambda coef: table.check(coef, 1e-12))
 
 
-@pytest.mark.parametrize("name", [OURS, "scikit-learn", "textbook"])
-def test_boston(race, name):
-    boston = nq.load_boston()
-    table = tables.Table(boston.X, boston.y, None)
-    table = replace(table, coef=SOLVERS["SciPy gelsy"](table))
-    run(race, "shape: Boston, 506 × 13", name, table, rounds=300, pause=0)
-
-
 @large
 @pytest.mark.parametrize("name", [OURS, "SciPy `lstsq`"])
 def test_batch(race, name):

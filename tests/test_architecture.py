@@ -1,6 +1,7 @@
 """Imports point one way, and only the backend layer names an array library."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -36,3 +37,15 @@ def test_imports(file):
     for name in imports_of(file):
         assert name[0] != "normeq_xp" or name[1] in allowed, name
         assert name[0] not in ARRAY_LIBRARIES or part == "_backends", name
+
+
+def test_no_imports_form_a_circle():
+    modules = {
+        ".".join(file.with_suffix("").parts).removesuffix(".__init__"): file for file in FILES
+    }
+
+    def module_of(name):
+        return next((m for n in (0, 1) if (m := ".".join(name[: len(name) - n])) in modules), None)
+
+    graph = {module: set(map(module_of, imports_of(file))) for module, file in modules.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) > len(FILES)
