@@ -64,7 +64,8 @@ def from_origin(pieces: tuple[Array, ...], origin: Array, origin_low: Array | No
     first, *rest = (
         a if a.dtype == origin.dtype else ops.xp.astype(a, origin.dtype) for a in pieces
     )
-    rows = first - origin
+    is_block = first.ndim == 3 and first.shape[0] == origin.shape[0] and origin.ndim == 3
+    rows = ops.less_row(first, origin) if is_block else first - origin
     for piece in rest[:1]:
         rows = rows + piece
     rows = rows if origin_low is None else rows - origin_low
@@ -129,4 +130,6 @@ def _evaluate(
             coef.shape[-2],
         )
         linear = xp.reshape(linear, (*batch, *linear.shape[-2:])) if batch else linear[0, ...]
-    return xp.astype(xp.where(answered, linear + local.level, xp.nan), dtype, copy=False)
+    values = linear + local.level
+    values = xp.where(answered, values, xp.nan) if may_hold(~answered) else values
+    return xp.astype(values, dtype, copy=False)

@@ -130,12 +130,15 @@ class NumPyBackend(Backend):
         return a.mT @ b
 
     def less_row(self, a: Array, row: Array) -> Array:
-        batch, rows, columns = a.shape
-        if batch > 1 or columns > ROWS_JOINED or rows % ROWS_JOINED or not a.flags.c_contiguous:
+        if (long_rows := _long_rows(a)) is None:
             return self.elementwise(np.subtract, a, row)
         long_row = row[0].repeat(ROWS_JOINED, axis=0).ravel()
-        long_rows = a.reshape(-1, ROWS_JOINED * columns)
         return self.elementwise(np.subtract, long_rows, long_row).reshape(a.shape)
+
+    def column_ends(self, a: Array) -> tuple[Array, Array]:
+        if (long_rows := _long_rows(a)) is not None:
+            a = np.concat([long_rows.max(axis=0), long_rows.min(axis=0)]).reshape(1, -1, a.shape[2])
+        return super().column_ends(a)
 
     def column_sums(self, a: Array) -> Array:
         return np.add.reduce(a, axis=-2, keepdims=True)
@@ -162,6 +165,14 @@ class NumPyBackend(Backend):
             # A full block may be one of a pool's, and NumPy's QR of one matrix keeps the GIL.
             return qr(a[0], mode="raw", check_finite=False)[1][None]
         return np.linalg.qr(a, mode="r")
+
+
+def _long_rows(a: Array) -> Array | None:
+    """A view of one block with `ROWS_JOINED` short rows to a row, if there is such a view."""
+    batch, rows, columns = a.shape
+    if batch > 1 or columns > ROWS_JOINED or rows % ROWS_JOINED or not a.flags.c_contiguous:
+        return None
+    return a.reshape(-1, ROWS_JOINED * columns)
 
 
 def _each_upper(name: str, matrices: Array) -> Array:

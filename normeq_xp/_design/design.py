@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import total
-from .._numerics.pair import Pair
+from .._numerics.pair import Pair, exact_sum
 from .polynomial import column_count, expand
 
 Sums = TypeVar("Sums")
@@ -50,17 +50,16 @@ class Block(NamedTuple):
     weights: Array | None  #: (batch, rows, 1)
 
     def scaled(self, units: Units) -> "Block":
-        xp = namespace(self.y)
-        if self.weights is None:
-            weights = xp.broadcast_to(units.row * units.row, (*self.y.shape[:2], 1))
-            return Block(self.terms * units.x.mT, self.y * units.y, weights)
+        ops, (terms, y, weights) = backend_of(self.y), self
+        xp = ops.xp
+        if weights is None:
+            weights = xp.broadcast_to(units.row * units.row, (*y.shape[:2], 1))
+            return Block(ops.elementwise(xp.multiply, terms, units.x.mT), y * units.y, weights)
         # An absent row may hold any finite number, and scaling could make that infinite.
-        present = xp.sign(self.weights)
-        return Block(
-            self.terms * present * units.x.mT,
-            self.y * present * units.y,
-            self.weights * units.row * units.row,
-        )
+        present = xp.sign(weights)
+        terms = ops.elementwise(xp.multiply, terms, present)
+        terms = ops.elementwise(xp.multiply, terms, units.x.mT)
+        return Block(terms, y * present * units.y, weights * units.row * units.row)
 
 
 class Design(NamedTuple):
@@ -128,9 +127,11 @@ class Design(NamedTuple):
         if self.model.degree == 1 and (self.origin is None or self.origin.low is None):
             return self.block(), None
         X, y, weights = Design(*self[:3], replace(self.model, degree=1)).block()
-        terms = expand(
-            Pair.of(X).minus(self.origin) if self.origin else Pair.of(X), self.model.degree
-        )
+        features = Pair.of(X)
+        if self.origin:
+            high, low = exact_sum(X, -self.origin.high)
+            features = exact_sum(high, low - self.origin.low) if self.base else Pair(high, low)
+        terms = expand(features, self.model.degree)
         return Block(terms.high, y, weights), terms.low
 
     def fold(

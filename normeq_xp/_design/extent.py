@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import largest, smallest, unit_for
+from .._numerics.dense import largest, unit_for
 from .design import Block, Design, Units
 
 #: With a range of this share of its middle, a column's entries are safely within 2 of that.
@@ -33,9 +33,10 @@ class Extent(NamedTuple):
             return xp.concat([function(terms), function(y)], axis=-1)
 
         if weights is None:
-            top, minus_bottom = tops(lambda a: largest(a, -2)), -tops(lambda a: smallest(a, -2))
+            ends = zip(ops.column_ends(terms), ops.column_ends(y), strict=True)
+            top, bottom = (xp.concat(end, axis=-1) for end in ends)
             one = ops.full((y.shape[0], 1, 1), 1.0, y)
-            return Extent(top, minus_bottom, xp.maximum(top, minus_bottom), one)
+            return Extent(top, -bottom, xp.maximum(top, -bottom), one)
         present, roots = weights > 0, xp.sqrt(weights)
         return Extent(
             tops(lambda a: largest(xp.where(present, a, -xp.inf), -2)),

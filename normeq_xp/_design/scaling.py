@@ -101,7 +101,7 @@ class Scaling(NamedTuple):
     def centred(self, block: Block) -> Block:
         """A block of the caller's rows in these coordinates."""
         terms, y, weights = block.scaled(self.units)
-        return Block(terms - self.mean.mT, y - self.y_mean.high, weights)
+        return Block(backend_of(terms).less_row(terms, self.mean.mT), y - self.y_mean.high, weights)
 
 
 def centred_rows(rows: Design, scaling: Scaling) -> Block:

@@ -28,11 +28,14 @@ class Triangle(NamedTuple):
         columns, mean = less_mean(ops.joined(block[:2]), weights, centred)
         if not centred:
             return Triangle(mean, square_factor(columns))
-        roots = ops.full((*y.shape[:2], 1), 1.0, y) if weights is None else ops.xp.sqrt(weights)
-        columns -= roots * mean.offset
+        if weights is None:
+            roots, taken = ops.full((*y.shape[:2], 1), 1.0, y), 0.0
+        else:  # under a huge weight, the rounding of the shift would swamp the other rows
+            roots, taken = ops.xp.sqrt(weights), mean.offset
+            columns -= roots * taken
         # The sums of the mean drift too. A first column of ones takes up what they left.
         factor = square_factor(ops.joined([roots, columns]))
-        offset = mean.offset + factor[:, :1, 1:] / or_one(factor[:, :1, :1])
+        offset = taken + factor[:, :1, 1:] / or_one(factor[:, :1, :1])
         return Triangle(mean._replace(offset=offset), factor[:, 1:, 1:])
 
     def merged(self, other: "Triangle") -> "Triangle":

@@ -41,10 +41,10 @@ def tolerance(design: Design) -> float:
     """The estimated error at which an answer is accepted without climbing further."""
     if design.model.result_eps > FLOAT64_TOLERANCE:
         return FLOAT32_TOLERANCE * design.model.result_eps
-    return _float64_tolerance(design)
+    return float64_tolerance(design)
 
 
-def _float64_tolerance(design: Design) -> float:
+def float64_tolerance(design: Design) -> float:
     return min(
         FLOAT64_TOLERANCE, TOLERANCE_PER_ROOT * sqrt(max(design.y.shape[-2], design.columns))
     )
@@ -113,4 +113,4 @@ def iterate(
 
 def goal(design: Design) -> float:
     """What may remain of the error that corrections could remove."""
-    return max((1 - FLOOR_SHARE) * _float64_tolerance(design), SPARE_BITS * design.model.result_eps)
+    return max((1 - FLOOR_SHARE) * float64_tolerance(design), SPARE_BITS * design.model.result_eps)

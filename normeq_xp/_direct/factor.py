@@ -70,12 +70,17 @@ class Factor(NamedTuple):
     contraction: Array  #: the most that a correction should leave of the error
 
     @staticmethod
-    def of(sizes: Sizes, root: Array, whitener: Array, *, squared: bool) -> "Factor":
-        """`rootᵀ root` is `ZᵀZ + Λ`. If `squared`, the root was found from that matrix."""
+    def of(
+        sizes: Sizes, root: Array, whitener: Array, *, squared: bool, sharp: bool = False
+    ) -> "Factor":
+        """`rootᵀ root` is `ZᵀZ + Λ`. If `squared`, the root was found from that matrix.
+
+        The bounds are `sharp`, for some more calls, if that is asked or the columns are many.
+        """
         ops, p = backend_of(root), whitener.shape[-2]
         gains = sizes.norms(ops.column_products(whitener.mT, whitener.mT).mT)
         frobenius = gains.scaled
-        if p <= FEW_COLUMNS:
+        if p <= FEW_COLUMNS and not sharp:
             square = frobenius * frobenius
             # Orthogonal columns give 1, and the true `cond` is within √p of this.
             cond, roughness = ops.xp.sqrt(square - (p - 1)), square
@@ -137,7 +142,8 @@ class Factor(NamedTuple):
         """The energy of the error in the factor's own answer: from the matrix, and the target."""
         from_matrix = self.contraction / or_one(self.gains.scaled) * coef.scaled
         unit, left = (GRAM_NOISE, self.sizes.y_spread) if squared else (STABLE_NOISE, residual)
-        return from_matrix + unit * epsilon(left) * self.noise(coef.read, self.gains.read, left)
+        noise = self.noise(coef.read / unit, self.gains.read, left)  # a term is rounded just once
+        return from_matrix + unit * epsilon(left) * noise
 
 
 def _sensitivity(

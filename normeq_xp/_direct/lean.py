@@ -26,7 +26,7 @@ from .._numerics.dense import (
     transposed_times,
     worst,
 )
-from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, goal, iterate
+from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, float64_tolerance, goal, iterate
 from .factor import Factor, Sizes
 from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
 
@@ -58,7 +58,9 @@ def factorise(design: Design, alpha: Array) -> Attempt:
     penalty, deviations = _penalty(design, alpha, sums)
     sizes, centre = _sizes(sums, penalty, model.degree)
     root = ops.cholesky(penalty.added_to(sums.gram) if penalty else sums.gram)
-    factor = Factor.of(sizes, root, ops.invert_upper(root), squared=True)
+    factor = Factor.of(
+        sizes, root, ops.invert_upper(root), squared=True, sharp=not design.is_one_block
+    )
 
     # Overflow has left NaN by now. Underflow has not, and neither has a column of mere rounding.
     least = ops.xp.minimum(sizes.squares[:, :1, :].mT, sums.squares[..., design.columns :])
@@ -105,7 +107,7 @@ def answer(design: Design, attempt: Attempt) -> Solution:
         start = Estimate.first(
             (first, level, sums.mean.offset[..., p:]), factor.sizes.y_spread, error
         )
-        start = start.if_worthwhile(trusted, floor, design)
+        start = start.if_worthwhile(trusted & (error > float64_tolerance(design)), floor, design)
         final = iterate(start, correct, factor.contraction, goal(design))
         (coef, level, lift), error = final.params, final.error
 

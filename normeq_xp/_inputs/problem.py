@@ -9,7 +9,7 @@ from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.design import Design, Model
 from .._design.plane import Local
 from .._design.polynomial import column_count
-from .._numerics.dense import float_limits
+from .._numerics.dense import float_limits, may_hold
 from .._numerics.pair import Pair
 from . import frames
 from .arrays import as_arrays, common_backend, float_type, known_shape
@@ -115,7 +115,8 @@ class Problem(NamedTuple):
         origin, low, coef, level = map_arrays(backend_of(local.coef).stop_gradient, stacked)
         origin = Pair.of(origin) if self.base is None else Pair(origin, low).minus(self.base)
         level = level if self.y_base is None else level - self.y_base.high - self.y_base.low
-        return self.design()._replace(origin=origin), coef, level
+        is_moved = self.base is not None or may_hold(origin.high != 0)
+        return self.design()._replace(origin=origin if is_moved else None), coef, level
 
     def check_in_memory(self, what: str) -> None:
         if backend_of(self.X).is_lazy:

@@ -98,18 +98,20 @@ def basis_of(design: Design) -> tuple[Basis, Scaling]:
 def _raw_points(design: Design, unit: Array) -> Array:
     """Each raw parameter is a combination of those about the design's origin."""
     xp, origin = namespace(unit), design.origin
-    assert origin is not None
-    shift = -(origin.plus(design.base) if design.base else origin).high
-    scaled = diagonal_matrix(xp.concat([unit, xp.ones_like(unit[..., :1])], axis=-1).mT)
-    raw = recentred(scaled, shift, design.model.degree)
+    raw = diagonal_matrix(xp.concat([unit, xp.ones_like(unit[..., :1])], axis=-1).mT)
+    if origin:
+        shift = -(origin.plus(design.base) if design.base else origin).high
+        raw = recentred(raw, shift, design.model.degree)
     return xp.roll(raw, (1, 1), axis=(1, 2))  # the constant first
 
 
 def weighted_offsets(rows: Design, scaling: Scaling) -> Array:
     """The offsets of the data's own rows, times the roots of their weights."""
     terms, _, weights = scaling.centred(rows._replace(y=rows.y[..., :1]).block())
-    xp = namespace(terms)
-    return xp.concat([xp.ones_like(weights), terms], axis=-1) * xp.sqrt(weights)
+    ops = backend_of(terms)
+    offsets = ops.joined([ops.xp.ones_like(weights), terms])
+    offsets *= ops.xp.sqrt(weights)
+    return offsets
 
 
 def coordinates_of(values: Array, design: Design, basis: Basis, scaling: Scaling) -> Array:

@@ -86,7 +86,8 @@ def durbin_watson(rows: Residuals, has_weights: bool) -> Array:
 def skewness_and_kurtosis(rows: Residuals) -> tuple[Array, Array]:
     """Of the residuals. A normal sample has 0 and 3."""
     scores = _scores(rows.errors, rows)
-    return total(scores**3) / rows.observations, total(scores**4) / rows.observations
+    squares, n = scores * scores, rows.observations
+    return total(squares * scores) / n, total(squares * squares) / n
 
 
 def unweighted_basis(

@@ -37,6 +37,10 @@ class Algebra(Arrays):
     def column_sums(self, a: Array) -> Array:
         return self.xp.sum(a, axis=-2, keepdims=True)
 
+    def column_ends(self, a: Array) -> tuple[Array, Array]:
+        """The largest and the least entry of each column, as rows."""
+        return self.xp.max(a, axis=-2, keepdims=True), self.xp.min(a, axis=-2, keepdims=True)
+
     def column_squares(self, a: Array) -> Array:
         """The sum of squares of each column, as a row."""
         return self.xp.sum(a * a, axis=-2, keepdims=True)
