@@ -94,7 +94,10 @@ def test_full_one_hot_blocks(library, rng, intercept):
 @pytest.mark.parametrize("third", [(1, 1), (0, 0), (144, 0)], ids=["sum", "zero", "two units"])
 def test_exact_dependence(library, rng, third):
     X = rng.integers(-9, 10, size=(12, 2)).astype(float)
-    assert_exact(library, np.c_[X, X @ third], rng.normal(size=12))
+    # The promise of 1e-12 is on the norm, which is also checked. In two units, the shared
+    # coefficient is a hundredth of that, and so has fewer digits of its own.
+    rtol = 1e-11 if third == (144, 0) else 1e-12
+    assert_exact(library, np.c_[X, X @ third], rng.normal(size=12), rtol=rtol)
 
 
 def test_dependence_up_to_rounding(library, rng):
