@@ -17,6 +17,7 @@ from typing import Any
 
 from ._backends import Array, backend_of, namespace
 from ._design.plane import Local
+from ._design.polynomial import column_count
 from ._design.rounding import allowance
 from ._design.scatter import Mean
 from ._design.stream import Stream
@@ -171,6 +172,7 @@ def _old_stream(stream: tuple[Any, ...], features: int, degree: int) -> State:
     # solver expects that of their spreads.
     levels = xp.abs(shift[..., :features])
     offsets = xp.where(ranges > rounding * levels, levels / or_one(ranges), 0.0)
+    sizes = largest(xp.abs(factor), -2) + xp.abs(shift)
     return {
         "sums": {"mean": {"weight": weight, "shift": shift, "offset": offset}, "factor": factor},
         "merges": merges,
@@ -178,6 +180,7 @@ def _old_stream(stream: tuple[Any, ...], features: int, degree: int) -> State:
         "ranges": ranges,
         "origin": zeros if degree > 1 else None,
         "excess": largest(offsets) / ROUNDINGS_COVERED if degree > 1 else None,
+        "occupied": xp.sign(sizes[..., : column_count(features, degree)]) if degree > 1 else None,
     }
 
 

@@ -1,8 +1,11 @@
 """Least squares and ridge in rational arithmetic: the answer to the problem as it is stored."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from itertools import combinations_with_replacement
+from math import lcm
 
 import numpy as np
 
@@ -14,23 +17,34 @@ def rational(values):
     return np.frompyfunc(Fraction, 1, 1)(np.asarray(values).astype(object))
 
 
+def _whole(values):
+    """Integers, and the number that they must be divided by. Fractions are far slower."""
+    unit = lcm(*(value.denominator for value in values.flat))
+    return np.frompyfunc(lambda a: a.numerator * (unit // a.denominator), 1, 1)(values), unit
+
+
+def product(left, right):
+    (left, left_unit), (right, right_unit) = _whole(left), _whole(right)
+    return np.frompyfunc(Fraction, 2, 1)(left @ right, left_unit * right_unit)
+
+
 def solve(matrix, target):
     """A solution of a consistent system, with free unknowns at 0, and the matrix's rank."""
-    rows, size = np.hstack([matrix, target]), matrix.shape[1]
-    pivots = []
+    rows = np.stack([_whole(row)[0] for row in rational(np.hstack([matrix, target]))])
+    size, pivots, last = matrix.shape[1], [], 1
     for column in range(size):
         top = len(pivots)
         candidates = [i for i in range(top, len(rows)) if rows[i, column] != 0]
-        if candidates:
+        if candidates:  # Bareiss's elimination, in which each division is exact
             rows[[top, candidates[0]]] = rows[[candidates[0], top]]
-            rows[top] = rows[top] / rows[top, column]
-            for i in range(len(rows)):
-                if i != top and rows[i, column] != 0:
-                    rows[i] = rows[i] - rows[i, column] * rows[top]
+            pivot, below = rows[top, column:], rows[top + 1 :, column:]
+            below[:] = (below * pivot[0] - below[:, :1] * pivot) // last
+            last = pivot[0]
             pivots.append(column)
-    solution = rational(np.zeros((size, target.shape[1])))
-    solution[pivots] = rows[: len(pivots), size:]
-    return solution, len(pivots)
+    numerators = np.zeros((size, target.shape[1]), dtype=object)
+    for row, column in reversed(list(zip(rows, pivots, strict=False))):
+        numerators[column] = (row[size:] * last - row[:size] @ numerators) // row[column]
+    return np.frompyfunc(Fraction, 2, 1)(numerators, last), len(pivots)
 
 
 @dataclass
@@ -53,18 +67,25 @@ class Exact:
         values = np.linalg.svd(self.design, compute_uv=False)
         return values[0] / values[self.rank - 1] if self.rank else 1.0
 
+    @cached_property
+    def short_coef(self):
+        """To far more digits than any float has, but not the thousands that make sums slow."""
+        return np.frompyfunc(lambda a: Fraction(Decimal(a.numerator) / a.denominator), 1, 1)(
+            self.coef
+        )
+
     def error_of(self, fit):
         """The promised measure: each coefficient weighed by its column's norm, worst target."""
         coef = to_numpy(fit.coef)
         eps = Fraction(float(np.finfo(coef.dtype).eps))
-        miss = rational(coef).reshape(self.coef.shape) - self.coef
-        wrong, size = ((self.squares * a * a).sum(axis=0) for a in (miss, self.coef))
+        miss = rational(coef).reshape(self.coef.shape) - self.short_coef
+        wrong, size = ((self.squares * a * a).sum(axis=0) for a in (miss, self.short_coef))
         return _worst_root(wrong, np.maximum(size, eps * eps * self.y_squares))
 
     def intercept_error_of(self, fit):
         """Relative to the terms that the intercept is made of."""
         miss = rational(to_numpy(fit.intercept).reshape(-1)) - self.intercept
-        terms = (abs(self.mean) @ abs(self.coef)) ** 2 + self.y_squares / self.weight
+        terms = (abs(self.mean) @ abs(self.short_coef)) ** 2 + self.y_squares / self.weight
         return _worst_root(miss * miss, terms)
 
 
@@ -91,14 +112,14 @@ def ridge(X, y, alpha=0.0, *, weights=None, intercept=True, degree=1, standardiz
     penalty = rational(np.ones(X.shape[1])) * rational(alpha)
     if standardize:
         variances = (w * (X - x_mean) ** 2).sum(axis=0) / w.sum()
-        penalty = penalty * _or_one(variances)
+        penalty = penalty * np.where(variances == 0, _or_one(x_mean**2), variances)
     x_mean, y_mean = x_mean * intercept, y_mean * intercept
     centred = X - x_mean
-    matrix = centred.T @ (w * centred) + np.diag(penalty)
+    matrix = product(centred.T, w * centred) + np.diag(penalty)
     target = centred.T @ (w * (y - y_mean))
     coef, rank = solve(matrix, target)
     if rank < len(matrix):  # the solution of least norm is the one in the matrix's range
-        coef = matrix @ solve(matrix @ matrix, target)[0]
+        coef = product(matrix, solve(product(matrix, matrix), target)[0])
     squares = np.diag(matrix)
     rows = np.vstack([centred * abs(centred) * w, np.diag(penalty)]) / _or_one(squares)
     design = np.sign(rows.astype(float)) * np.sqrt(abs(rows.astype(float)))

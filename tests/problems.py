@@ -1,8 +1,10 @@
 """Seeded problems with a chosen shape, conditioning and units."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+import normeq_xp as nq
 
 
 def conditioned(rng, rows, columns, cond, residual=0.0):
@@ -101,3 +103,97 @@ def sweep(shape, single=False, seed=0):
             yield case(f"dependent, cond {cond}, units over {bits} bits", X * units, y)
         yield case(f"dependent, cond {cond}, ridge", X, y, alpha=1)
         yield case(f"dependent, cond {cond}, weighted", X + 5, y, weights=rng.uniform(0, 9, rows))
+
+
+def _one_hot(rng, rows, levels):
+    return np.eye(levels)[rng.permutation(rows) % levels]
+
+
+def _units(rng, columns, decades):
+    return 10.0 ** rng.uniform(-decades, decades, columns)
+
+
+def _blocks(rng, rows, decades):
+    measured = rng.normal(size=(rows, 2)) * _units(rng, 2, decades)
+    return np.c_[_one_hot(rng, rows, 3), _one_hot(rng, rows, 4), measured], 1
+
+
+def _category_and_amount(rng, rows, decades):
+    amount = rng.integers(1, 24, rows) * 10.0 ** rng.integers(0, decades)
+    return np.c_[_one_hot(rng, rows, 2), amount], 2
+
+
+def _powers(rng, rows, decades):
+    x = rng.uniform(-1, 1, (rows, 2)) + rng.choice([0, 1, 30, 2000], 2)
+    return (x * _units(rng, 2, decades / 3), 3) if rng.integers(2) else (x[:, :1], 3)
+
+
+def _expanded(table):
+    def expanded(*arguments):
+        return nq.polynomial_features(*table(*arguments)), 1
+
+    return expanded
+
+
+def _tanh(rng, rows, _):
+    slopes = np.linspace(0.5, 2, 9) * rng.choice([0.1, 1, 3])
+    return np.tanh(np.outer(rng.uniform(-1, 1, rows), slopes) + np.linspace(-1, 1, 9)), 1
+
+
+def _bumps(rng, rows, _):
+    gaps = rng.uniform(-1, 1, (rows, 1)) - np.linspace(-1, 1, 9)
+    return np.exp(-((gaps / rng.choice([0.3, 1, 4])) ** 2)), 1
+
+
+def _mixed_units(rng, rows, decades):
+    X = conditioned(rng, rows, 9, 10.0 ** rng.uniform(0, decades))[0]
+    return X * _units(rng, 9, decades), 1
+
+
+def _far(rng, rows, decades):
+    levels = rng.choice([0, 1], 9) * 10.0 ** rng.uniform(0, 1.5 * decades, 9)
+    return (rng.normal(size=(rows, 9)) + levels) * _units(rng, 9, 2), 1
+
+
+def _counts(rng, rows, decades):
+    """Integers: a start, an end and their difference; counts, their total, and a copy."""
+    start = 10 ** rng.integers(1, decades + 3) + rng.integers(0, 999, rows)
+    counts = rng.poisson(3, (rows, 5))
+    totals = counts[:, 1:].sum(axis=1)
+    return np.c_[start, start + counts[:, 0], counts, totals, 12 * counts[:, 1]], 1
+
+
+#: Each makes the features of a table, and the degree that expands them to at most nine terms.
+TABLES = {
+    "one-hot blocks": _blocks,
+    "one-hot by degree": _category_and_amount,
+    "one-hot expanded": _expanded(_category_and_amount),
+    "powers by degree": _powers,
+    "powers expanded": _expanded(_powers),
+    "tanh": _tanh,
+    "bumps": _bumps,
+    "mixed units": _mixed_units,
+    "far from zero": _far,
+    "integers": _counts,
+}
+
+
+def everyday(table, rows, seed, single=False, **fixed):
+    """A table of a common kind, with a target, a penalty and options drawn by `seed`."""
+    rng = np.random.default_rng([seed, rows, *table.encode()])
+    X, degree = TABLES[table](rng, rows, 3 if single else 7)
+    signal = (X - X.mean(axis=0)) / (X.std(axis=0) + 1e-30) @ rng.normal(size=X.shape[1])
+    y = signal + rng.choice([0, 1e-3, 1, 30]) * rng.normal(size=rows) + rng.choice([0, 0, 100])
+    alpha = rng.choice([0, 0, 1e-20, 1e-12, 1e-9, 1e-6, 1e-3, 1e-3, 1, 1, 1e3, 1e9])
+    weights = [None, None, rng.integers(0, 4, rows) + np.eye(rows)[0], _units(rng, rows, 3)]
+    options = {
+        "weights": weights[rng.integers(4)],
+        "intercept": bool(rng.random() < 0.7),
+        "standardize": bool(rng.random() < 0.3),
+        "degree": degree,
+    }
+    case = Case(f"{table}, {rows} rows, seed {seed}", X, y, float(alpha), options | fixed)
+    if not single:
+        return case
+    case = case.astype(np.float32)
+    return replace(case, X=X.astype(np.int32)) if X.dtype.kind == "i" else case

@@ -1,5 +1,6 @@
 """The promises of rank, accuracy and honesty, against exact arithmetic."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -18,6 +19,12 @@ SHAPES = {"tall": problems.TALL, "square": problems.SQUARE, "wide": problems.WID
 def solved_sweep(shape, single):
     cases = problems.sweep(shape, single)
     return [(case, exact.ridge(case.X, case.y, case.alpha, **case.options)) for case in cases]
+
+
+def without_weights(solved):
+    """The cases whose weights are all 1, for the paths that skip weights."""
+    even = [(case, truth) for case, truth in solved if np.all(case.options["weights"] == 1)]
+    return [(replace(case, options={}), truth) for case, truth in even]
 
 
 def promised_error(case, truth, has_float64):
@@ -41,7 +48,7 @@ def broken_promises(fit, case, truth, bound):
     estimate, same_rank = float(fit.error), int(fit.rank) == truth.rank
     worst_ok = 1e-2 if case.X.dtype == np.float32 else 1e-6
     checks = {
-        "honest": not same_rank or estimate >= error / 10,
+        "honest": not (same_rank or case.alpha > 0) or estimate >= error / 10,
         "ok follows error": bool(fit.ok) == (estimate <= worst_ok),
     }
     if bound is not None:
@@ -73,6 +80,13 @@ def test_default_in_float64(library, shape):
     check_default(library, solved_sweep(shape, False))
 
 
+@pytest.mark.optimised
+@pytest.mark.float32
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_default_without_weights(library, shape):
+    check_default(library, without_weights(solved_sweep(shape, not library.has_float64)))
+
+
 def test_default_on_square_problems(library):
     check_default(library, solved_sweep(problems.SQUARE, False))
 
@@ -88,9 +102,11 @@ def test_default_in_float32(library, shape):
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [problems.TALL, problems.WIDE], ids=["tall", "wide"])
 @pytest.mark.parametrize("method", ["cholesky", "lu", "qr", "svd"])
-def test_named_methods_are_honest(library, shape, method):
+@pytest.mark.parametrize("weighted", [True, False], ids=["weighted", "unweighted"])
+def test_named_methods_are_honest(library, shape, method, weighted):
     broken, answered = [], 0
     solved = solved_sweep(shape, not library.has_float64)
+    solved = solved if weighted else without_weights(solved)
     for case, truth in solved:
         try:
             fit = library.run(

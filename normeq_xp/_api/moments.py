@@ -260,9 +260,8 @@ def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
 
     sums = Triangle(Mean(zeros(1, 1), zeros(1, n), zeros(1, n)), zeros(n, n))
     row = zeros(1, columns.features)
-    return Moments(
-        Stream(sums, zeros(1, 1), row, row, row if columns.degree > 1 else None), columns
-    )
+    origin, occupied = (row, zeros(1, columns.terms)) if columns.degree > 1 else (None, None)
+    return Moments(Stream(sums, zeros(1, 1), row, row, origin, occupied=occupied), columns)
 
 
 def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:

@@ -23,7 +23,7 @@ from .._numerics.dense import (
     unit_for,
 )
 from .._numerics.pair import Pair, exact_sum
-from .design import Block, Design, Units
+from .design import Block, Design, Model, Units
 from .extent import Extent
 from .penalty import Penalty, standard_metric
 from .plane import Columns, Plane
@@ -87,6 +87,19 @@ class Scaling(NamedTuple):
         xp = namespace(self.size)
         numbers = everywhere(xp.isfinite(self.size + self.penalty.roots + largest(self.y_size)))
         return numbers & (self.weight > 0)
+
+    def metric_error(self, model: Model) -> Array | float:
+        """The relative error of a penalty that `standardize` takes from rounded deviations."""
+        if not model.standardize:
+            return 0.0
+        xp = namespace(self.weight)
+        spread = self.deviations.mT * self.units.x * xp.sqrt(self.weight)  # type: ignore[union-attr]
+        # Weights can leave a deviation under the rounding of the mean, whose square then cancels.
+        shares = (epsilon(spread) * self.size / spread) ** 2
+        shares = shares + self.formed / spread if model.degree > 1 else shares
+        return epsilon(spread) * largest(
+            xp.where((spread > 0) & (self.penalty.alpha > 0), shares, 0.0)
+        )
 
     def plane(self, coef: Array, lift: Array | float = 0.0) -> Plane:
         """Through the means, or `lift` above them. `coef` is in the caller's units."""
@@ -199,7 +212,7 @@ def scaling_of(
         centred = sums
     elif centred is None:
         centred = scatter(design, lambda block: block.scaled(units), centred=True, products=False)
-        resolution = resolution._replace(ranges=least_ranges(centred, p) / units.x.mT)
+        resolution = resolution._replace(ranges=Extent.of(design).ranges[..., :p])
     levels = centred.mean.shift[..., :p] / units.x.mT
     constant = resolution.constant(design, levels)
     deviations: Array = None

@@ -1,5 +1,6 @@
 """A triangular factor that remembers how much rounding it has seen, since nothing can refine it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
@@ -7,7 +8,7 @@ from .._numerics.dense import epsilon, largest, or_one, power_of_two
 from .._numerics.pair import Pair
 from .design import Design
 from .extent import Extent
-from .polynomial import column_count, recentred
+from .polynomial import column_count, expand, recentred
 from .rounding import input_rounding
 from .scatter import Mean, feature_spread
 from .triangle import Triangle
@@ -17,7 +18,7 @@ DISTINCT_MEANS = 1.5
 
 
 class Stream(NamedTuple):
-    """The rows of each vector below are `(batch, 1, features)`."""
+    """Unless they say otherwise, the vectors below are `(batch, 1, features)`."""
 
     sums: Triangle  #: centred, in the caller's units
     merges: Array  #: (batch, 1, 1), the most that any row has been through
@@ -25,6 +26,7 @@ class Stream(NamedTuple):
     ranges: Array  #: no more than that of each feature, and no less than that in any chunk
     origin: Array  #: the terms are the products of `X - origin`; None at degree 1
     excess: Array = None  #: (batch, 1, 1), extra factorisations' worth of rounding in an old pickle
+    occupied: Array = None  #: (batch, 1, p), 0 for a raw term that is 0 in every row, else 1
 
     @staticmethod
     def of(design: Design) -> "Stream":
@@ -53,19 +55,17 @@ class Stream(NamedTuple):
             xp.maximum(xp.maximum(self.ranges, other.ranges), gap),
             origin,
             xp.maximum(excess[0], excess[-1]) if excess else None,
+            None if origin is None else xp.maximum(self.occupied, other.occupied),
         )
 
     def about(self, origin: Pair, degree: int) -> Triangle:
         """The sums of the products of `X - origin`."""
         (weight, shift, offset), factor = self.sums
-        ops, p = backend_of(factor), column_count(self.ranges.shape[-1], degree)
-        xp = ops.xp
+        xp, p = namespace(factor), column_count(self.ranges.shape[-1], degree)
         if degree == 1:
-            means, change = (shift[..., :p] - origin.high, offset[..., :p] - origin.low), None
+            means = shift[..., :p] - origin.high, offset[..., :p] - origin.low
         else:
-            move = xp.where(weight > 0, (self.origin - origin.high) - origin.low, 0.0)
-            identity = xp.broadcast_to(ops.eye(p + 1, factor)[:, :p], (factor.shape[0], p + 1, p))
-            change = recentred(identity, move, degree)
+            change = self._change(origin, degree)
             mean = (shift + offset)[..., :p] @ change[:, :p, :] + change[:, p:, :]
             means = mean, xp.zeros_like(mean)
             factor = xp.concat([factor[..., :p] @ change[:, :p, :], factor[..., p:]], axis=-1)
@@ -74,6 +74,25 @@ class Stream(NamedTuple):
             for new, old in zip(means, (shift, offset), strict=True)
         )
         return Triangle(Mean(weight, *moved), factor)
+
+    def formed(self, origin: Pair, degree: int) -> Array:
+        """The size on which each term of `about` is rounded: that of the parts that it sums."""
+        (weight, shift, _), factor = self.sums
+        xp, p = namespace(factor), column_count(self.ranges.shape[-1], degree)
+        sizes = largest(xp.abs(factor), -2)
+        if self.excess is None:  # which would have counted the means already
+            sizes = xp.maximum(sizes, xp.sqrt(weight) * xp.abs(shift))
+        return sizes[..., :p] @ xp.abs(self._change(origin, degree)[:, :p, :])
+
+    def _change(self, origin: Pair, degree: int) -> Array:
+        """Each product of `X - origin` as a combination of our terms and, last, a constant."""
+        ops, (batch, _, features) = backend_of(self.origin), self.origin.shape
+        p = column_count(features, degree)
+        move = ops.xp.where(
+            self.sums.mean.weight > 0, (self.origin - origin.high) - origin.low, 0.0
+        )
+        identity = ops.xp.broadcast_to(ops.eye(p + 1, move)[:, :p], (batch, p + 1, p))
+        return recentred(identity, move, degree)
 
     def for_float32(self, degree: int) -> "Stream":
         """The same sums, about an origin and a shift that float32 holds."""
@@ -106,9 +125,9 @@ class Stream(NamedTuple):
 
 def _summarise(rows: Design) -> Stream:
     ops, base, origin, features = backend_of(rows.y), rows.base, None, rows.X.shape[-1]
-    xp = ops.xp
+    xp, occupied = ops.xp, None
     if rows.model.degree > 1:
-        centre, _ = feature_spread(rows)
+        (centre, _), occupied = feature_spread(rows), _occupied(rows)
         origin = base.plus(centre).high if base else centre
         rows = rows._replace(origin=Pair.of(origin).minus(base) if base else Pair.of(origin))
     block = rows.block()
@@ -126,5 +145,15 @@ def _summarise(rows: Design) -> Stream:
     rounding = xp.sign(weight) * input_rounding(rows, weight) + xp.zeros_like(ranges)
     if base:  # what was rounded is near zero, where our own rounding covers it
         rounding = xp.where(base.high == 0, rounding, 0.0)
-    stream = Stream(sums, xp.zeros_like(weight), rounding, ranges, origin)
+    stream = Stream(sums, xp.zeros_like(weight), rounding, ranges, origin, occupied=occupied)
     return stream.plus(base, 0) if base and origin is None else stream
+
+
+def _occupied(rows: Design) -> Array:
+    """Exclusive categories have a product of 0, which sums about the centre hold only roughly."""
+    X, _, weights = Design(*rows[:3], replace(rows.model, degree=1)).block()
+    xp = namespace(X)
+    marks = xp.abs(xp.sign(rows.base.plus(X).high if rows.base else X))
+    return largest(
+        expand(marks if weights is None else marks * xp.sign(weights), rows.model.degree), -2
+    )

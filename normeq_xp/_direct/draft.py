@@ -48,6 +48,7 @@ class Draft(NamedTuple):
         scaling, units = self.scaling, self.scaling.units
         plane = scaling.plane(self.coef * units.x / units.y)
         error = self.verdict.error + worst(self.energy * self.sensitivity(design))
+        error = error + scaling.metric_error(design.model)
         verdict, low = self.verdict._replace(error=error), no_low(plane, design.model.degree)
         return Solution(plane, verdict, scaling.columns, self.inverse, low).only_where(
             scaling.is_valid

@@ -19,6 +19,7 @@ from .._numerics.dense import (
     epsilon,
     floored,
     may_hold,
+    or_one,
     smallest,
     smallest_normal,
     times,
@@ -111,6 +112,11 @@ def answer(design: Design, attempt: Attempt) -> Solution:
         final = iterate(start, correct, factor.contraction, goal(design))
         (coef, level, lift), error = final.params, final.error
 
+    if model.standardize and model.degree > 1:  # the metric comes from rounded products
+        shares = xp.sqrt(factor.sizes.squares[:, 1:2, :] / factor.sizes.weight) / or_one(
+            columns.deviations
+        )
+        error = error + xp.where(penalty.alpha > 0, 2 * unit * worst(shares), 0.0)  # type: ignore[union-attr]
     plane = Plane(centre, coef, (y_shift + level) + lift)
     verdict = Verdict(constant_like(root, p), factor.cond, worst(error), code_of("cholesky", root))
     inverse = Inverse(root, factor.whitener, ops.full(root.shape, 0.0, root))

@@ -75,7 +75,7 @@ def _solve(design: Design, alpha: Array, stream: Stream) -> Solution:
     ops, p, model, sums = backend_of(alpha), design.columns, design.model, stream.sums
     xp, features = ops.xp, design.X.shape[-1]
     if model.degree > 1:
-        sums = stream.about(design.origin or Pair.of(xp.zeros_like(stream.origin)), model.degree)
+        sums, formed = _expanded(stream, design)
     centred, units = _in_safe_units(sums, p)
     sums = centred if model.intercept else _uncentred(centred)
     others = (least_ranges(centred.scatter(), p) / units.x.mT)[..., features:]
@@ -83,7 +83,9 @@ def _solve(design: Design, alpha: Array, stream: Stream) -> Solution:
     scaling, further = scaling_of(
         design, alpha, sums.scatter(), units, resolution, centred.scatter()
     )
-    scaling = scaling._replace(formed=scaling.spread)  # the products were formed near zero
+    if model.degree > 1:
+        formed = xp.maximum(formed.mT * scaling.units.weighted_x, scaling.spread)
+        scaling = scaling._replace(formed=formed)
     reduced = qr.reduce_triangle(design, scaling, sums, further)
 
     def by_svd(design: Design, reduced: qr.Reduced, draft: Draft, merges: Array) -> Draft:
@@ -99,6 +101,20 @@ def _solve(design: Design, alpha: Array, stream: Stream) -> Solution:
     )
     solution = draft.unrefined(design)
     return solution.with_error(solution.verdict.error * growth)
+
+
+def _expanded(stream: Stream, design: Design) -> tuple[Triangle, Array]:
+    """The sums of the design's terms, and the size on which each is rounded."""
+    xp, degree = namespace(stream.origin), design.model.degree
+    origin = design.origin or Pair.of(xp.zeros_like(stream.origin))
+    sums, formed = stream.about(origin, degree), stream.formed(origin, degree)
+    if design.origin:
+        return sums, formed
+    (weight, shift, offset), factor = sums
+    real = xp.concat([stream.occupied, xp.ones_like(shift[..., design.columns :])], axis=-1)
+    return Triangle(
+        Mean(weight, shift * real, offset * real), factor * real
+    ), formed * stream.occupied
 
 
 def _in_safe_units(sums: Triangle, p: int) -> tuple[Triangle, Units]:

@@ -16,7 +16,7 @@ from .._design.rounding import Resolution, input_rounding
 from .._design.scaling import Scaling, is_safe, scaling_of, unscaled
 from .._design.scatter import Scatter, scatter
 from .._design.triangle import triangle
-from .._numerics.dense import capped, epsilon, largest, may_hold, or_one, times, worst
+from .._numerics.dense import capped, epsilon, may_hold, times, worst
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, rounding
 from .convergence import SLOWEST_CONTRACTION, Correction, Estimate, goal, iterate
@@ -116,6 +116,7 @@ def solve_wide(design: Design, alpha: Array, _: object, aim: float | None = None
     if not (design.model.penalised and may_hold(beyond.is_open)):
         return _solution(near, draft, _refine(design, draft, first, aim))
     aims, sizes = xp.where(beyond.is_open, 0.0, xp.full_like(alpha, aim)), draft.factor.sizes
+    floor = beyond.exposure * rounding(alpha, FULL_DEPTH, design.columns + 1)
     State = tuple[Estimate, Array, Array]
 
     def within_then_beyond(state: State) -> State:
@@ -125,14 +126,14 @@ def solve_wide(design: Design, alpha: Array, _: object, aim: float | None = None
         step = beyond.step(scaling, pulls[:, :-1, :] - scaling.mean * pulls[:, -1:, :])
         scale = draft.factor.scale(sizes.norms(now.params.high[:, :-1, :] ** 2), design.model)
         size = worst(sizes.norms(step * step).scaled / scale)
-        again = (size > aim) & (size < SLOWEST_CONTRACTION * last)
+        again = (size > floor + aim) & (size < SLOWEST_CONTRACTION * last)
         step = xp.where(again, xp.concat([step, -times(scaling.mean.mT, step)], axis=1), 0.0)
         return now._replace(params=now.params.plus(step)), size, again
 
     start = first, xp.full_like(alpha, xp.inf), xp.ones_like(beyond.is_open)
     final, outside, _ = ops.loop(lambda state: state[2], within_then_beyond, start)
-    verdict = draft.verdict._replace(error=xp.where(beyond.is_open, outside, draft.verdict.error))
-    return _solution(near, draft._replace(verdict=verdict), final)
+    error = xp.where(beyond.is_open, (outside + floor) * beyond.leverage, draft.verdict.error)
+    return _solution(near, draft._replace(verdict=draft.verdict._replace(error=error)), final)
 
 
 def _first_estimate(design: Design, draft: Draft) -> Estimate:
@@ -191,10 +192,7 @@ def _solution(near: _Located, draft: Draft, final: Estimate) -> Solution:
     plane = Plane(centre, high[:, :-1, :] * x / y, level.high / y)
     is_expanded = near.design.model.degree > 1
     low = xp.concat([low[:, :-1, :] * x, level.low], axis=1) / y if is_expanded else None
-    error = draft.verdict.error + worst(final.error)
-    if is_expanded and near.design.model.standardize:  # the metric comes from rounded products
-        shares = xp.where(scaling.varies, scaling.formed / or_one(scaling.spread), 0.0)
-        error = error + xp.where(scaling.penalty.alpha > 0, epsilon(x) * largest(shares), 0.0)
+    error = draft.verdict.error + worst(final.error) + scaling.metric_error(near.design.model)
     verdict = draft.verdict._replace(error=error)
     columns = Columns(centre, mean, scaling.deviations)
     solution = Solution(plane, verdict, columns, draft.inverse, low)

@@ -90,34 +90,43 @@ def least_norm_basis(
     ratios = xp.where(spectrum.kept, capped(ratios, smallest_normal(sizes) ** -0.25), 0.0)
     # In an ill-conditioned problem real shares can be under the noise too, hence the cap.
     mere_rounding = xp.minimum(spectrum.noise * gain, xp.sqrt(spectrum.noise / RANK_CUTOFF))
-    # Where no direction was dropped as rounding, every share that can be measured is real.
+    # Among integers, or if no direction was dropped, every share that can be measured is real.
     most = design.freedom(cond) if design.is_wide else float(design.columns)
-    is_exact = count(spectrum.kept, sizes) >= most
+    is_whole = largest(scaling.noise) == 0
+    is_exact = is_whole | (count(spectrum.kept, sizes) >= most)
 
-    def judged(shares: Array, noise: Array, improving: Array, refined: bool = False) -> _Shares:
+    def judged(shares: Array, noise: Array, improving: Array) -> _Shares:
         limit = xp.where(is_exact, xp.minimum(mere_rounding, SHARE_MARGIN * noise), mere_rounding)
         cleared = free & (xp.abs(shares) <= limit) & (ratios > HARMLESS_RATIO)
         basis = xp.where(cleared, 0.0, shares * ratios * ratios)
-        settled = cleared if refined else cleared & ~is_exact
-        exposure = largest(xp.where(free & ~settled, ratios * ratios, 0.0), -2)
-        tilt = largest(noise * exposure / floored(largest(xp.abs(basis), -2), 1.0))
+        # A real share could hide under the noise, until that is under the others' rounding.
+        settled = cleared & (~is_exact | (noise < eps * most_growth))
+        doubt = xp.where(free & ~settled, noise, 0.0)
+        # One that only ill-conditioning could have made from rounding may as well be real.
+        is_large = spectrum.may_be_exact & (xp.abs(shares) > spectrum.noise * most_growth)
+        doubt = xp.where(settled & is_large, xp.abs(shares), doubt)
+        tilt = largest(doubt * ratios * ratios / floored(largest(xp.abs(basis), -2), 1.0))
         # Nearly parallel pivots magnify a tilt.
         return _Shares(shares, noise, basis, tilt * most_growth, improving)
 
-    noise = STABLE_NOISE * eps * gain * most_growth
+    def beyond_norms(sizes: Array) -> Array:
+        return floored(largest(xp.where(spectrum.live, sizes / spectrum.norms, 0.0)), 1.0)
+
+    rough = STABLE_NOISE * eps * gain * beyond_norms(scaling.formed)
+    noise = rough * most_growth
     found = judged(shares, noise, scaling.weight > 0)
     if leftover is not None:
-        contraction = capped(STABLE_NOISE * eps * largest(gain), 1.0)
-        floor = rounding(sizes, FULL_DEPTH, n) * gain
-        if not design.is_wide:  # its left vectors are rebuilt from the rows, to only `eps cond`
-            floor = floor + contraction * noise
+        contraction = capped(largest(rough), 1.0)
+        floor = rounding(sizes, FULL_DEPTH, n) * gain * beyond_norms(scaling.size)
+        if not design.is_wide:  # its left vectors, good to `eps cond`, meet the input's rounding
+            floor = floor + xp.where(is_whole, 0.0, contraction * noise)
 
         def corrected(now: _Shares) -> _Shares:
             misfit = leftover(design, scaling, spectrum, Dependence(pivots, now.shares))
             step = xp.where(free, (misfit / spectrum.values) @ to_pivots, 0.0)
             left = contraction * largest(xp.abs(step), -2) + floor
             improving = largest(left) < SLOWEST_CONTRACTION * largest(now.noise)
-            return judged(now.shares + step, left, improving, refined=True)
+            return judged(now.shares + step, left, improving)
 
         found = ops.loop(
             lambda now: now.improving & (now.tilt > tolerance(design)), corrected, found
@@ -132,16 +141,17 @@ def dependence_misfit(
     lift = 1 / power_of_two(spectrum.norms)
     norms, mean = spectrum.norms * lift, scaling.mean * lift
     terms, low, _, weights = ExactRows.of(rows, scaling.units._replace(x=scaling.units.x * lift))
-    xp = namespace(terms)
+    # Slices resolve a product by the largest entry of each factor, so only one may hold the means.
+    xp, level = namespace(terms), power_of_two(floored(largest(abs(mean)), 1.0))
 
     def pivots_and_ones(columns: Array) -> Array:
-        return xp.concat([columns[..., :-1] @ found.pivots, columns[..., -1:]], axis=-1)
+        return xp.concat([columns[..., :-1] @ found.pivots, columns[..., -1:] * level], axis=-1)
 
     slopes = (found.shares * norms).mT / or_one(transposed_times(found.pivots, norms))
     intercepts = mean.mT - times(times(mean.mT, found.pivots), slopes)
     pivot_low = None if low is None else pivots_and_ones(low)
     pivots = Sliced.of(pivots_and_ones(terms), FULL_DEPTH, pivot_low)
-    fitted = pivots.times(Pair.of(xp.concat([slopes, intercepts], axis=-2)))
+    fitted = pivots.times(Pair.of(xp.concat([slopes, intercepts / level], axis=-2)))
     misfit = (terms[..., :-1] - fitted.high) - fitted.low
     misfit = misfit if low is None else misfit + low[..., :-1]
     return (misfit if weights is None else misfit * xp.sqrt(weights)) / norms.mT

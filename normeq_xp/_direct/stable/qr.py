@@ -10,7 +10,7 @@ from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design, Units
 from ..._design.scaling import Scaling, survey
 from ..._design.triangle import Triangle, triangle
-from ..._numerics.dense import norm, transposed_times
+from ..._numerics.dense import norm, times, transposed_times
 from ..draft import Draft
 from ..factor import Factor, Sizes
 
@@ -21,7 +21,7 @@ class Reduced(NamedTuple):
     scaling: Scaling
     root: Array  #: includes the penalty
     target: Array
-    residual: Array  #: an estimate of the norm of what no `coef` can fit
+    residual: Array  #: its norm, penalty rows included, if no direction is dropped
 
 
 def reduce_rows(design: Design, alpha: Array) -> Reduced:
@@ -33,18 +33,24 @@ def reduce_triangle(design: Design, scaling: Scaling, sums: Triangle, units: Uni
     p = design.columns
     root = sums.factor[:, :p, :p] * units.weighted_x.mT
     y = sums.factor[:, :, p:] * units.weighted_y
-    target = y[:, :p, :]
+    target, residual = y[:, :p, :], y[:, p:, :]
     if design.model.penalised:
-        root, target = with_penalty_rows(scaling.penalty.rows, root, target)
-    return Reduced(scaling, root, target, norm(y[:, p:, :]))
+        # The penalty leaves a residual in its own rows and in the triangle's. Rounding meets both.
+        root, target, unfitted = with_penalty_rows(scaling.penalty.rows, root, target)
+        residual = namespace(y).concat([unfitted, residual], axis=-2)
+    return Reduced(scaling, root, target, norm(residual))
 
 
-def with_penalty_rows(penalty_rows: Array, data: Array, target: Array) -> tuple[Array, Array]:
-    """The triangular factor of the two stacks of rows, and `target` rotated with them."""
-    xp = namespace(data)
+def with_penalty_rows(
+    penalty_rows: Array, data: Array, target: Array
+) -> tuple[Array, Array, Array]:
+    """The triangular factor of both stacks of rows, the rotated `target`, and the residual."""
+    xp, n = namespace(data), penalty_rows.shape[-2]
     # Under a huge penalty the data keep their digits only if the penalty rows come first.
     q, root = xp.linalg.qr(xp.concat([penalty_rows, data], axis=-2))
-    return root, transposed_times(q[:, penalty_rows.shape[-2] :, :], target)
+    rotated = transposed_times(q[:, n:, :], target)
+    fitted = times(q, rotated)
+    return root, rotated, xp.concat([fitted[:, :n, :], target - fitted[:, n:, :]], axis=-2)
 
 
 def factorise(reduced: Reduced) -> Draft:

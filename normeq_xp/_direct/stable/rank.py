@@ -11,7 +11,16 @@ from ..._design.design import Design
 from ..._design.polynomial import slopes
 from ..._design.rounding import negligible
 from ..._design.scaling import Scaling
-from ..._numerics.dense import diagonal_matrix, epsilon, floored, largest, norm, or_one, svd
+from ..._numerics.dense import (
+    diagonal_matrix,
+    epsilon,
+    everywhere,
+    floored,
+    largest,
+    norm,
+    or_one,
+    svd,
+)
 
 #: What is left of a dependence, times this, bounds the rounding in each of its columns.
 LEFTOVER_MARGIN = 4
@@ -27,7 +36,9 @@ class Spectrum(NamedTuple):
     null: Array  #: the right vectors that `right` lacks
     kept: Array  #: (batch, 1, n)
     norms: Array  #: (batch, p, 1)
+    live: Array  #: like `norms`, false for the columns that were left out as constants
     noise: Array  #: how much of a column may be rounding
+    may_be_exact: Array  #: whether our own rounding accounts for all that was dropped
     top: Array  #: the largest singular value, or 1
 
     @property
@@ -67,7 +78,9 @@ def spectrum_of(
         null=xp.where(kept, 0.0, right),
         kept=kept,
         norms=norms,
+        live=live,
         noise=xp.maximum(own, LEFTOVER_MARGIN * largest(xp.where(kept, 0.0, values))),
+        may_be_exact=everywhere(kept | (values <= own)),
         top=top,
     )
 

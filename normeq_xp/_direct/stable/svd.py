@@ -16,6 +16,7 @@ from ..._numerics.dense import (
     diagonal_matrix,
     epsilon,
     everywhere,
+    floored,
     largest,
     norm,
     or_one,
@@ -46,11 +47,15 @@ class Beyond(NamedTuple):
     is_open: Array  #: whether the exact answer may have a part there
     dependence: Dependence
     norms: Array
+    exposure: Array  #: the relative error there from a unit of rounding in the gradient's products
+    leverage: Array  #: from `_leverage`
 
     def step(self, scaling: Scaling, gradient: Array) -> Array:
         """The correction there, once there is none left within the span."""
         (pivots, shares), xp = self.dependence, namespace(gradient)
         free = self.is_open & (total(pivots, -1) == 0)
+        # What rounding leaves within the span reaches the other columns too, by their shares.
+        gradient = gradient - self.norms * (shares @ (pivots.mT @ (gradient / self.norms)))
         step = xp.where(free, gradient / scaling.penalty.diagonal * self.norms, 0.0)
         return (step - pivots @ (shares.mT @ step)) / self.norms
 
@@ -63,20 +68,22 @@ def factorise(
     ops = backend_of(root)
     spectrum = spectrum_of(design, scaling, root, scaling.norms, drift)
 
-    def least_norm(design: Design, scaling: Scaling, spectrum: Spectrum, fitted: Array) -> _Answer:
+    def least_norm(
+        design: Design, scaling: Scaling, spectrum: Spectrum, fitted: Array, sizes: Sizes
+    ) -> _Answer:
         leftover = _tall_leftover if polish else None
-        answer, _ = _solve_in_row_space(design, scaling, spectrum, fitted, None, leftover)
+        answer, dependence = _solve_in_row_space(design, scaling, spectrum, fitted, None, leftover)
+        tilt = answer.tilt * _leverage(sizes, spectrum, dependence, answer.coef)
         # A penalty that our rounding hides still decides the answer, which may then be anywhere.
-        return answer._replace(
-            tilt=ops.xp.where(scaling.penalty.alpha > 0, ops.xp.inf, answer.tilt)
-        )
+        return answer._replace(tilt=ops.xp.where(scaling.penalty.alpha > 0, ops.xp.inf, tilt))
 
     fitted = transposed_times(spectrum.left, target)
     whitener = spectrum.whitener / spectrum.norms
     zeros = map(ops.xp.zeros_like, (scaling.weight, whitener))
     answer = _Answer(whitener, times(whitener, fitted), *zeros)
     deficient = ~everywhere(spectrum.kept)
-    answer = ops.patch(deficient, answer, least_norm, design, scaling, spectrum, fitted)
+    answer = ops.patch(deficient, answer, least_norm, design, scaling, spectrum, fitted, sizes)
+    residual = ops.xp.hypot(residual, norm(transposed_times(spectrum.dropped, target)))
     return _draft(scaling, sizes, root, spectrum, answer, residual)
 
 
@@ -101,12 +108,14 @@ def factorise_wide(
     weakness = largest(xp.where(is_free, scaling.spread**2 / penalty.diagonal, 0.0))
     size = xp.maximum(sizes.norms(answer.coef**2).scaled, epsilon(rank) * sizes.y_size)
     is_open = (penalty.alpha > 0) & (rank < most)
-    tilt = tilt + xp.where(is_open, spectrum.noise * weakness * largest(residual / size), 0.0)
+    exposure = xp.where(is_open, weakness * largest(residual / size), 0.0)
+    leverage = _leverage(sizes, spectrum, dependence, answer.coef)
+    tilt = (tilt + spectrum.noise * exposure) * leverage
 
     rank, cond = rank_and_cond(terms, scaling.norms, penalty.roots, rank, cond)
     verdict = draft.verdict._replace(rank=rank, cond=cond, error=tilt)
     draft = draft._replace(verdict=verdict, inverse=_wide_inverse(scaling, terms, spectrum))
-    return draft, Beyond(is_open, dependence, spectrum.norms)
+    return draft, Beyond(is_open, dependence, spectrum.norms, exposure, leverage)
 
 
 def row_space_whitener(design: Design, scaling: Scaling, root: Array) -> tuple[Array, Array]:
@@ -150,13 +159,25 @@ def _solve_in_row_space(
     data = spectrum.values.mT * (spectrum.right.mT @ basis) + spectrum.padding
     basis = basis / spectrum.norms
     if penalty_roots is None:
-        whitener = basis @ ops.solve(
-            data, xp.broadcast_to(ops.eye(data.shape[-1], data), data.shape)
-        )
-        return _Answer(whitener, times(whitener, fitted), tilt, dropped), dependence
-    root, target = with_penalty_rows(penalty_roots * basis, data, fitted)
+        inverse = ops.solve(data, xp.broadcast_to(ops.eye(data.shape[-1], data), data.shape))
+        # The basis comes last, because no correction removes rounding outside its span.
+        coef = times(basis, times(inverse, fitted))
+        return _Answer(basis @ inverse, coef, tilt, dropped), dependence
+    root, target, _ = with_penalty_rows(penalty_roots * basis, data, fitted)
     coef = times(basis, ops.solve_upper(root, target))
     return _Answer(basis @ ops.invert_upper(root), coef, tilt, dropped), dependence
+
+
+def _leverage(sizes: Sizes, spectrum: Spectrum, dependence: Dependence, coef: Array) -> Array:
+    """How much a relative error in the choice among equal fits can grow in the intercept."""
+    xp, (pivots, shares), norms = namespace(coef), dependence, sizes.norms(coef * coef)
+    scaled, levels = (xp.sqrt(sizes.squares[:, i : i + 1, :]).mT for i in (0, 2))
+    # The error is a sum of dependences: for each free column, itself less its shares of the pivots.
+    lengths = xp.hypot(scaled, spectrum.norms * norm(shares, -1))
+    levels = levels + spectrum.norms * (xp.abs(shares) @ (pivots.mT @ (levels / spectrum.norms)))
+    is_free = spectrum.live & (total(pivots, -1) == 0)
+    most = largest(xp.where(is_free, levels / lengths, 0.0))
+    return floored(most * largest(norms.scaled / (sizes.y_size + norms.level)), 1.0)
 
 
 def _draft(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design, Model
+from ..._design.extent import Extent
 from ..._design.rounding import Resolution, coarsest_rounding, input_rounding, negligible
 from ..._design.scaling import Scaling, in_range, least_ranges, scaling_of, unscaled
 from ..._design.scatter import Scatter, deviations
@@ -94,7 +95,8 @@ class DualFactor(NamedTuple):
         is_far = total(abs(scaling.mean * scaled)) > total(abs(scaling.spread * scaled))
         level = namespace(coef).where(is_far, plane.level, intercept.high + plane.centre @ coef)
         plane = plane._replace(level=level)
-        verdict = Verdict(self.rank, self.cond, largest(final.error), self.factorisation)
+        error = largest(final.error) + scaling.metric_error(model)
+        verdict = Verdict(self.rank, self.cond, error, self.factorisation)
         return Solution(plane, verdict, columns, self.inverse, no_low(plane, model.degree))
 
     def unrefined(self, model: Model) -> Solution:
@@ -108,7 +110,11 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     xp = ops.xp
     terms, y, mean = deviations(block, model.intercept)
     sums = Scatter.of(terms, y, mean, products=False)
-    resolution = Resolution(least_ranges(sums, design.columns), input_rounding(design, alpha))
+    # The penalty of `standardize` depends on which columns are constant, so a bound will not do.
+    ranges = (
+        Extent.of_block(block).ranges if model.standardize else least_ranges(sums, design.columns)
+    )
+    resolution = Resolution(ranges[..., : design.columns], input_rounding(design, alpha))
     scaling, _ = scaling_of(design, alpha, sums, unscaled(design, alpha), resolution)
     roots = xp.ones_like(y[..., :1]) if block.weights is None else xp.sqrt(block.weights)
     raw = block.terms
