@@ -1,6 +1,7 @@
 """The package bounds its own compiled programs, and leaves the caller's alone."""
 
 import gc
+import subprocess
 import sys
 from pathlib import Path
 
@@ -71,3 +72,14 @@ def test_programs_in_use_and_the_callers_own_stay(traces):
     for n in range(10, 14):
         own(ones(2)), call(ones(3)), call(ones(n))
     assert traces == [(2,), (3,), (10,), (11,), (12,), (13,)]
+
+
+def test_the_first_call_of_a_process_leaves_the_callers_programs():
+    script = """
+import jax, normeq_xp as nq
+traces = []
+own = jax.jit(lambda x: traces.append(x))
+own(1.0), nq.mse(jax.numpy.ones(2), jax.numpy.ones(2)), own(1.0)
+assert len(traces) == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

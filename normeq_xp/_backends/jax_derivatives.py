@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .jax_programs import call_compiled, join, split
@@ -45,7 +44,8 @@ def _substitute_jvp(model: Any, layout: Any, primals: Any, tangents: Any) -> Any
 
 
 def _elementwise(name: str, function: Callable[..., Array]) -> Any:
-    primitive = Primitive(f"normeq_xp_{name}")
+    # Importing the class from `jax.extend` makes JAX 0.12 compile all the caller's programs again.
+    primitive = type(lax.neg_p)(f"normeq_xp_{name}")
     primitive.def_impl(function)
     primitive.def_abstract_eval(lambda a, **_: a)
     mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))

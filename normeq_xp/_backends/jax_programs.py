@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-from jax.extend.core import jaxprs_in_params
 
 from .jax_sharding import call_on_auto_axes
 from .tree import Array
@@ -68,7 +67,8 @@ def _layers(a: Array) -> tuple[Any, ...]:
 
 
 def _operations(jaxpr: Any) -> int:
-    return sum(1 + sum(map(_operations, jaxprs_in_params(op.params))) for op in jaxpr.eqns)
+    inner = (value for op in jaxpr.eqns for value in jax.tree.leaves([*op.params.values()]))
+    return len(jaxpr.eqns) + sum(_operations(value) for value in inner if hasattr(value, "eqns"))
 
 
 class _Programs:
