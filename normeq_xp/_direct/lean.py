@@ -112,15 +112,19 @@ def answer(design: Design, attempt: Attempt) -> Solution:
         final = iterate(start, correct, factor.contraction, goal(design))
         (coef, level, lift), error = final.params, final.error
 
-    if model.standardize and model.degree > 1:  # the metric comes from rounded products
-        shares = xp.sqrt(factor.sizes.squares[:, 1:2, :] / factor.sizes.weight) / or_one(
-            columns.deviations
-        )
-        error = error + xp.where(penalty.alpha > 0, 2 * unit * worst(shares), 0.0)  # type: ignore[union-attr]
+    if penalty and model.standardize and model.degree > 1:
+        error = error + _metric_error(penalty, factor.sizes, columns.deviations)
     plane = Plane(centre, coef, (y_shift + level) + lift)
     verdict = Verdict(constant_like(root, p), factor.cond, worst(error), code_of("cholesky", root))
     inverse = Inverse(root, factor.whitener, ops.full(root.shape, 0.0, root))
     return Solution(plane, verdict, columns, inverse, no_low(plane, model.degree))
+
+
+def _metric_error(penalty: Penalty, sizes: Sizes, deviations: Array) -> Array:
+    """`standardize` takes its scales from products that were rounded before they were centred."""
+    xp = namespace(deviations)
+    shares = xp.sqrt(sizes.squares[:, 1:2, :] / sizes.weight) / or_one(deviations)
+    return xp.where(penalty.alpha > 0, epsilon(shares) * worst(shares), 0.0)
 
 
 def _has_full_rank(_: Any, contraction: Array, read: Array, level: Array, rounding: float) -> Array:
