@@ -1,8 +1,7 @@
 """`Summary`: a regression table, and what follows from it by SciPy's distributions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import prod
 from numbers import Real
 from typing import Any
 
@@ -12,19 +11,14 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.plane import Local
 from .._design.polynomial import expand
 from .._inputs.arrays import as_arrays
-from .._inputs.frames import Names, check_aligned, listed
+from .._inputs.frames import Names, check_aligned
 from .._inputs.options import broadcasts, check_choice, check_not_negative
 from .._inputs.problem import scalar_if_empty
 from .._stats.covariance import Covariance
 from .prediction import from_origin, new_rows, without_row_axis
-from .results import STATIC, Fit, Result, as_float, is_known
-from .summary_report import Report, as_html, as_text, cell
-
-#: More tables than this fill several screens.
-MOST_TARGETS = 5
-
-#: A note on dependent columns names no more of them than this, and there are no more such notes.
-MOST_NAMED = 12
+from .results import STATIC, Fit, Result, is_known
+from .summary_cells import notes, reports
+from .summary_report import as_html, as_text
 
 #: The fields with an entry for each parameter, or for each but the intercept.
 BY_TERM = ("params", "stderr", "tvalues", "pvalues", "importance", "vif")
@@ -251,10 +245,10 @@ class Summary(Result):
         return self._like_predict(X, limits)
 
     def __repr__(self) -> str:
-        return as_text(_reports(self), _notes(self)) if self._has_table else super().__repr__()
+        return as_text(reports(self), notes(self)) if self._has_table else super().__repr__()
 
     def _repr_html_(self) -> str | None:
-        return as_html(_reports(self), _notes(self)) if self._has_table else None
+        return as_html(reports(self), notes(self)) if self._has_table else None
 
     @property
     def _has_table(self) -> bool:
@@ -304,59 +298,3 @@ def _stderr_at(
 ) -> Array:
     terms = expand(from_origin(pieces, local.origin, local.origin_low), degree)
     return covariance.stderr(covariance.basis.points(terms))
-
-
-def _reports(s: Summary) -> Iterator[Report]:
-    ops, targets = backend_of(s.params), prod(s.r2.shape)
-    limits = s.conf_int()
-    columns = s.params, s.stderr, s.tvalues, s.pvalues, limits[..., 0], limits[..., 1]
-    blank = [""] * s.has_intercept
-    kind = "Weighted" if s.has_weights else "Ordinary"
-    about = "" if s.r2_is_centred else " (uncentred)"
-    for target in range(min(targets, MOST_TARGETS)):
-
-        def shown(values: Array, digits: int = 4, target: int = target) -> list[str]:
-            return [cell(v, digits) for v in ops.to_host(values).reshape(-1, targets)[:, target]]
-
-        def tested(statistic: Array, pvalue: Array) -> str:
-            return f"{shown(statistic)[0]} (p = {shown(pvalue, 2)[0]})"
-
-        cells = (
-            [term if term.isprintable() else repr(term) for term in s.terms],
-            *(shown(a, digits) for a, digits in zip(columns, (5, 4, 3, 2, 4, 4), strict=True)),
-            blank + shown(s.importance, 3),
-            blank + [cell(value, 3) for value in ops.to_host(s.vif)],
-        )
-        figures = [
-            ("Residual sd", f"{shown(s.residual_sd)[0]} on {int(s.df_resid)} df"),
-            (f"R²{about}", shown(s.r2)[0]),
-            (f"Adjusted R²{about}", shown(s.adj_r2)[0]),
-            (f"F({int(s.df_model)}, {int(s.df_resid)})", tested(s.f, s.f_pvalue)),
-            ("Condition number", cell(as_float(s.cond), 3)),
-            ("AIC", shown(s.aic, 6)[0]),
-            ("BIC", shown(s.bic, 6)[0]),
-            ("Breusch-Pagan", tested(s.breusch_pagan, s.breusch_pagan_pvalue)),
-            ("Jarque-Bera", tested(s.jarque_bera, s.jarque_bera_pvalue)),
-            ("Durbin-Watson", shown(s.durbin_watson)[0]),
-        ]
-        which = f" of target {target}" if s.r2.ndim else ""
-        which = f" of {s.target_names[target]!r}" if s.target_names else which
-        title = f"{kind} least squares{which} on {int(s.n_obs):,} rows, {s.cov} standard errors"
-        yield Report(title, list(zip(*cells, strict=True)), figures)
-
-
-def _notes(summary: Summary) -> Iterator[str]:
-    if (left_out := prod(summary.r2.shape) - MOST_TARGETS) > 0:
-        yield f"Not shown: {left_out} more of the targets."
-    groups = summary.dependent
-    for group in groups[:MOST_NAMED]:
-        names = listed(group, MOST_NAMED)
-        yield f"{names} {'depend on each other' if len(group) > 1 else 'is zero in every row'}."
-    if len(groups) > MOST_NAMED:
-        yield f"Not shown: {len(groups) - MOST_NAMED} more of the groups in `dependent`."
-    if groups:
-        yield "Those coefficients are not identified: the values shown are the ones of least norm."
-    if namespace(summary.is_exact).any(summary.is_exact):
-        yield "The fit passes through every row, so there is no noise to test anything against."
-    if not summary.fit.ok:
-        yield "The problem is too ill-conditioned for these figures to be trusted."
