@@ -1,5 +1,9 @@
 """Metrics hold in any units, and jobs that are too large are refused before they start."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -48,6 +52,31 @@ def test_a_wide_summary_is_refused():
 def test_a_long_and_wide_expansion_is_refused(fit):
     with pytest.raises(ValueError, match=r"5,150 columns.*the limit is 1e\+13"):
         fit(zeros(1_000_000, 2), zeros(1_000_000), degree=100)
+
+
+UNDER_A_CAP = """
+import resource, time, numpy as np, normeq_xp as nq, pytest
+
+resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, resource.getrlimit(resource.RLIMIT_AS)[1]))
+draw = np.random.default_rng(0).standard_normal
+for fit, shape, options in [
+    (nq.Moments.of, (20, 30_000), {}),
+    (nq.ridge_cv, (300, 300), {"alphas": np.geomspace(1e-3, 1e3, 10**6)}),
+    (nq.ridge_cv, (50_000, 2), {"cv": 50_000}),
+    (nq.ols, (10**6, 2), {"degree": 100}),
+]:
+    X, y, start = draw(shape), draw(shape[0]), time.process_time()
+    with pytest.raises(ValueError, match="the limit is"):
+        fit(X, y, **options)
+    assert time.process_time() - start < 1
+assert nq.ridge_cv(draw((300, 300)), draw(300), np.geomspace(1e-3, 1e3, 10_000)).fit.ok
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps Linux's address space")
+def test_limits_hold_under_a_memory_cap():
+    one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # each reserves memory
+    subprocess.run([sys.executable, "-c", UNDER_A_CAP], env=os.environ | one_thread, check=True)
 
 
 @pytest.mark.parametrize(
