@@ -106,7 +106,7 @@ def test_nist_certified_statistics(library, reference_data, name):
     summary = library.run(
         nq.summary, X, y, degree=problem["degree"], intercept=problem["intercept"]
     )
-    limit = 1e-6 if name == "Filip" else 1e-10
+    limit = 1e-10
     for figure in "stderr", "residual_sd", "r2":
         certified = np.array(problem["certified"][figure], float)
         # An exact fit has certified zeros, for which the digits are counted from the point.
