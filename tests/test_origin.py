@@ -11,6 +11,7 @@ from normeq_xp.sklearn import LinearRegression
 
 from . import exact
 from .libraries import to_numpy
+from .refits import assert_equals_refits, splits_of
 
 YEARS = np.arange(1990, 2025)
 CUBIC = ((YEARS - 2007) / 17) ** 3 - 0.6 * (YEARS - 2007) / 17
@@ -143,6 +144,54 @@ def test_a_dependence_in_buried_powers_costs_only_the_raw_coefficients():
     truth = exact.ridge(X, y, degree=4)
     assert fit.rank == truth.rank
     assert_allclose(fit.predict(X), exact_predictions(truth, X, 4), atol=1e-11)
+
+
+WAVE = np.sin(HOURS / 4) + np.cos(HOURS**2) / 20
+
+FROM_ROUNDED_PRODUCTS = {
+    "conjugate_gradient": lambda X, **model: nq.conjugate_gradient(X, WAVE, alpha=1e-3, **model),
+    "gradient_descent": lambda X, **model: nq.gradient_descent(X, WAVE, **model),
+    "lasso": lambda X, **model: nq.lasso(X, WAVE, 1e-3, **model),
+    "lasso_cv": lambda X, **model: nq.lasso_cv(X, WAVE, [1e-3], **model).fit,
+    "ridge_cv": lambda X, **model: nq.ridge_cv(X, WAVE, [0, 1e-3], **model).fit,
+    "Moments": lambda X, **model: nq.Moments.of(X, WAVE, **model).ridge(1e-3, standardize=True),
+}
+
+
+@pytest.mark.parametrize("solver", FROM_ROUNDED_PRODUCTS)
+def test_a_square_that_rounds_to_a_constant_is_not_ok(solver):
+    with pytest.warns((nq.AccuracyWarning, nq.ConvergenceWarning)):
+        assert not FROM_ROUNDED_PRODUCTS[solver](16 * 10**17 + 1 + 77 * HOURS, degree=2).ok
+
+
+@pytest.mark.parametrize("constant", [7, 0.1], ids=["integer", "float"])
+@pytest.mark.parametrize("solver", ["lasso", "lasso_cv", "ridge_cv", "Moments"])
+def test_a_true_constant_has_no_digits_to_lose(solver, constant):
+    X = np.c_[HOURS - 12, np.full(24, constant)]
+    assert FROM_ROUNDED_PRODUCTS[solver](X, degree=2, weights=1 / (1 + HOURS)).ok
+
+
+@pytest.mark.filterwarnings("ignore:The coefficients may have")
+@pytest.mark.parametrize("cv", [None, 2])
+@pytest.mark.parametrize(("step", "degree", "alpha"), [(1, 2, 0.0), (60, 3, 0.0), (1, 3, 1.0)])
+def test_scores_that_raw_powers_cannot_hold_are_not_ok(step, degree, alpha, cv):
+    x = 1.7e9 + step * HOURS[:, None]
+    with pytest.warns(nq.AccuracyWarning, match="scores of the smallest alphas"):
+        assert not nq.ridge_cv(x, WAVE, [alpha], degree=degree, cv=cv).fit.ok
+    model = {"degree": degree, "standardize": True}
+    selection = nq.ridge_cv(x, WAVE, [1.0], cv=2, **model)
+    assert selection.fit.ok
+    assert_equals_refits(
+        selection, x, WAVE, [1], splits_of(2, 24), exactly=True, rtol=1e-6, **model
+    )
+
+
+@pytest.mark.eager
+@pytest.mark.filterwarnings("ignore::normeq_xp.AccuracyWarning")
+def test_scores_are_doubted_for_each_problem(library):
+    X = np.stack([HOURS, 1.7e9 + HOURS])[..., None]
+    selection = library.run(nq.ridge_cv, X, np.stack([WAVE, WAVE]), np.zeros(1), degree=2)
+    assert to_numpy(selection.fit.ok).tolist() == [True, False]
 
 
 # Precision belongs to a column

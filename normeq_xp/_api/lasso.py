@@ -9,14 +9,16 @@ from .._active_set.search import Outcome
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import Parameters
+from .._design.rounding import input_rounding
 from .._design.scatter import Scatter
+from .._direct.expansion import product_rounding, raw_spread
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
 from .._inputs.problem import Layout, Problem, check_problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import everywhere, largest, or_one
 from .._selection.scores import all_sums, cross_validate, held_out_errors
-from .outcome import linear_fields, report_iterative
+from .outcome import WORST_OK_ERROR, linear_fields, report_iterative
 from .results import IterativeFit, as_float
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
 
@@ -135,7 +137,7 @@ def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Arra
 def _solve_one(design: Design, alpha: Array, settings: Settings) -> tuple[Outcome, Parameters]:
     normalised = Normalised.of(design, all_sums(design))
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    return outcome, normalised.parameters(design, outcome.coef)
+    return _doubted(design, outcome), normalised.parameters(design, outcome.coef)
 
 
 def _select(
@@ -195,7 +197,17 @@ def _score(
     steps, optimality, finished = map_arrays(of_all, path[1:], in_folds[1:])
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    return scores, Outcome(coef, *worst), whole.parameters(design, coef)
+    return scores, _doubted(design, Outcome(coef, *worst)), whole.parameters(design, coef)
+
+
+def _doubted(design: Design, outcome: Outcome) -> Outcome:
+    """The conditions were checked on rounded products, so they hold no better than those do."""
+    if design.model.degree == 1:
+        return outcome
+    xp, optimality = namespace(outcome.coef), outcome.optimality
+    lost = product_rounding(*raw_spread(design), input_rounding(design, optimality))
+    allowed = WORST_OK_ERROR[xp.finfo(lost.dtype).bits]
+    return outcome._replace(optimality=optimality + xp.where(lost > allowed, lost, 0.0))
 
 
 def _fit_fields(
@@ -223,6 +235,7 @@ def _fit(
         return (
             f"The lasso did not converge: after {int(fit.n_iter):,} steps, optimality is "
             f"{as_float(fit.optimality):.1e}. Raise {remedy}, or drop nearly dependent columns."
+            + (" If a column lies far from zero, centre it." if fit.degree > 1 else "")
         )
 
     report_iterative(problem, fit.ok, answered, settings.tol, why)

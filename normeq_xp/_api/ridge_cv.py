@@ -1,5 +1,6 @@
 """`ridge_cv`: from the caller's arguments to a `Selection`."""
 
+from dataclasses import replace
 from typing import Any
 
 from .._backends import Array, backend_of
@@ -7,13 +8,22 @@ from .._design.design import Design
 from .._design.scaling import centred_rows
 from .._design.scatter import Scatter
 from .._direct.factor import GRAM_NOISE
+from .._errors import AccuracyWarning, warn
+from .._inputs.arrays import known_to_fail
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import flag
 from .._inputs.problem import Layout, Problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import epsilon, finite, largest, or_one, smallest
 from .._selection import leave_one_out
-from .._selection.ridge_path import Anchor, Training, along_grid, errors_on
+from .._selection.ridge_path import (
+    Anchor,
+    Training,
+    along_grid,
+    can_be_scored,
+    errors_on,
+    product_noise,
+)
 from .._selection.scores import all_sums, cross_validate
 from .regression import fit_problem
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
@@ -54,6 +64,10 @@ def ridge_cv(
         seed: shuffle the rows before cutting them into `cv` folds.
         per_target: choose an alpha for each target, in place of one for all.
 
+    Warns:
+        AccuracyWarning: if, with `degree`, columns lie so far from zero that their raw powers
+            cannot score the smallest alphas. `fit.ok` is then false.
+
     >>> boston = nq.load_boston()
     >>> selection = nq.ridge_cv(boston.X, boston.y, [0, 3, 100], standardize=True)
     >>> float(selection.alpha), selection.mse.round(2)
@@ -69,47 +83,67 @@ def ridge_cv(
     else:
         folds = check_folds(cv, seed, problem, X, y)
         check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
-    alpha, fields = backend_of(problem.X).call(_select, problem, alphas, folds, per_target)
+    alpha, fields, scored = backend_of(problem.X).call(_select, problem, alphas, folds, per_target)
     raise_if_unscored(problem, alpha)
-    return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha)))
+    fit = fit_problem(problem._replace(alpha=alpha))
+    if scored is not None:
+        fit = replace(fit, ok=fit.ok & scored)
+        if known_to_fail(scored):
+            warn(
+                "The scores of the smallest alphas may be wrong, because the powers of a column "
+                "far from zero differ by little more than rounding. Centre the columns, or raise "
+                "those alphas.",
+                AccuracyWarning,
+            )
+    return Selection(**fields, fit=fit)
 
 
 def _select(
     problem: Problem, alphas: Array | None, folds: Folds | None, per_target: bool
-) -> tuple[Array, dict[str, Array]]:
-    """The best alpha, unrounded, and the arrays of the `Selection`."""
+) -> tuple[Array, dict[str, Array], Array | None]:
+    """The best alpha, unrounded; the arrays of the `Selection`; and whether the scores hold."""
     design, layout = problem.design(), problem.layout
     folds = folds and folds.for_batch(design.X.shape[0])
-    scores = backend_of(design.X).solve_batch(
+    scores, scored = backend_of(design.X).solve_batch(
         _score, design, as_grid(alphas, problem), folds, layout
     )
     alpha, fields = scores.best_alpha(per_target), scores.fields(layout, per_target)
     ops = backend_of(alpha)
     fields = ops.without_derivatives(fields, (problem, alphas), "ridge_cv, but for its fit,")
     alpha = ops.without_derivatives(alpha, alphas, "The choice of alpha")
-    return ops.xp.reshape(alpha, fields["alpha"].shape), fields
+    scored = None if scored is None else layout.per_problem(scored)
+    return ops.xp.reshape(alpha, fields["alpha"].shape), fields, scored
 
 
-def _score(design: Design, alphas: Array | None, folds: Folds | None, layout: Layout) -> Scores:
+def _score(
+    design: Design, alphas: Array | None, folds: Folds | None, layout: Layout
+) -> tuple[Scores, Array | None]:
     sums = all_sums(design)
     alphas = _default_grid(design, sums, layout.dtype) if alphas is None else alphas
     training, p, k = Training.of(design, sums, alphas), design.columns, design.y.shape[-1]
     scaling, y_unit = training.scaling, training.scaling.units.y
-    if folds is None:
+    is_expanded = design.model.degree > 1
 
-        def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, Array]:
-            return anchor.path(alphas), leave_one_out.errors(training, anchor, alphas)
-
-        path, squares = along_grid(training, alphas, evaluate, [(p, k), (k,)])
-        mse = squares * scaling.units.row * scaling.units.row / scaling.weight
-        return Scores(alphas, mse, None, y_unit, path, deviations_of(scaling))
+    def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, ...]:
+        found = [anchor.path(alphas)]
+        if folds is None:
+            found.append(leave_one_out.errors(training, anchor, alphas))
+        if is_expanded:
+            found.append(product_noise(training, anchor, alphas))
+        return tuple(found)
 
     def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, None]:
         return errors_on(test, Training.of(train, sums, alphas), alphas, y_unit), None
 
-    errors, _ = cross_validate(design, sums, folds, y_unit, errors_of)
-    (path,) = along_grid(training, alphas, lambda anchor, alphas: (anchor.path(alphas),), [(p, k)])
-    return Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
+    shapes = [(p, k), *[(k,)] * (folds is None), *[(1,)] * is_expanded]
+    path, *others = along_grid(training, alphas, evaluate, shapes)
+    scored = can_be_scored(design, others.pop()) if is_expanded else None
+    if folds is None:
+        errors, mse = None, others.pop() * scaling.units.row * scaling.units.row / scaling.weight
+    else:
+        errors, _ = cross_validate(design, sums, folds, y_unit, errors_of)
+        mse = errors.mse
+    return Scores(alphas, mse, errors, y_unit, path, deviations_of(scaling)), scored
 
 
 def _default_grid(design: Design, sums: Scatter, dtype: Any) -> Array:

@@ -13,7 +13,7 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.polynomial import expand, recentred
 from .._design.scatter import feature_spread
-from .._numerics.dense import anywhere, epsilon, norm, or_one, smallest, total, worst
+from .._numerics.dense import anywhere, epsilon, largest, norm, or_one, smallest, total, worst
 from .._numerics.pair import Pair
 from .convergence import tolerance
 from .solution import Solution
@@ -74,6 +74,23 @@ def is_buried(mean: Array, deviation: Array, degree: int) -> Array:
     xp = namespace(mean)
     share = xp.where(deviation > 0, deviation / (xp.abs(mean) + 2 * deviation), 1.0)
     return smallest(share) ** degree < epsilon(mean) ** BURIED_DIGITS
+
+
+def raw_spread(design: Design) -> tuple[Array, Array]:
+    """The mean and the deviation of the features that are multiplied into the raw terms."""
+    mean, deviation = feature_spread(design)
+    return mean + design.base.high if design.base else mean, deviation
+
+
+def product_rounding(mean: Array, deviation: Array, rounding: Array | float) -> Array:
+    """The largest share of a raw product's variation that is lost in forming it.
+
+    Near 1 the product passes for a constant, so no later check sees it. A feature that varies by
+    only its own `rounding` is a constant, and has nothing to lose.
+    """
+    xp, level = namespace(mean), namespace(mean).abs(mean)
+    varies = 2 * deviation > rounding * level
+    return epsilon(mean) * largest(xp.where(varies, level / or_one(deviation), 0.0))
 
 
 def _about_centre(

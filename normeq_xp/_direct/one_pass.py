@@ -63,6 +63,9 @@ def _answer(stream: Stream, alpha: Array, model: Model) -> Answer:
     if model.degree > 1:
         xp, (mean, factor) = namespace(alpha), stream.sums
         spread = stream.origin, norm(factor[..., :features]) / xp.sqrt(mean.weight)
+        if model.standardize:  # a product that passes for a constant gets the wrong penalty
+            lost = expansion.product_rounding(*spread, stream.rounding)
+            solution = solution.with_error(solution.verdict.error + xp.where(alpha > 0, lost, 0.0))
         solution, origin = expansion.reconsidered(
             design, alpha, solution, _solve, stream, spread=spread
         )

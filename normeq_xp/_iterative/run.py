@@ -16,10 +16,10 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.penalty import Penalty
 from .._design.plane import Parameters, parameters_of
-from .._design.rounding import INPUT_ROUNDINGS
+from .._design.rounding import INPUT_ROUNDINGS, input_rounding
 from .._design.scaling import Scaling, survey
-from .._design.scatter import feature_spread, scatter
-from .._direct.expansion import is_buried
+from .._design.scatter import scatter
+from .._direct.expansion import is_buried, product_rounding, raw_spread
 from .._direct.per_target import like_exact
 from .._numerics.dense import (
     anywhere,
@@ -90,8 +90,8 @@ def _iterate(design: Design, alpha: Array, settings: Settings) -> Outcome:
     found = xp.where(answered, coef * scaling.units.x / scaling.units.y, xp.nan)
     error, degree = largest((bound + stray) / size), design.model.degree
     if degree > 1:  # raw powers may have hidden a direction, which the probe took for a dependence
-        mean, deviation = feature_spread(design)
-        mean = mean + design.base.high if design.base else mean
+        mean, deviation = raw_spread(design)
+        error = error + product_rounding(mean, deviation, input_rounding(design, alpha))
         hidden = run.is_deficient & is_buried(mean, deviation, degree) & anywhere(alpha == 0)
         error = xp.where(hidden, xp.inf, error)
     return Outcome(

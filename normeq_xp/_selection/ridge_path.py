@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
-from .._design.rounding import negligible
+from .._design.rounding import input_rounding, negligible
 from .._design.scaling import Scaling, centred_rows, survey
 from .._design.scatter import Scatter, deviations, scatter
+from .._direct.expansion import is_buried, product_rounding, raw_spread
 from .._direct.normal_equations import NormalEquations
 from .._direct.stable import rotation
 from .._direct.stable.svd import row_space_whitener
@@ -40,6 +41,9 @@ DIGITS_SPENT = 0.36
 
 #: The error bounds are worst cases, and may pass that by this factor: the scores' promised 1e-8.
 SCORE_MARGIN = 100
+
+#: Scores are in doubt if rounding the products of features may move a fit by this share.
+LARGEST_PRODUCT_NOISE = 0.01
 
 
 def allowed_error(like: Array) -> float:
@@ -152,6 +156,27 @@ def errors_on(test: Design, training: Training, alphas: Array, y_unit: Array) ->
         return (held_out_errors(test, scaling, y_unit, filters, anchor.basis, anchor.coordinates),)
 
     return along_grid(training, alphas, evaluate, [(k,)])[0]
+
+
+def product_noise(training: Training, anchor: Anchor, alphas: Array) -> Array:
+    """The share by which the rounding of the terms may move the fit at each alpha, `(batch, A, 1)`.
+
+    It is infinite if the anchor has dropped a direction.
+    """
+    xp, design, scaling = namespace(alphas), training.design, training.scaling
+    gains = total((scaling.formed / scaling.units.weighted_x * anchor.basis) ** 2)
+    noise = epsilon(alphas) * xp.sqrt(anchor.filters(alphas) @ gains.mT)
+    most = xp.minimum(design.freedom(alphas[:, :1, :]), xp.full_like(anchor.alpha, design.columns))
+    return xp.where(anchor.rank < most, xp.inf, noise)
+
+
+def can_be_scored(design: Design, noise: Array) -> Array:
+    """Whether raw products keep enough digits to rank the alphas, given each `product_noise`."""
+    mean, deviation = raw_spread(design)
+    lost = product_rounding(mean, deviation, input_rounding(design, noise))
+    # Unless a power is buried, a direction that was dropped is a true dependence.
+    is_clear = ~is_buried(mean, deviation, design.model.degree)
+    return is_clear | (largest(noise) + lost < LARGEST_PRODUCT_NOISE)
 
 
 def interpolates(design: Design, anchor: Anchor) -> Array:
