@@ -230,6 +230,17 @@ def test_every_solver_sees_a_small_step(solver, x):
     assert_allclose(SOLVERS[solver](x[:, None], y).predict(x[:, None]), STEPS, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "holder", [list, lambda rows: np.array(rows, object)], ids=["list", "objects"]
+)
+def test_long_integers_beside_floats(holder):
+    other = np.cos(STEPS)
+    X = holder([[17 * 10**17 + 1 + 7 * int(i), float(other[i])] for i in STEPS])
+    fit = nq.ols(X, STEPS + 2 * other)
+    assert_allclose(fit.coef, [1 / 7, 2], rtol=1e-12)
+    assert_allclose(fit.predict(X), STEPS + 2 * other, atol=1e-12)
+
+
 def test_long_integers_as_targets_and_in_a_scaler():
     assert_allclose(nq.ols(STEPS, STAMPS).coef, 1000, rtol=1e-14)
     assert_allclose(nq.Moments.of(STEPS, STAMPS).ols().coef, 1000, rtol=1e-14)

@@ -54,6 +54,14 @@ class Sizes(NamedTuple):
         """For an answer that is not refined, and so rounds only the centred rows."""
         return Sizes.of(scaling._replace(size=scaling.formed))
 
+    @property
+    def scaled(self) -> Array:
+        return self.squares[:, :1, :]
+
+    @property
+    def read(self) -> Array:
+        return self.squares[:, 1:2, :]
+
     def norms(self, squares: Array) -> Norms:
         """Of the vectors that have these squared entries, `(batch, p, k)`."""
         norms = namespace(squares).sqrt(times(self.squares, squares))
@@ -81,18 +89,18 @@ class Factor(NamedTuple):
         gains = sizes.norms(ops.column_products(whitener.mT, whitener.mT).mT)
         frobenius = gains.scaled
         if p <= FEW_COLUMNS and not sharp:
-            square = frobenius * frobenius
+            magnified = frobenius * frobenius
             # Orthogonal columns give 1, and the true `cond` is within √p of this.
-            cond, roughness = ops.xp.sqrt(square - (p - 1)), square
+            cond, stable = ops.xp.sqrt(magnified - (p - 1)), frobenius
         else:
-            scales = ops.xp.sqrt(sizes.squares[:, :1, :])
+            scales = ops.xp.sqrt(sizes.scaled)
             gains = gains._replace(scaled=spectral_norm(scales.mT * whitener))
             top = spectral_norm(root, 1 / or_one(scales.mT))
-            cond = top * gains.scaled
-            roughness, frobenius = (cond * cond + gains.scaled * frobenius) / 2, top * frobenius
+            cond, stable = top * gains.scaled, top * frobenius
+            magnified = (cond * cond + gains.scaled * frobenius) / 2
         if squared:
-            return Factor(sizes, whitener, gains, cond, 2 * GRAM_NOISE * epsilon(root) * roughness)
-        contraction = STABLE_NOISE * epsilon(root) * (frobenius + gains.read)
+            return Factor(sizes, whitener, gains, cond, 2 * GRAM_NOISE * epsilon(root) * magnified)
+        contraction = STABLE_NOISE * epsilon(root) * (stable + gains.read)
         return Factor(sizes, whitener, gains, cond, contraction)
 
     def solve(self, target: Array) -> tuple[Array, Array]:
@@ -141,9 +149,10 @@ class Factor(NamedTuple):
     def first_error(self, coef: Norms, residual: Array, *, squared: bool) -> Array:
         """The energy of the error in the factor's own answer: from the matrix, and the target."""
         from_matrix = self.contraction / or_one(self.gains.scaled) * coef.scaled
-        unit, left = (GRAM_NOISE, self.sizes.y_spread) if squared else (STABLE_NOISE, residual)
-        noise = self.noise(coef.read / unit, self.gains.read, left)  # a term is rounded just once
-        return from_matrix + unit * epsilon(left) * noise
+        roundings = GRAM_NOISE if squared else STABLE_NOISE
+        met = self.sizes.y_spread if squared else residual  # by the columns, in their products
+        noise = self.noise(coef.read / roundings, self.gains.read, met)  # a term is rounded once
+        return from_matrix + roundings * epsilon(met) * noise
 
 
 def _sensitivity(

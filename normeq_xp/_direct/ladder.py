@@ -1,7 +1,7 @@
 """The default method: a ladder on which each problem pays only for the rung that it needs.
 
-A rung returns an answer and whether its `error` can be believed. The problems for which that is not
-so, or not small enough, go to the next rung, with what this one has made.
+A rung returns an answer and whether its `error` can be trusted. The problems for which it cannot,
+or is too large, go by `patch` to the next rung, with what this one has made.
 
     tall                                      wide
     float32_gram   on large NumPy tables
@@ -25,6 +25,8 @@ from .convergence import tolerance
 from .solution import Solution
 from .wide import refine
 
+#: From a design, alpha and what the rung below made, to `(solution, trusted, made)`. The last rung
+#: has nothing above it, and returns the solution alone.
 Rung = Callable[[Design, Array, Any], Any]
 
 
@@ -38,9 +40,9 @@ def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solutio
 
 def solve_if_easy(design: Design, alpha: Array) -> Solution:
     """By the first rung alone. What that cannot certify gets NaN."""
-    solution, believed, _ = _rungs_for(design)[0](design, alpha, None)
+    solution, trusted, _ = _rungs_for(design)[0](design, alpha, None)
     error = solution.verdict.error
-    certified = believed & (error <= tolerance(design))
+    certified = trusted & (error <= tolerance(design))
     return Solution.with_error(solution, backend_of(alpha).xp.where(certified, error, nan))
 
 
@@ -58,7 +60,7 @@ def _rungs_for(design: Design) -> tuple[Rung, ...]:
 def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) -> Solution:
     if len(rungs) == 1:
         return rungs[0](design, alpha, below)  # type: ignore[no-any-return]
-    solution, believed, made = rungs[0](design, alpha, below)
-    failed = ~(believed & (solution.verdict.error <= tolerance(design)))
+    solution, trusted, made = rungs[0](design, alpha, below)
+    failed = ~(trusted & (solution.verdict.error <= tolerance(design)))
     higher = partial(_climb, rungs[1:])
     return backend_of(alpha).patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]

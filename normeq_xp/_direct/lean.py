@@ -48,7 +48,7 @@ class Attempt(NamedTuple):
 
 
 def solve(design: Design, alpha: Array, _: None = None) -> tuple[Solution, Array, Attempt]:
-    """The answer, whether its `error` can be believed, and what was made on the way."""
+    """The answer, whether its `error` can be trusted, and what was made on the way."""
     attempt = factorise(design, alpha)
     return answer(design, attempt), attempt.trusted, attempt
 
@@ -64,7 +64,7 @@ def factorise(design: Design, alpha: Array) -> Attempt:
     )
 
     # Overflow has left NaN by now. Underflow has not, and neither has a column of mere rounding.
-    least = ops.xp.minimum(sizes.squares[:, :1, :].mT, sums.squares[..., design.columns :])
+    least = ops.xp.minimum(sizes.scaled.mT, sums.squares[..., design.columns :])
     least = least if design.weights is None else ops.xp.minimum(least, sizes.weight)
     gains, rounding = factor.gains, model.degree * coarsest_rounding(design)
     trusted = smallest(least) > sqrt(smallest_normal(root))
@@ -74,12 +74,16 @@ def factorise(design: Design, alpha: Array) -> Attempt:
 
 
 def answer(design: Design, attempt: Attempt) -> Solution:
+    """The fit is `y_shift + level + lift + (terms - centre) @ coef`.
+
+    `lift` is the last correction of `level`, and is added last so that its digits are kept.
+    """
     (sums, penalty, columns, root, factor, trusted), model = attempt, design.model
     ops, centre, p = backend_of(root), columns.centre, design.columns
     xp, unit, y_shift = ops.xp, epsilon(root) / 2, sums.mean.shift[..., p:]
     whitened = transposed_times(factor.whitener, sums.cross)
     first = times(factor.whitener, whitened)
-    level = -times(columns.offset, first)  # its last correction, `lift`, is far smaller
+    level = -times(columns.offset, first)
     is_short = design.is_one_block
     to_subtract = centre if model.intercept and (is_short or may_hold(centre != 0)) else None
 
@@ -123,7 +127,7 @@ def answer(design: Design, attempt: Attempt) -> Solution:
 def _metric_error(penalty: Penalty, sizes: Sizes, deviations: Array) -> Array:
     """`standardize` takes its scales from products that were rounded before they were centred."""
     xp = namespace(deviations)
-    shares = xp.sqrt(sizes.squares[:, 1:2, :] / sizes.weight) / or_one(deviations)
+    shares = xp.sqrt(sizes.read / sizes.weight) / or_one(deviations)
     return xp.where(penalty.alpha > 0, epsilon(shares) * worst(shares), 0.0)
 
 

@@ -7,6 +7,7 @@ column far from zero is then shifted as its pieces are added up, so only its var
 from dataclasses import replace
 from functools import cache
 from math import prod
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, host, namespace
@@ -16,7 +17,7 @@ from .._design.rounding import allowance
 from .._numerics.dense import float_limits
 from .._numerics.pair import Pair, exact_sum, significant_bits
 from . import frames
-from .arrays import as_array, move, shape_of
+from .arrays import LISTS, as_array, move, shape_of
 
 #: That of bfloat16, which NumPy's `finfo` does not know.
 BFLOAT16_EPS = 2.0**-7
@@ -27,15 +28,16 @@ class Numbers(NamedTuple):
 
     values: Array
     rounding: float | tuple[float, ...]  #: the `allowance` of all columns, or of each
-    low: Array | None  #: what `values` lacks of the long integers in a data frame
+    low: Array | None  #: what `values` lacks of long integers that stood beside other numbers
 
     @staticmethod
     def of(value: Any, name: str) -> "Numbers":
         if not frames.is_labelled(value):
             values = as_array(value, name)
             is_bfloat16 = values is not value and str(getattr(value, "dtype", "")) == "bfloat16"
+            low = None if values is value else _lost_from_objects(value, values)
             own = _rounding_of(namespace(values), values.dtype)
-            return Numbers(values, allowance(BFLOAT16_EPS) if is_bfloat16 else own, None)
+            return Numbers(values, allowance(BFLOAT16_EPS) if is_bfloat16 else own, low)
         values, types, low = frames.read(value, name)
         each = tuple(_rounding_of(host.xp, dtype) for dtype in types)
         return Numbers(
@@ -94,6 +96,17 @@ def shifted(
             values = values - namespace(origins[-1]).reshape(origins[-1], (*batch, 1, *columns))
         values = values + piece
     return values, exact_sum(*origins) if len(origins) > 1 else Pair.of(origins[0])
+
+
+def _lost_from_objects(given: Any, values: Array) -> Array | None:
+    """What long integers lost as a list, or an array of objects, became these floats."""
+    np = host.xp
+    has_objects = isinstance(given, LISTS) or getattr(given, "dtype", None) is np.dtype(object)
+    if not has_objects or values.dtype != np.float64 or not (long := abs(values) >= 2**53).any():
+        return None
+    low, items = np.zeros_like(values), np.asarray(given, object)[long]
+    low[long] = [int(n) - int(float(n)) if isinstance(n, Integral) else 0 for n in items]
+    return low if low.any() else None
 
 
 def _cut(values: Array, bits: int) -> tuple[Array, ...]:
