@@ -15,7 +15,8 @@ SHAPES = pytest.mark.parametrize("shape", [(9, 4), (3, 6)], ids=["tall", "wide"]
 def assert_like_numpy(found, a, b, rcond=None):
     x, residuals, rank, values = found
     their_x, _, their_rank, their_values = np.linalg.lstsq(a, b, rcond)
-    assert_allclose(x, their_x, rtol=1e-9, strict=True)
+    # NumPy may leave rounding in the coefficient of a column of zeros.
+    assert_allclose(x, their_x, rtol=1e-9, atol=1e-15 * abs(their_x).max(), strict=True)
     squares = np.atleast_1d((abs(b - a @ their_x) ** 2).sum(axis=0))
     assert_allclose(residuals, squares, atol=1e-12, strict=True)
     assert rank == their_rank
