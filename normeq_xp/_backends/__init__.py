@@ -18,7 +18,6 @@ __all__ = ["Array", "Backend", "backend_of", "host", "map_arrays", "namespace", 
 _LIBRARIES = ("numpy", "jax", "torch", "cupy", "dask")
 _by_array_type: dict[type, Backend] = {}
 _by_namespace: dict[Any, Backend] = {}
-_pytrees: set[type] = set()
 
 
 def backend_of(array: Array) -> Backend:
@@ -49,11 +48,10 @@ def namespace(array: Array) -> Any:
 
 def register_result(cls: type) -> None:
     """Make a result dataclass a JAX pytree, if the program uses JAX."""
-    if cls not in _pytrees and sys.modules.get("jax"):
+    if sys.modules.get("jax"):
         from .jax_backend import register_dataclass
 
         register_dataclass(cls)
-        _pytrees.add(cls)
 
 
 host = _load("numpy")

@@ -66,9 +66,6 @@ class CuPyBackend(Backend):
     def column_products(self, a: Array, b: Array) -> Array:
         return _sum_of_products(a, b, axis=-2, keepdims=True)
 
-    def column_squares(self, a: Array) -> Array:
-        return self.column_products(a, a)
-
     def gram(self, a: Array) -> Array:
         if a.shape[0] > 1 or a.size * a.shape[-1] < LEAST_SYMMETRIC_WORK:
             return self.cross(a, a)

@@ -23,8 +23,6 @@ from .._numerics.dense import (
     smallest,
     smallest_normal,
     times,
-    total,
-    transposed_times,
     worst,
 )
 from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, float64_tolerance, goal, iterate
@@ -81,8 +79,7 @@ def answer(design: Design, attempt: Attempt) -> Solution:
     (sums, penalty, columns, root, factor, trusted), model = attempt, design.model
     ops, centre, p = backend_of(root), columns.centre, design.columns
     xp, unit, y_shift = ops.xp, epsilon(root) / 2, sums.mean.shift[..., p:]
-    whitened = transposed_times(factor.whitener, sums.cross)
-    first = times(factor.whitener, whitened)
+    first, fitted = factor.solve(sums.cross)
     level = -times(columns.offset, first)
     is_short = design.is_one_block
     to_subtract = centre if model.intercept and (is_short or may_hold(centre != 0)) else None
@@ -105,7 +102,7 @@ def answer(design: Design, attempt: Attempt) -> Solution:
         error = (factor.contraction * step + noise) * sensitivity
     else:  # a pass is dear, so it is made only if it is needed and can succeed
         norms = factor.sizes.norms(first * first)
-        residual = xp.sqrt(floored(sums.squares[..., p:] - total(whitened**2), 0.0))
+        residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
         sensitivity = factor.sensitivity(norms, model)
         error = sensitivity * factor.first_error(norms, residual, squared=True)
         floor = sensitivity * unit * factor.noise(norms.read, factor.gains.read, residual)

@@ -43,7 +43,7 @@ class Algebra(Arrays):
 
     def column_squares(self, a: Array) -> Array:
         """The sum of squares of each column, as a row."""
-        return self.xp.sum(a * a, axis=-2, keepdims=True)
+        return self.column_products(a, a)
 
     def column_products(self, a: Array, b: Array) -> Array:
         """The inner product of each column of `a` with that of `b`, as a row."""
