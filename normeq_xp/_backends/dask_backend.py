@@ -112,6 +112,12 @@ class DaskBackend(Backend):
 
         return map_arrays(unboxed, example)
 
+    def sum_by_group(self, a: Array, codes: Array, count: int) -> Array:
+        def summarise(rows: tuple[Array, Array]) -> Array:
+            return HOST.sum_by_group(rows[0], rows[1][0, :, 0], count)
+
+        return self.fold_rows(summarise, np.add, (a, self.beside(codes[None, :, None], a)), 1)
+
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
         rows = _aligned(rows)
         ends = np.cumsum(first_array(rows).chunks[1])

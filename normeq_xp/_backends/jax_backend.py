@@ -140,6 +140,9 @@ class JaxBackend(Backend):
         results = lax.map(lambda row: kernel(join(layout, row)), arrays, batch_size=length)
         return map_arrays(lambda a: a[:, :, 0, :].swapaxes(0, 1), results)  # type: ignore[no-any-return]
 
+    def sum_by_group(self, a: Array, codes: Array, count: int) -> Array:
+        return jnp.zeros((len(a), count, a.shape[2]), a.dtype).at[:, codes].add(a)
+
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
         absent = jnp.all(marks[..., 0] == 0, axis=0)
         (places,) = jnp.nonzero(~absent, size=most, fill_value=jnp.argmax(absent))

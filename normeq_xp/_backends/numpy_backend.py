@@ -110,6 +110,13 @@ class NumPyBackend(Backend):
         with shared_buffers():
             return super().map_rows(kernel, rows, width)
 
+    def sum_by_group(self, a: Array, codes: Array, count: int) -> Array:
+        from scipy.sparse import csc_array  # slow to import, and few calls need it
+
+        rows = len(codes)
+        members = csc_array((np.ones(rows, a.dtype), codes, np.arange(rows + 1)), (count, rows))
+        return np.stack([members @ problem for problem in a])
+
     def joined(self, parts: Sequence[Array], dtype: Any = None) -> Array:
         dtype = parts[0].dtype if dtype is None else dtype
         out = buffer_like(parts[0], sum(a.shape[-1] for a in parts), dtype)

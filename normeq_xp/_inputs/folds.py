@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.design import Design
 from . import frames
-from .arrays import check_unmasked
+from .labels import check_labels, on_host
 from .options import MAX_ELEMENTS, whole_number
 from .problem import Problem
 
@@ -106,33 +106,11 @@ def _holds_pairs(items: list[Any]) -> bool:
     return not items or isinstance(items[0], tuple | list)
 
 
-def _on_host(values: Any) -> Array:
-    check_unmasked("cv", values)
-    if frames.is_labelled(values) or not hasattr(values, "__dlpack__"):
-        return np.asarray(values)
-    if backend_of(values).is_traced(values):
-        raise TypeError(
-            "cv is traced, but the folds set the shape of the result. "
-            "Close over them in place of passing them to the compiled function."
-        )
-    return backend_of(values).to_host(values)
-
-
 def _numbered(labels: Any, rows: int) -> Array:
-    """Labels of any kind as 0, 1, ..., in sorted order."""
-    labels = _on_host(labels)
-    if labels.shape != (rows,):
-        raise ValueError(f"cv has shape {labels.shape}, but needs a label for each row: ({rows},).")
-    try:
-        missing = np.any(labels != labels)
-        names, numbers = np.unique(labels, return_inverse=True)
-    except TypeError:
-        missing = True
-    if missing:
-        raise ValueError("cv has missing labels, or labels of mixed kinds. Give each row a fold.")
-    if len(names) < 2:
+    groups = check_labels(labels, "cv", rows)
+    if len(groups.labels) < 2:
         raise ValueError("cv gives every row the same label, but needs at least two folds.")
-    return numbers.astype(np.int32)
+    return groups.codes.astype(np.int32)
 
 
 def _from_labels(labels: Array) -> Folds:
@@ -169,7 +147,7 @@ def _from_splits(splits: Iterable[Any], rows: int) -> Folds:
 
 def _uses(split: Any, rows: int) -> list[Array]:
     """How often each row is among a split's training rows, and among its test rows."""
-    sides = [_on_host(side) for side in split]
+    sides = [on_host(side, "cv") for side in split]
     sides = [np.flatnonzero(a) if a.dtype == bool and a.shape == (rows,) else a for a in sides]
     if len(sides) != 2 or not all(
         a.ndim == 1 and a.size and a.dtype.kind in "iu" and 0 <= a.min() <= a.max() < rows

@@ -54,6 +54,23 @@ class Rows(Arrays):
         parts = [kernel(slice_rows(rows, i, i + length)) for i in starts]
         return map_arrays(lambda *a: self.xp.concat(a, axis=1), *parts)
 
+    def sum_by_group(self, a: Array, codes: Array, count: int) -> Array:
+        """`(batch, count, columns)`: the sums of the rows of `a` that share a code.
+
+        `codes` is `(rows,)`, of integers below `count`. No sum sees a row of another group.
+        """
+        xp = self.xp
+        order = xp.argsort(codes)
+        a, codes = xp.take(a, order, axis=1), xp.take(codes, order)
+        step = 1
+        while step < a.shape[1] and xp.any(alike := codes[step:] == codes[:-step]):
+            earlier = xp.where(alike[:, None], a[:, :-step, :], 0.0)
+            a = xp.concat([a[:, :step, :], a[:, step:, :] + earlier], axis=1)
+            step *= 2
+        wanted = xp.arange(count, dtype=codes.dtype, device=self.device(codes))
+        last = xp.clip(xp.searchsorted(codes, wanted, side="right") - 1, 0, None)
+        return xp.where((xp.take(codes, last) == wanted)[:, None], xp.take(a, last, axis=1), 0.0)
+
     # A kernel makes its block-sized arrays by these three, so that a backend can reuse the memory.
     # The results are ordinary new arrays, which the kernel may write to, and keep.
 
