@@ -74,12 +74,18 @@ class Design(NamedTuple):
     model: Model
     base: Pair | None = None  #: (batch, 1, features), already taken from X so that floats hold it
     origin: Pair | None = None  #: (batch, 1, features)
+    #: What alpha multiplies: factors `(batch, p, 1)`, or a matrix `(batch, p, p)`. None is ones.
+    penalty: Array | None = None
 
     @property
     def columns(self) -> int:
         """`p`, the width of the design."""
         features, degree = self.X.shape[-1], self.model.degree
         return int(features) if degree == 1 else column_count(features, degree)
+
+    @property
+    def has_penalty_matrix(self) -> bool:
+        return self.penalty is not None and self.penalty.shape[-1] > 1
 
     @property
     def is_wide(self) -> bool:
@@ -112,7 +118,7 @@ class Design(NamedTuple):
     def marked(self, marks: Array, most: int) -> "Design":
         """`reweighted`, and where cheap without the unmarked rows. At most `most` have a mark."""
         rows = backend_of(self.X).present_rows(self.reweighted(marks)._rows, marks, most)
-        return rows._replace(base=self.base, origin=self.origin)
+        return rows._replace(base=self.base, origin=self.origin, penalty=self.penalty)
 
     def block(self) -> Block:
         """All these rows at once."""
@@ -153,12 +159,12 @@ class Design(NamedTuple):
     @property
     def _rows(self) -> "Design":
         """With only the arrays that a backend may cut into runs."""
-        return self if self.base is self.origin is None else Design(*self[:4])
+        return self if self.base is self.origin is self.penalty is None else Design(*self[:4])
 
     def _on_rows(self, kernel: Callable[["Design"], Sums]) -> Callable[["Design"], Sums]:
         if self.base is self.origin is None:
             return kernel
-        rest = self[4:]  # not `self`, or each of Dask's tasks would carry all the rows
+        rest = self[4:6]  # not `self`, or each of Dask's tasks would carry all the rows
         return lambda rows: kernel(Design(*rows[:4], *rest))
 
     def _widened(self, a: Array) -> Array:

@@ -22,6 +22,7 @@ from .options import (
     flag,
     whole_number,
 )
+from .penalty import checked_penalty, stacked_penalty
 from .precision import Numbers, shifted
 
 Shape = tuple[int, ...]
@@ -81,6 +82,7 @@ class Problem(NamedTuple):
     layout: Layout
     base: Pair | None = None  #: what has been taken from X, `(batch, 1, features)`
     y_base: Pair | None = None
+    penalty: Array | None = None  #: factors `(p,)` or a matrix `(p, p)`, which a batch shares
 
     @property
     def columns(self) -> int:
@@ -107,7 +109,10 @@ class Problem(NamedTuple):
         X = ops.stacked(self.X, (problems, rows, layout.features))
         y = ops.stacked(self.y, (problems, rows, prod(layout.targets)))
         origin = Pair(-base.high, -base.low) if base and self.model.degree > 1 else None
-        return Design(X, y, _stacked_weights(self.weights, layout), self.model, base, origin)
+        weights, penalty = _stacked_weights(self.weights, layout), self.penalty
+        if penalty is not None:
+            penalty = stacked_penalty(penalty, problems, self.model.dtype)
+        return Design(X, y, weights, self.model, base, origin, penalty)
 
     def about(self, local: Local) -> tuple[Design, Array, Array]:
         """The design about the origin of a fit, and the fit's coefficients and level there."""
@@ -141,6 +146,7 @@ def check_problem(
     *,
     weights: Any = None,
     alpha: Any = NO_PENALTY,
+    penalty: Any = None,
     intercept: bool = True,
     degree: int = 1,
     standardize: bool = False,
@@ -161,6 +167,10 @@ def check_problem(
     x_given, y_given = Numbers.of(X, x_name), Numbers.of(y, y_name)
     data = {x_name: x_given.values, y_name: y_given.values}
     X, y, weights, alpha = as_arrays(**data, weights=weights, alpha=alpha)
+    if penalty is not None:
+        penalty = checked_penalty(penalty, X.shape[-1] if X.ndim > 1 else 1, names[0], degree)
+        given = {x_name: X, y_name: y, "weights": weights, "alpha": alpha, "penalty": penalty}
+        X, y, weights, alpha, penalty = as_arrays(**given)
     ops = common_backend(X, y, weights)
     X, y, weights = ops.paired((X, y, weights), counted=counted)
 
@@ -184,7 +194,7 @@ def check_problem(
     )
     X, base = _near_zero(x_given, X, weights, layout, model)
     y, y_base = _near_zero(y_given, y, weights, layout, model)
-    return Problem(X, y, weights, alpha, model, layout, base, y_base)
+    return Problem(X, y, weights, alpha, model, layout, base, y_base, penalty)
 
 
 def _checked_alpha(alpha: Any, target_names: frames.Names | None) -> Array:
