@@ -28,17 +28,15 @@ def linear_fields(parameters: Parameters, problem: Problem) -> tuple[dict[str, A
         intercept, level = (a + base.low + base.high for a in (intercept, local.level))
         local = local._replace(level=level)
     # A coefficient that is not finite leaves no intercept either, unless it overflows only here.
-    is_narrowed, coef, intercept = (
-        coef.dtype != layout.dtype,
-        *map(layout.rounded, (coef, intercept)),
-    )
+    if is_narrowed := coef.dtype != layout.dtype:
+        coef, intercept = layout.rounded(coef), layout.rounded(intercept)
     representable = xp.isfinite(intercept)
     if is_narrowed or problem.model.degree > 1 or layout.targets:
         representable = everywhere(representable & xp.isfinite(coef))
     return {
         "coef": layout.coefficients(coef),
         "intercept": layout.per_target(intercept),
-        "_local": Local(*(a if a is None else layout.unstacked(a) for a in local)),
+        "_local": Local(*[a if a is None else layout.unstacked(a) for a in local]),
     }, representable
 
 

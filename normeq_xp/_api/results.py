@@ -29,9 +29,9 @@ class Result:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        state = vars(self)
+        state, ndarray = vars(self), host.xp.ndarray
         for name, value in state.items():
-            if isinstance(value, host.xp.ndarray):
+            if isinstance(value, ndarray):
                 state[name] = _read_only(value)
             elif isinstance(value, tuple) and name != "_local":  # which no caller can reach
                 state[name] = map_arrays(_read_only, value)

@@ -43,7 +43,7 @@ def _load(library: str) -> Backend:
 
 def namespace(array: Array) -> Any:
     """The array API namespace of `array`."""
-    return backend_of(array).xp
+    return (_by_array_type.get(type(array)) or backend_of(array)).xp
 
 
 def register_result(cls: type) -> None:

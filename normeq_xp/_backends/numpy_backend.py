@@ -1,14 +1,15 @@
 """NumPy and memory maps: cache-sized blocks, run on threads."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs, qr
 
-from .numpy_buffers import buffer_like, shared_buffers
+from . import numpy_small
+from .numpy_buffers import SMALLEST_BUFFER, buffer_like, shared_buffers
 from .portable import Backend
 from .portable.arrays import LARGEST_KEPT, MOST_KEPT
 from .threads import blas_threads_borrowed, fold_on_threads
@@ -30,11 +31,21 @@ SMALLEST_THREADED = 64
 #: In a batch of matrices under this size, a call for each costs more than their structure saves.
 SMALLEST_TRIANGULAR = 32
 
+#: With this many such matrices for each of their rows, a call for each row is cheaper still.
+MATRICES_PER_ROW = 8
+
+#: Rows this short cost more to visit than to copy, and BLAS's symmetric product is slow on them.
+LONGEST_SHORT_ROW = 16
+
+#: Up to this many short rows, BLAS has a general product that packs nothing.
+LONGEST_SMALL_PRODUCT = 1024
+
 _FLOAT64 = np.dtype(np.float64)
 
 
 class NumPyBackend(Backend):
     gains_from_float32 = True
+    pointwise = staticmethod(numpy_small.pointwise)
 
     def device(self, array: Array) -> None:
         return None
@@ -43,8 +54,14 @@ class NumPyBackend(Backend):
         return _FLOAT64
 
     def full(self, shape: tuple[int, ...], value: float, like: Array) -> Array:
-        make = np.full if prod(shape) > LARGEST_KEPT else _kept_full
-        return make(shape, value, like.dtype)
+        if prod(shape) <= LARGEST_KEPT:
+            return _kept(np.full, like.dtype, shape, value)
+        return np.full(shape, value, like.dtype) if value else np.zeros(shape, like.dtype)
+
+    def eye(self, size: int, like: Array) -> Array:
+        if size * size <= LARGEST_KEPT:
+            return _kept(np.eye, like.dtype, size)
+        return np.eye(size, dtype=like.dtype)
 
     def stacked(self, a: Array, shape: tuple[int, ...]) -> Array:
         return a.reshape(shape)
@@ -52,21 +69,23 @@ class NumPyBackend(Backend):
     def to_host(self, array: Array) -> Array:
         return np.asarray(array)
 
+    @np.errstate(all="ignore")
     def call(self, function: Callable[..., Result], *args: Any) -> Result:
-        with np.errstate(all="ignore"):
-            return function(*args)
+        return function(*args)
 
     def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
         first = first_array(args)
         batch, rows, columns = first.shape
-        if first.size <= BLOCK_ELEMENTS:
-            left_to_blas = min(rows, columns) < SMALLEST_THREADED
-        else:
-            width = sum(a.shape[-1] for a in arrays_in(args[0]))  # the targets count too
-            left_to_blas = batch == 1 and (columns > rows or width > WIDEST_POOLED)
-        if left_to_blas or not isinstance(first, np.ndarray):
+        is_small = first.size <= BLOCK_ELEMENTS
+        if not isinstance(first, np.ndarray) or (
+            is_small and min(rows, columns) < SMALLEST_THREADED
+        ):
             return self.call(solver, *args)
-        length = max(BLOCK_ELEMENTS // max(rows * columns, 1), 1)
+        # The targets count too.
+        width = sum(a.shape[-1] for a in arrays_in(args[0]) if a.shape[1] == rows)
+        if batch == 1 and not is_small and (columns > rows or width > WIDEST_POOLED):
+            return self.call(solver, *args)
+        length = max(BLOCK_ELEMENTS // max(rows * width, 1), 1)
 
         def solve_part(start: int) -> list[Result]:
             return [self.call(solver, *map_arrays(lambda a: a[start : start + length], args))]
@@ -119,7 +138,7 @@ class NumPyBackend(Backend):
 
     def joined(self, parts: Sequence[Array], dtype: Any = None) -> Array:
         dtype = parts[0].dtype if dtype is None else dtype
-        out = buffer_like(parts[0], sum(a.shape[-1] for a in parts), dtype)
+        out = buffer_like(parts[0], sum([a.shape[-1] for a in parts]), dtype)
         return np.concat(parts, axis=-1, out=out, dtype=dtype if out is None else None)
 
     def elementwise(self, function: Callable[..., Array], a: Array, b: Array) -> Array:
@@ -132,12 +151,21 @@ class NumPyBackend(Backend):
     def cross(self, a: Array, b: Array) -> Array:
         # `matmul` keeps the GIL when its result is small, however long the sums. `dot` never
         # does, but it copies operands that are not contiguous.
-        if len(a) == 1 and a.flags.forc and b.flags.forc:
+        if a.size > SMALLEST_BUFFER and len(a) == 1 and a.flags.forc and b.flags.forc:
             return np.dot(a[0].T, b[0])[None]
         return a.mT @ b
 
+    def gram(self, a: Array) -> Array:
+        is_small = a.shape[-1] <= LONGEST_SHORT_ROW and a.shape[-2] <= LONGEST_SMALL_PRODUCT
+        return self.cross(a, a.copy("K") if is_small else a)
+
     def less_row(self, a: Array, row: Array) -> Array:
         if (long_rows := _long_rows(a)) is None:
+            _, rows, columns = a.shape
+            is_short = columns <= LONGEST_SHORT_ROW and a.size <= BLOCK_ELEMENTS
+            if is_short and len(a) == len(row) and a.dtype == row.dtype and a.flags.c_contiguous:
+                repeated = row.repeat(rows, axis=1)
+                return np.subtract(a, repeated, out=repeated if repeated.shape == a.shape else None)
             return self.elementwise(np.subtract, a, row)
         long_row = row[0].repeat(ROWS_JOINED, axis=0).ravel()
         return self.elementwise(np.subtract, long_rows, long_row).reshape(a.shape)
@@ -154,16 +182,18 @@ class NumPyBackend(Backend):
         return np.einsum("bij,bij->bj", a, a)[:, None, :]  # makes no array of squares
 
     def column_products(self, a: Array, b: Array) -> Array:
+        if a.ndim == 3 and a.shape[-1] == b.shape[-1] == 1:
+            return a.mT @ b
         return np.vecdot(a.mT, b.mT)[:, None, :]  # a quarter of the overhead of `sum`
 
     def cholesky(self, a: Array) -> Array:
         if len(a) > 1 and a.shape[-1] < SMALLEST_TRIANGULAR:
-            return super().cholesky(a)
+            return numpy_small.cholesky_across(a) if _are_many(a) else super().cholesky(a)
         return _each_upper("potrf", a)
 
     def invert_upper(self, r: Array) -> Array:
         if len(r) > 1 and r.shape[-1] < SMALLEST_TRIANGULAR:
-            return super().invert_upper(r)
+            return numpy_small.invert_upper_across(r) if _are_many(r) else super().invert_upper(r)
         return _each_upper("trtri", r)
 
     def qr_upper(self, a: Array) -> Array:
@@ -182,20 +212,26 @@ def _long_rows(a: Array) -> Array | None:
     return a.reshape(-1, ROWS_JOINED * columns)
 
 
+def _are_many(matrices: Array) -> bool:
+    return bool(len(matrices) >= MATRICES_PER_ROW * matrices.shape[-1])
+
+
+@cache
+def _lapack(name: str, dtype: Any) -> Any:
+    return get_lapack_funcs(name, dtype=dtype)
+
+
 def _each_upper(name: str, matrices: Array) -> Array:
     """A LAPACK routine on upper triangles, which in its Fortran order are lower ones."""
-    (routine,) = get_lapack_funcs((name,), (matrices,))
-
-    def upper(matrix: Array) -> Array:
-        lower, failed = routine(matrix.T, lower=True)
-        return lower.T * np.nan if failed else lower.T
-
-    return upper(matrices[0])[None] if len(matrices) == 1 else np.stack([*map(upper, matrices)])
+    if len(matrices) > 1:
+        return np.concat([_each_upper(name, matrix[None]) for matrix in matrices])
+    lower, failed = _lapack(name, matrices.dtype)(matrices[0].T, 1)
+    return (lower * np.nan if failed else lower).T[None]
 
 
 @lru_cache(MOST_KEPT)
-def _kept_full(shape: tuple[int, ...], value: float, dtype: Any) -> Array:
-    constant = np.full(shape, value, dtype)
+def _kept(make: Callable[..., Array], dtype: Any, *arguments: Any) -> Array:
+    constant = make(*arguments, dtype=dtype)
     constant.setflags(write=False)
     return constant
 

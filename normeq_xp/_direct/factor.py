@@ -87,20 +87,20 @@ class Factor(NamedTuple):
         """
         ops, p = backend_of(root), whitener.shape[-2]
         gains = sizes.norms(ops.column_products(whitener.mT, whitener.mT).mT)
-        frobenius = gains.scaled
+        frobenius, eps = gains.scaled, epsilon(root)
         if p <= FEW_COLUMNS and not sharp:
-            magnified = frobenius * frobenius
-            # Orthogonal columns give 1, and the true `cond` is within √p of this.
-            cond, stable = ops.xp.sqrt(magnified - (p - 1)), frobenius
+            stable, (cond, contraction) = (
+                frobenius,
+                ops.pointwise(_by_frobenius, frobenius, p - 1.0, eps),
+            )
         else:
-            scales = ops.xp.sqrt(sizes.scaled)
-            gains = gains._replace(scaled=spectral_norm(scales.mT * whitener))
-            top = spectral_norm(root, 1 / or_one(scales.mT))
+            scales = ops.xp.sqrt(sizes.scaled).mT
+            gains = gains._replace(scaled=spectral_norm(whitener.mT, scales))
+            top = spectral_norm(root, 1 / or_one(scales))
             cond, stable = top * gains.scaled, top * frobenius
-            magnified = (cond * cond + gains.scaled * frobenius) / 2
-        if squared:
-            return Factor(sizes, whitener, gains, cond, 2 * GRAM_NOISE * epsilon(root) * magnified)
-        contraction = STABLE_NOISE * epsilon(root) * (stable + gains.read)
+            contraction = GRAM_NOISE * eps * (cond * cond + gains.scaled * frobenius)
+        if not squared:
+            contraction = STABLE_NOISE * eps * (stable + gains.read)
         return Factor(sizes, whitener, gains, cond, contraction)
 
     def solve(self, target: Array) -> tuple[Array, Array]:
@@ -146,6 +146,20 @@ class Factor(NamedTuple):
         reach, y_spread = self.gains.read, self.sizes.y_spread
         return backend_of(reach).pointwise(_noise, reach, fitted, y_spread, gain, residual)
 
+    def corrected_error(self, coef: Norms, energy: Array, squares: Array, model: Model) -> Array:
+        """The relative error after a plain `step`, from a residual with this sum of `squares`."""
+        y_norms, units = self.sizes[-2:], (epsilon(energy) / 2, model.result_eps)
+        return backend_of(energy).pointwise(
+            _corrected_error,
+            self.contraction,
+            energy,
+            squares,
+            *self.gains,
+            *coef,
+            *y_norms,
+            *units,
+        )
+
     def first_error(self, coef: Norms, residual: Array, *, squared: bool) -> Array:
         """The energy of the error in the factor's own answer: from the matrix, and the target."""
         from_matrix = self.contraction / or_one(self.gains.scaled) * coef.scaled
@@ -153,6 +167,20 @@ class Factor(NamedTuple):
         met = self.sizes.y_spread if squared else residual  # by the columns, in their products
         noise = self.noise(coef.read / roundings, self.gains.read, met)  # a term is rounded once
         return from_matrix + roundings * epsilon(met) * noise
+
+
+def _by_frobenius(xp: Any, gain: Array, others: float, eps: float) -> tuple[Array, Array]:
+    """`cond`, and the contraction. Orthogonal columns give 1, and the true `cond` is within √p."""
+    return xp.sqrt(gain * gain - others), 2 * GRAM_NOISE * eps * gain * gain
+
+
+def _corrected_error(
+    xp: Any, contraction: Array, energy: Array, squares: Array, *rest: Any
+) -> Array:
+    gains, coef, (y_spread, y_size, unit, eps) = Norms(*rest[:3]), Norms(*rest[3:6]), rest[6:]
+    noise = unit * _noise(xp, gains.read, coef.read, y_spread, gains.read, xp.sqrt(squares))
+    sensitivity = _sensitivity(xp, gains.scaled, gains.level, coef.scaled, coef.level, y_size, eps)
+    return (contraction * xp.sqrt(energy) + noise) * sensitivity
 
 
 def _sensitivity(

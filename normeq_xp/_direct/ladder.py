@@ -57,10 +57,14 @@ def _rungs_for(design: Design) -> tuple[Rung, ...]:
     return lean.solve, precise.solve_tall
 
 
+def _has_failed(xp: Any, trusted: Array, error: Array, tolerance: float) -> Array:
+    return xp.logical_not(trusted & (error <= tolerance))
+
+
 def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) -> Solution:
     if len(rungs) == 1:
         return rungs[0](design, alpha, below)  # type: ignore[no-any-return]
     solution, trusted, made = rungs[0](design, alpha, below)
-    failed = ~(trusted & (solution.verdict.error <= tolerance(design)))
-    higher = partial(_climb, rungs[1:])
-    return backend_of(alpha).patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]
+    ops, higher = backend_of(alpha), partial(_climb, rungs[1:])
+    failed = ops.pointwise(_has_failed, trusted, solution.verdict.error, tolerance(design))
+    return ops.patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]

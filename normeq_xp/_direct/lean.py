@@ -26,7 +26,7 @@ from .._numerics.dense import (
     worst,
 )
 from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, float64_tolerance, goal, iterate
-from .factor import Factor, Sizes
+from .factor import Factor, Norms, Sizes
 from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
 
 #: A column is read about its mean if the square of that is this many times its variance. Nearer
@@ -61,12 +61,10 @@ def factorise(design: Design, alpha: Array) -> Attempt:
         sizes, root, ops.invert_upper(root), squared=True, sharp=not design.is_one_block
     )
 
-    # Overflow has left NaN by now. Underflow has not, and neither has a column of mere rounding.
-    least = ops.xp.minimum(sizes.scaled.mT, sums.squares[..., design.columns :])
+    least = smallest(ops.xp.concat([sizes.scaled, sums.squares[..., design.columns :]], axis=-1))
     least = least if design.weights is None else ops.xp.minimum(least, sizes.weight)
-    gains, rounding = factor.gains, model.degree * coarsest_rounding(design)
-    trusted = smallest(least) > sqrt(smallest_normal(root))
-    trusted &= ops.pointwise(_has_full_rank, factor.contraction, gains.read, gains.level, rounding)
+    limits = sqrt(smallest_normal(root)), model.degree * coarsest_rounding(design)
+    trusted = ops.pointwise(_is_trusted, least, factor.contraction, *factor.gains[1:], *limits)
     columns = Columns(centre, sizes.offset, deviations)
     return Attempt(sums, penalty, columns, root, factor, trusted)
 
@@ -84,22 +82,23 @@ def answer(design: Design, attempt: Attempt) -> Solution:
     is_short = design.is_one_block
     to_subtract = centre if model.intercept and (is_short or may_hold(centre != 0)) else None
 
-    def correct(params: tuple[Array, Array, Array | None]) -> Correction:
-        coef, level, lift = params
-        level = level if lift is None else level + lift
+    def stepped(coef: Array, level: Array) -> tuple[Array, Array, Norms, Array, Array]:
         pull, of_ones, squares = plain_products(design, to_subtract, y_shift, coef, level)
         pull = pull - penalty.times(coef) if penalty else pull
-        slopes, lift, step = factor.step(pull, of_ones if model.intercept else None)
+        slopes, lift, energy = factor.step(pull, of_ones if model.intercept else None)
         coef = coef + slopes
-        norms = factor.sizes.norms(coef * coef)
+        return coef, lift, factor.sizes.norms(coef * coef), energy, squares
+
+    def correct(params: tuple[Array, Array, Array]) -> Correction:
+        level = params[1] + params[2]
+        coef, lift, norms, energy, squares = stepped(params[0], level)
         noise = unit * factor.noise(norms.read, factor.gains.read, xp.sqrt(squares))
-        return Correction(
-            (coef, level, lift), xp.sqrt(step), factor.sensitivity(norms, model), noise
-        )
+        sensitivity = factor.sensitivity(norms, model)
+        return Correction((coef, level, lift), xp.sqrt(energy), sensitivity, noise)
 
     if is_short:
-        (coef, level, lift), step, sensitivity, noise = correct((first, level, None))
-        error = (factor.contraction * step + noise) * sensitivity
+        coef, lift, norms, energy, squares = stepped(first, level)
+        error = factor.corrected_error(norms, energy, squares, model)
     else:  # a pass is dear, so it is made only if it is needed and can succeed
         norms = factor.sizes.norms(first * first)
         residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
@@ -128,9 +127,20 @@ def _metric_error(penalty: Penalty, sizes: Sizes, deviations: Array) -> Array:
     return xp.where(penalty.alpha > 0, epsilon(shares) * worst(shares), 0.0)
 
 
-def _has_full_rank(_: Any, contraction: Array, read: Array, level: Array, rounding: float) -> Array:
-    """Whether every direction is far above both our rounding and that of the input."""
-    return (contraction < TRUSTED_CONTRACTION) & ((read + level) * rounding < 1)
+def _is_trusted(
+    _: Any,
+    least: Array,
+    contraction: Array,
+    read: Array,
+    level: Array,
+    tiny: float,
+    rounding: float,
+) -> Array:
+    """Whether every direction is far above underflow, our rounding and that of the input.
+
+    Overflow has left NaN by now, which fails every comparison.
+    """
+    return (least > tiny) & (contraction < TRUSTED_CONTRACTION) & ((read + level) * rounding < 1)
 
 
 def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | None, Array | None]:

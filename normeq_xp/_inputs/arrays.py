@@ -25,16 +25,16 @@ def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:
 
     Lists and data frames become NumPy arrays, and those join the one other library present.
     """
-    given = {
-        name: as_array(value, name, allow_complex)
-        for name, value in arguments.items()
-        if value is not None or name not in OPTIONAL
-    }
-    foreign = {name: a for name, a in given.items() if backend_of(a) is not host}
-    if foreign:
-        like = _common_home(foreign)
-        given = {name: a if name in foreign else move(a, like) for name, a in given.items()}
-    return [given.get(name) for name in arguments]
+    foreign = {}
+    for name, value in arguments.items():
+        if value is not None or name not in OPTIONAL:
+            arguments[name] = array = as_array(value, name, allow_complex)
+            if backend_of(array) is not host:
+                foreign[name] = array
+    if not foreign:
+        return list(arguments.values())
+    like = _common_home(foreign)
+    return [a if a is None or name in foreign else move(a, like) for name, a in arguments.items()]
 
 
 def common_backend(*arrays: Array | None) -> Backend:

@@ -28,6 +28,8 @@ def is_labelled(value: Any) -> bool:
 
 
 def column_names(value: Any) -> Names | None:
+    if _is_plain(value):
+        return None
     if _is_frame(value):
         return tuple(str(name) for name in _frame(value).columns)
     name = getattr(value, "name", None) if _is_series(value) else None
