@@ -29,7 +29,7 @@ from ._stats.covariance import Covariance
 
 State = dict[str, Any]
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY = "_format_version"
 
 #: The private parts of results, by the name of the field that holds each.
@@ -97,7 +97,10 @@ def plain(state: State) -> State:
 def result_state(stored: State) -> State:
     """The attributes of a result, from what any version stored."""
     version, state = unstamped(stored)
-    return _with_parts(_from_version_0(state) if version == 0 else state)
+    state = _with_parts(_from_version_0(state) if version == 0 else state)
+    if version < 2 and "_stream" in state:
+        state["_stream"] = backend_of(state["_stream"].merges).call(Stream.sealed, state["_stream"])
+    return state
 
 
 def _with_parts(state: State) -> State:

@@ -140,6 +140,101 @@ def test_float32_stream_far_from_zero(library):
     assert error / 10 < float(fit.error) < 1e-4
 
 
+@pytest.mark.parametrize("kind", ["random", "one-hot", "correlated", "dependent", "close fit"])
+def test_long_chunks_are_as_accurate_as_short_ones(kind):
+    """The well-conditioned ones are factored by way of their Gram matrix."""
+    rng = np.random.default_rng(5)
+    X = rng.integers(-50, 50, (64, 7)) / 10 + 1000
+    if kind == "one-hot":
+        X = np.eye(8)[np.arange(64) % 8, 1:] / 10
+    X[:, 0] += {"correlated": 3, "dependent": 1e4}.get(kind, 0) * X[:, 1]
+    noise = 1e-9 if kind == "close fit" else 1
+    Y = (X - X.mean(axis=0)) @ rng.normal(size=(7, 2)) + noise * rng.normal(size=(64, 2))
+    weights = rng.integers(0, 4, 64).astype(float)
+    for y, w in (Y[:, 0], None), (Y, weights):
+        # Repeating the rows changes no answer, and makes the sums drift.
+        halves = np.tile(np.arange(32), 100), np.tile(np.arange(32, 64), 100)
+        halves = halves if kind != "random" else [np.concatenate(halves)]
+        moments = sum(nq.Moments.of(X[i], y[i], weights=w if w is None else w[i]) for i in halves)
+        for alpha in 0.0, 100.0:
+            fit = moments.ridge(100 * alpha)
+            truth = exact.ridge(X, y, alpha, weights=w)
+            assert_right(fit, truth, 1e-11 if kind == "dependent" else 2e-14)
+        fit = moments.ols()
+        assert_allclose(moments.mse(fit), nq.mse(y, fit.predict(X), weights=w), 1e-4)
+
+
+def test_polynomial_ridge_on_unix_times_predicts_within_its_error():
+    i = np.arange(200)
+    x, y = 1.7e9 + 60 * i, (i / 100 - 1) ** 3 + np.cos(i) / 10
+    truth = exact.ridge(x, y, 1e-3, degree=3)
+    powers = np.array([[int(value) ** n for n in (1, 2, 3)] for value in x], object)
+    expected = (powers @ truth.coef + truth.intercept)[:, 0].astype(float)
+    assert_allclose(nq.Moments.of(x, y, degree=3).ridge(1e-3).predict(x), expected, 0, 1e-10)
+
+
+def forget_and_merge(X, y):
+    stacked = nq.Moments.of(X[1:, ...], y[1:, ...])
+    return (0.25 * nq.Moments.of(X[0, ...], y[0, ...]) + stacked.sum()).ridge(2.0)
+
+
+def test_scaling_and_merging_a_stack(library):
+    X, y = table()
+    fit = library.run(forget_and_merge, X.reshape(4, 6, 3), y.reshape(4, 6))
+    assert_right(fit, exact.ridge(X, y, 2.0, weights=np.repeat([0.25, 1, 1, 1], 6)), 1e-13)
+
+
+def test_each_problem_has_its_own_factor():
+    X, y = table()
+    batch = np.array([[0.0, 2.0]] * 2) * nq.Moments.of(X.reshape(2, 2, 6, 3), y.reshape(2, 2, 6))
+    assert batch.sum(-1).weight.tolist() == [12, 12]
+    weights = np.repeat([0.0, 2, 0, 2], 6)
+    assert_right(batch.sum(1).sum().ridge(1.0), exact.ridge(X, y, 1.0, weights=weights), 1e-13)
+
+
+def test_forgetting_leaves_no_trace_of_old_rows():
+    X, y = table()
+    moments = nq.Moments.of(X + 1e6, -y)
+    X[:, 1] = 0.1  # a unit that has died
+    recent = nq.Moments.of(X, y)
+    for _ in range(400):
+        moments = 0.5 * moments + recent
+    assert moments.merges < 3
+    assert_right(moments.ols(), exact.ridge(X, y), 1e-13)
+
+
+def test_summaries_added_as_pytrees_are_not_ok():
+    jax = pytest.importorskip("jax")
+    one, other = chunks(*table(), 12)
+    for mixed in (
+        jax.tree.map(add, one, one),
+        jax.tree.map(lambda a, b: (a + b) / 2, one, other),
+    ):
+        assert np.isnan(mixed.mse(one.ols()))
+        with pytest.raises(ValueError, match="Merge summaries by"):
+            (0.5 * mixed + one).ols()
+
+
+def test_merging_across_a_mesh():
+    jax = pytest.importorskip("jax")
+    X, y = table()
+
+    @jax.jit
+    @jax.shard_map(
+        mesh=jax.sharding.Mesh(jax.devices("cpu"), "rows"),
+        in_specs=jax.sharding.PartitionSpec("rows"),
+        out_specs=jax.sharding.PartitionSpec(),
+    )
+    def merge(X, y):
+        moments = nq.Moments.of(X, y)
+        return moments.psum("rows"), jax.lax.psum(moments, "rows")
+
+    right, wrong = jax.device_get(merge(X, y))
+    assert_right(right.ols(), exact.ridge(X, y), 1e-13)
+    with pytest.raises(ValueError, match="Merge summaries by"):
+        wrong.ols()
+
+
 def test_float32_chunks_keep_their_own_rank_rule():
     X, y = table()
     X[:, 2] = X[:, 0] / 3 + X[:, 1]
@@ -228,6 +323,9 @@ def test_names_are_kept_and_checked():
         (lambda: nq.Moments.of([1, 2], [1, 2], weights=[0, 0]).ols(), "no rows"),
         (lambda: nq.Moments.empty(1).score(nq.ols([1, 2], [1, 2])), "no rows"),
         (lambda: nq.Moments.empty(2) + nq.Moments.empty(3), "2 features .* 3 features"),
+        (lambda: -1 * nq.Moments.empty(2), "factor of a summary is negative"),
+        (lambda: np.ones(2) * nq.Moments.empty(2), "must be a number"),
+        (lambda: nq.Moments.empty(2).sum(), "no summaries along axis 0"),
         (lambda: nq.Moments.empty(2) + nq.Moments.empty(2, 1), "1-D target"),
         (lambda: nq.Moments.of([1, 2], [1, 2]).ridge(-1.0), "alpha is negative"),
         (lambda: nq.Moments.of([[1, 2]], [1]).mse(nq.ols([1, 2], [1, 2])), "the fit has 1"),

@@ -1,6 +1,7 @@
 """`Moments`: all that a linear fit needs of any number of rows, in a size that does not grow."""
 
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
@@ -14,7 +15,7 @@ from .._inputs.arrays import as_arrays, float_type, known_to_fail
 from .._inputs.columns import Columns
 from .._inputs.diagnose import raise_for_bad_values
 from .._inputs.frames import by_target
-from .._inputs.options import checked_columns, whole_number
+from .._inputs.options import check_not_negative, checked_columns, whole_number
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
 from .._numerics.dense import explained_share, largest, total, unit_for
 from .._numerics.pair import Pair
@@ -44,6 +45,8 @@ class Moments(Result):
     _stream: Stream  #: with the caller's batch axes, so that `vmap` and `scan` can add their own
     _columns: Columns = field(metadata=STATIC)
 
+    __array_ufunc__ = None  # so that an array times a summary is left to the summary
+
     @property
     def weight(self) -> Array:
         """`(...)`, the sum of the weights, or the number of rows."""
@@ -51,7 +54,7 @@ class Moments(Result):
 
     @property
     def merges(self) -> Array:
-        """`(...)`, the most merges that any row has been through."""
+        """`(...)`, the most merges that any row has been through. Those of faded rows fade too."""
         return self._stream.merges[..., 0, 0]
 
     @property
@@ -140,6 +143,54 @@ class Moments(Result):
         return Moments(backend_of(left.merges).call(_merge, left, right, columns.degree), columns)
 
     __radd__ = __add__
+
+    def __mul__(self, share: Any) -> "Moments":
+        """Multiply the weight of every row by `share`: a number, or one for each problem.
+
+        >>> import normeq_xp as nq
+        >>> 0.5 * nq.Moments.of([0, 1], [1, 3]) + nq.Moments.of([2], [5])
+        Moments(weight=2, merges=1)
+        """
+        if not (isinstance(share, Real) or hasattr(share, "shape")):
+            return NotImplemented
+        (share,) = as_arrays(share=share)
+        check_not_negative("The factor of a summary", share)
+        if share.ndim and share.shape != self.weight.shape:
+            raise ValueError(
+                f"The factor has shape {tuple(share.shape)}, but must be a number, or have the "
+                f"summary's batch shape, {tuple(self.weight.shape)}."
+            )
+        share, _ = as_arrays(share=share, moments=self._stream.merges)
+        return Moments(backend_of(share).call(_scale, self._beside(share), share), self._columns)
+
+    __rmul__ = __mul__
+
+    def sum(self, axis: int = 0) -> "Moments":
+        """Merge, in pairs, the summaries along an axis of a batch, such as `vmap` makes.
+
+        >>> import normeq_xp as nq
+        >>> nq.Moments.of([[[0], [1]], [[2], [3]]], [[1, 3], [5, 7]]).sum()
+        Moments(weight=4, merges=1)
+        """
+        batch = tuple(self.weight.shape)
+        if whole_number("axis", axis, -len(batch)) >= len(batch) or batch[axis] == 0:
+            raise ValueError(f"A batch of shape {batch} has no summaries along axis {axis}.")
+        ops, degree = backend_of(self._stream.merges), self._columns.degree
+        return Moments(ops.call(_sum, self._stream, axis % len(batch), degree), self._columns)
+
+    def psum(self, axis_name: Any) -> "Moments":
+        """Merge across a named axis of JAX's `shard_map`, `pmap` or `vmap`. All get the result.
+
+        `lax.psum` itself would add the arrays, and fits of what that gives have `ok` false.
+
+        >>> import jax, normeq_xp as nq
+        >>> merge = jax.vmap(lambda x: nq.Moments.of(x, x).psum("i").weight, axis_name="i")
+        >>> merge(jax.numpy.ones((2, 3))).tolist()
+        [6.0, 6.0]
+        """
+        from .._backends.jax_axes import gathered
+
+        return Moments(gathered(self._stream, axis_name), self._columns).sum()
 
     def ols(self, *, intercept: bool = True) -> Fit:
         """The fit that `ols` makes of all the rows, without its refinement.
@@ -239,7 +290,8 @@ class Moments(Result):
         elif namespace(fit.error).isnan(fit.error):
             raise ValueError(
                 "There is no answer: a chunk held NaN, inf or a negative weight, "
-                "or the coefficients overflow."
+                "the coefficients overflow, or the arrays of summaries were added or averaged. "
+                "Merge summaries by +, sum or psum."
             )
         else:
             warn(
@@ -261,7 +313,8 @@ def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
     sums = Triangle(Mean(zeros(1, 1), zeros(1, n), zeros(1, n)), zeros(n, n))
     row = zeros(1, columns.features)
     origin, occupied = (row, zeros(1, columns.terms)) if columns.degree > 1 else (None, None)
-    return Moments(Stream(sums, zeros(1, 1), row, row, origin, occupied=occupied), columns)
+    stream = Stream(sums, zeros(1, 1), row, row, origin, occupied=occupied)
+    return Moments(ops.call(Stream.sealed, stream), columns)
 
 
 def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:
@@ -292,9 +345,8 @@ def _raw_factor(stream: Stream, degree: int) -> Array:
 
 def _summarise(problem: Problem) -> tuple[Stream, Array]:
     design, ops = problem.design(), backend_of(problem.alpha)
-    stream = ops.without_derivatives(
-        ops.solve_batch(Stream.of, design), design, "Moments", whole=True
-    )
+    stream = ops.solve_batch(Stream.of, design).sealed()
+    stream = ops.without_derivatives(stream, design, "Moments", whole=True)
     if problem.y_base:
         stream = stream.plus(problem.y_base, design.columns)
     finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor + stream.sums.mean.offset))
@@ -303,14 +355,38 @@ def _summarise(problem: Problem) -> tuple[Stream, Array]:
 
 def _merge(left: Stream, right: Stream, degree: int) -> Stream:
     ops, both = backend_of(left.merges), (_with_batch(left), _with_batch(right))
-    merged = Stream.merged(*map_arrays(ops.stop_gradient, both), degree)
+    ours, theirs = (stream.opened() for stream in map_arrays(ops.stop_gradient, both))
+    ours, theirs = ours.aged(theirs.sums.mean.weight), theirs.aged(ours.sums.mean.weight)
+    merged = ours.merged(theirs, degree).sealed()
     merged = ops.without_derivatives(merged, both, "Moments", whole=True)
     return _with_batch(merged, left.merges.shape[:-2])
 
 
+def _sum(stream: Stream, axis: int, degree: int) -> Stream:
+    xp = namespace(stream.merges)
+
+    def part(start: int, stop: int) -> Stream:
+        return map_arrays(lambda a: a[start:stop, ...], stream)
+
+    stream = map_arrays(lambda a: xp.moveaxis(a, axis, 0), stream)
+    while (count := stream.merges.shape[0]) > 1:
+        half = count // 2
+        parts = [_merge(part(0, half), part(half, 2 * half), degree)]
+        parts += [part(count - 1, count)] if count % 2 else []
+        stream = map_arrays(lambda *a: xp.concat(a), *parts)
+    return map_arrays(lambda a: a[0, ...], stream)
+
+
+def _scale(stream: Stream, share: Array) -> Stream:
+    ops, given = backend_of(share), (stream, share)
+    stream, share = map_arrays(ops.stop_gradient, given)
+    scaled = stream.scaled(ops.xp.astype(share, stream.merges.dtype)[..., None, None])
+    return ops.without_derivatives(scaled, given, "Moments", whole=True)
+
+
 def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
     alpha, ops = problem.penalties(), backend_of(problem.alpha)
-    answer = ops.solve_batch(one_pass.solve, _with_batch(stream), alpha, problem.model)
+    answer = ops.solve_batch(one_pass.solve, _with_batch(stream).opened(), alpha, problem.model)
     answer = ops.without_derivatives(answer, (stream, alpha), "Moments", whole=True)
     return fit_fields(answer, problem)
 
@@ -325,7 +401,7 @@ def _measure(stream: Stream, local: Local, columns: Columns) -> tuple[Array, Arr
             xp.broadcast_to(xp.astype(a, wide), (*batch, *a.shape[-2:])), (-1, *a.shape[-2:])
         )
 
-    stream, (origin, low, coef, level) = map_arrays(stacked, (stream, local))
+    stream, (origin, low, coef, level) = map_arrays(stacked, (stream.opened(), local))
     (weight, shift, offset), factor = stream.about(
         Pair(origin, 0.0 if low is None else low), columns.degree
     )

@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import epsilon, largest, or_one, power_of_two
-from .._numerics.pair import Pair
+from .._numerics.dense import capped, epsilon, everywhere, largest, or_one, power_of_two, total
+from .._numerics.pair import Pair, exact_sum
 from .design import Design
 from .extent import Extent
+from .gram_triangle import centred_triangle
 from .polynomial import column_count, expand, recentred
 from .rounding import input_rounding
 from .scatter import Mean, feature_spread
@@ -15,6 +16,12 @@ from .triangle import Triangle
 
 #: The means of a constant differ by about eps² of it. Those further apart than this power do vary.
 DISTINCT_MEANS = 1.5
+
+#: The seal of a column turns by a radian when its numbers change by one part in this many.
+SEAL_SENSITIVITY = 2.0**16
+
+#: How far a seal may be from the unit circle: room for a visit to float32.
+SEAL_TOLERANCE = 1e-5
 
 
 class Stream(NamedTuple):
@@ -27,11 +34,51 @@ class Stream(NamedTuple):
     origin: Array  #: the terms are the products of `X - origin`; None at degree 1
     excess: Array = None  #: (batch, 1, 1), extra factorisations' worth of rounding in an old pickle
     occupied: Array = None  #: (batch, 1, p), 0 for a raw term that is 0 in every row, else 1
+    seal: Array = None  #: (batch, 2, p + k), of a stream that the caller holds: see `sealed`
+    faded: Array = None  #: (batch, 1, 1), likewise: the scaling of the weights since the last merge
 
     @staticmethod
     def of(design: Design) -> "Stream":
         degree = design.model.degree
         return design.fold(_summarise, lambda a, b: a.merged(b, degree))
+
+    def sealed(self) -> "Stream":
+        """With a point on the unit circle for each column, at an angle that its numbers set.
+
+        Adding or averaging streams array by array, as `lax.psum` does, is no way to merge them.
+        It takes the points off the circle, which `opened` sees.
+        """
+        xp, (mean, factor) = namespace(self.merges), self.sums
+        angle = SEAL_SENSITIVITY * xp.log(or_one(xp.abs(total(factor) + mean.shift)))
+        faded = xp.ones_like(self.merges) if self.faded is None else self.faded
+        return self._replace(seal=xp.concat([xp.cos(angle), xp.sin(angle)], axis=-2), faded=faded)
+
+    def opened(self) -> "Stream":
+        """With a weight of NaN if the seal is broken."""
+        xp, mean = namespace(self.seal), self.sums.mean
+        intact = everywhere(xp.abs(total(self.seal * self.seal) - 1) < SEAL_TOLERANCE)
+        mean = mean._replace(weight=xp.where(intact, mean.weight, xp.nan))
+        return self._replace(sums=self.sums._replace(mean=mean), seal=None)
+
+    def scaled(self, share: Array) -> "Stream":
+        """With the weight of every row multiplied by `share`."""
+        xp, ((weight, shift, offset), factor) = namespace(share), self.sums
+        root = xp.sqrt(share)
+        kept = xp.sign(root)  # NaN for a negative share
+        # The mean may drift for ever now, and a shift left behind would cost its digits.
+        mean = Mean(weight * share * kept, *exact_sum(shift, offset))
+        return self._replace(
+            sums=Triangle(mean, factor * root),
+            rounding=self.rounding * kept,
+            occupied=None if self.occupied is None else self.occupied * kept,
+            faded=self.faded * share,
+        )
+
+    def aged(self, newcomer: Array) -> "Stream":
+        """Ready to merge with rows of this weight. The past of rows that have faded counts less."""
+        xp, weight = namespace(newcomer), self.sums.mean.weight
+        share = xp.maximum(capped(self.faded, 1.0), weight / or_one(weight + newcomer))
+        return self._replace(merges=self.merges * share, ranges=self.ranges * xp.sqrt(share))
 
     def merged(self, other: "Stream", degree: int) -> "Stream":
         xp, features = namespace(self.merges), self.ranges.shape[-1]
@@ -132,12 +179,12 @@ def _summarise(rows: Design) -> Stream:
         rows = rows._replace(origin=Pair.of(origin).minus(base) if base else Pair.of(origin))
     block = rows.block()
     if block.weights is None:
-        sums = Triangle.of(block, centred=True)
+        sums = centred_triangle(block)
     else:
         # Scaled to near 1, the weights cannot make their products with the rows underflow.
         root = power_of_two(or_one(xp.sqrt(largest(block.weights))))
         block = block._replace(weights=block.weights / root / root)
-        mean, factor = Triangle.of(block, centred=True)
+        mean, factor = centred_triangle(block)
         sums = Triangle(mean._replace(weight=mean.weight * root * root), factor * root)
     weight = sums.mean.weight
     ranges = Extent.of_block(block._replace(terms=block.terms[..., :features])).ranges

@@ -71,7 +71,19 @@ def _answer(stream: Stream, alpha: Array, model: Model) -> Answer:
         )
         design = design._replace(origin=origin)
     parameters = parameters_of(design, solution.plane, solution.columns, solution.low)
+    if model.degree > 1 and model.intercept:
+        parameters = parameters._replace(local=_through_means(parameters.local, stream, model))
     return Answer(parameters, solution.verdict)
+
+
+def _through_means(local: Local, stream: Stream, model: Model) -> Local:
+    """With its level from the centred sums. The means of raw terms are too coarse to give it."""
+    (_, shift, offset), p = (
+        stream.about(Pair.of(local.origin), model.degree).mean,
+        local.coef.shape[1],
+    )
+    level = shift[..., p:] + (offset[..., p:] - (shift + offset)[..., :p] @ local.coef)
+    return local._replace(level=level)
 
 
 def _solve(design: Design, alpha: Array, stream: Stream) -> Solution:
