@@ -1,6 +1,6 @@
-"""CuPy: large blocks, cuBLAS's symmetric product, and no waiting for the device in a factor."""
+"""CuPy: large blocks, few launches, and no waiting for the device in a factor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from math import nan, prod
@@ -9,21 +9,14 @@ from typing import Any
 import cupy
 import cupyx
 import numpy as np
-from array_api_compat import cupy as xp
 
+from .cupy_reductions import LEAST_STAGED, xp
 from .portable import Backend
 from .portable.arrays import LARGEST_KEPT, MOST_KEPT
 from .tree import Array, map_arrays
 
 #: A true Cholesky factor rebuilds the diagonal to within `size` eps; a failed one misses by far.
 REBUILT_DIAGONAL_TOLERANCE = 1e-3
-
-#: Under this many multiplications, launching the kernels that fill in a symmetric product costs
-#: more than the half of it that they save.
-LEAST_SYMMETRIC_WORK = 10**8
-
-#: The batched QR is built for small matrices.
-WIDEST_BATCHED_QR = 64
 
 _sum_of_products = cupy.ReductionKernel("T x, T y", "T s", "x * y", "a + b", "s = a", "0", "dot")
 _nan_if_failed = cupy.ElementwiseKernel(
@@ -53,31 +46,31 @@ class CuPyBackend(Backend):
             return super().eye(size, like)
         return _kept(like.device.id, np.eye, size, dtype=like.dtype)
 
+    def to_host(self, array: Array) -> Array:
+        return array.get()
+
+    def has_batched_qr(self, like: Array) -> bool:
+        return False
+
+    def cut(self, a: Array, unit: Array, *lifts: float) -> Sequence[Array]:
+        return tuple(self.pointwise(_cut, a, unit, *lifts))
+
     def pointwise(self, formula: Callable[..., Any], *operands: Array | float) -> Any:
         return _fused(formula)(*operands)
 
-    def times(self, a: Array, b: Array) -> Array:
-        # A batched product first copies any operand that is transposed.
-        return (a[0] @ b[0])[None] if a.shape[:-2] == b.shape[:-2] == (1,) else a @ b
+    def product(self, a: Array, b: Array) -> Array:
+        if a.shape[:-2] == b.shape[:-2] == (1,):
+            return (a[0] @ b[0])[None]
+        # A batched product copies any operand that is transposed, so let that be the smaller.
+        return a @ b if max(a, b, key=cupy.size).flags.c_contiguous else (b.mT @ a.mT).mT
 
-    def cross(self, a: Array, b: Array) -> Array:
-        return self.times(a.mT, b)
+    # cuBLAS's symmetric product is no gain for `gram`: on an H100 it takes three times as long.
+    times = product
 
     def column_products(self, a: Array, b: Array) -> Array:
+        if max(a.size, b.size) >= LEAST_STAGED:
+            return super().column_products(a, b)
         return _sum_of_products(a, b, axis=-2, keepdims=True)
-
-    def gram(self, a: Array) -> Array:
-        if a.shape[0] > 1 or a.size * a.shape[-1] < LEAST_SYMMETRIC_WORK:
-            return self.cross(a, a)
-        from cupy.cublas import syrk  # needs the CUDA libraries, which `import cupy` does not
-
-        # syrk is right, and copies nothing, only for an operand in Fortran order.
-        block = a[0]
-        if block.flags.f_contiguous:
-            upper = syrk("T", block)
-        else:
-            upper = syrk("N", cupy.ascontiguousarray(block).T)
-        return (upper + cupy.triu(upper, 1).T)[None]
 
     def cholesky(self, a: Array) -> Array:
         # A failed factor is silent and undefined, so see whether it rebuilds the diagonal.
@@ -85,19 +78,28 @@ class CuPyBackend(Backend):
         pivots, wanted = (b.diagonal(axis1=1, axis2=2)[:, None, :] for b in (upper, a))
         return _nan_if_failed(upper, pivots, self.column_squares(upper), wanted, nan)
 
-    def invert_upper(self, r: Array) -> Array:
+    def solve_upper(self, r: Array, b: Array) -> Array:
+        # This needs the CUDA libraries, which `import cupy` does not.
         from cupyx.scipy.linalg import solve_triangular
 
-        identity = cupy.broadcast_to(self.eye(r.shape[-1], r), r.shape)  # CuPy will not broadcast
-        return _unbatched_if_single(solve_triangular, r, identity)
+        b = cupy.broadcast_to(b, (*r.shape[:-1], b.shape[-1]))
+        return _unbatched_if_single(solve_triangular, r, b)
+
+    def invert_upper(self, r: Array) -> Array:
+        return self.solve_upper(r, self.eye(r.shape[-1], r))
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
         return tuple(_unbatched_if_single(cupy.linalg.eigh, a))
 
     def qr_upper(self, a: Array) -> Array:
-        if len(a) == 1 or a.shape[-1] > WIDEST_BATCHED_QR:
-            return self.map(lambda block: cupy.linalg.qr(block, mode="r"), a)
-        return cupy.linalg.qr(a, mode="r")
+        return _unbatched_if_single(partial(cupy.linalg.qr, mode="r"), a)
+
+
+def _cut(_: Any, a: Array, unit: Array, *lifts: float) -> tuple[Array, ...]:
+    parts = []
+    for lift in lifts:
+        parts += [piece := (a + unit * lift) - unit * lift, a := a - piece]
+    return tuple(parts)
 
 
 @cache

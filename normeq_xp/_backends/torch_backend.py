@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ CPU_BLOCK_ELEMENTS = 2**20
 
 #: Each Newton step with a fixed Jacobian makes one more order of derivative right.
 HIGHEST_DERIVATIVE = 3
+
+LACKING_FACTORISATIONS = {"mps"}
 
 _PRODUCTS = {torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__}
 
@@ -38,6 +41,13 @@ def _has_coarse_products(like: Array) -> bool:
     return bool(torch.get_float32_matmul_precision() != "highest")
 
 
+def _where_implemented(factorise: Callable[[Array], Any], a: Array) -> Any:
+    """Apple's MPS lacks some factorisations, so there the matrix visits the host."""
+    if a.device.type not in LACKING_FACTORISATIONS:
+        return factorise(a)
+    return tuple(part.to(a.device) for part in factorise(a.cpu()))
+
+
 class TorchBackend(Backend):
     differentiates = True
 
@@ -52,6 +62,12 @@ class TorchBackend(Backend):
         values = values.copy() if hasattr(values, "flags") else values
         return super().asarray(values, like, dtype)
 
+    def to_host(self, array: Array) -> Array:
+        return array.numpy(force=True)  # DLPack would need its device to be the current one
+
+    def has_batched_qr(self, like: Array) -> bool:
+        return not like.is_cuda
+
     def block_elements(self, array: Array) -> int:
         return CPU_BLOCK_ELEMENTS if array.is_cpu else super().block_elements(array)
 
@@ -59,11 +75,21 @@ class TorchBackend(Backend):
         factor, failure = torch.linalg.cholesky_ex(a, upper=True)
         return torch.where(failure[:, None, None] == 0, factor, torch.nan)
 
+    def solve(self, a: Array, b: Array) -> Array:
+        solution, failure = torch.linalg.solve_ex(a, b)
+        return torch.where(failure[:, None, None] == 0, solution, torch.nan)
+
+    def solve_upper(self, r: Array, b: Array) -> Array:
+        return torch.linalg.solve_triangular(r, b, upper=True)
+
     def invert_upper(self, r: Array) -> Array:
-        return torch.linalg.solve_triangular(r, self.eye(r.shape[-1], r), upper=True)
+        return self.solve_upper(r, self.eye(r.shape[-1], r))
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        return tuple(_where_implemented(torch.linalg.eigh, a))
 
     def qr_upper(self, a: Array) -> Array:
-        return torch.linalg.qr(a, mode="r").R
+        return _where_implemented(partial(torch.linalg.qr, mode="r"), a)[1]
 
     def stop_gradient(self, array: Array) -> Array:
         return array.detach()

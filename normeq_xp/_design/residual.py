@@ -92,7 +92,7 @@ def exact_products(
         matrix = Sliced.of(terms, depth, low)
         residual = exact_sum(y, -y_shift * terms[..., -1:]).minus(matrix.times(params))
         weighted = residual if weights is None else residual.times(weights)
-        return matrix.transposed.times(weighted), total(weighted.high * residual.high)
+        return matrix.cross(weighted), total(weighted.high * residual.high)
 
     return design.fold(kernel, lambda a, b: (a[0].plus(b[0]), a[1] + b[1]), LONGEST_SUM)
 

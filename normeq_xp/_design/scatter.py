@@ -6,7 +6,7 @@ update of Chan, Golub and LeVeque. So a large offset costs no digits.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import diagonal, floored, or_one, total
@@ -14,10 +14,6 @@ from .design import Block, Design
 
 #: Rounding errors drift, rather than cancel, in long sums of few distinct values.
 LONGEST_PLAIN_SUM = 16384
-
-#: On a GPU, launching blocks that short would cost more than their products. So blocks are always
-#: as long as the backend would make them for this many columns.
-TYPICAL_WIDTH = 256
 
 #: In a block of up to this many numbers, the count of array calls matters more than a copy. So y
 #: is put beside the terms, and one product gives all the sums.
@@ -36,15 +32,19 @@ class Mean(NamedTuple):
 
     def merged(self, other: "Mean") -> tuple["Mean", Array]:
         """The joint mean, and the row whose square the joint scatter has beyond its two parts."""
-        xp = namespace(self.shift)
-        weight = self.weight + other.weight
-        gap = self.gap_to(other)
-        share, other_share = self.weight / or_one(weight), other.weight / or_one(weight)
-        # Moving the heavier mean a short way rounds less than moving the lighter one far.
-        heavier = share >= other_share
-        shift = xp.where(heavier, self.shift, other.shift)
-        offset = xp.where(heavier, self.offset + other_share * gap, other.offset - share * gap)
-        return Mean(weight, shift, offset), xp.sqrt(self.weight * other_share) * gap
+        shift, offset, gap = backend_of(self.shift).pointwise(_merged_means, *self, *other)
+        return Mean(self.weight + other.weight, shift, offset), gap
+
+
+def _merged_means(xp: Any, *means: Array) -> tuple[Array, Array, Array]:
+    a, b = Mean(*means[:3]), Mean(*means[3:])
+    weight, gap = a.weight + b.weight, a.gap_to(b)
+    weight = xp.where(weight == 0, 1.0, weight)
+    a_share, b_share = a.weight / weight, b.weight / weight
+    # Moving the heavier mean a short way rounds less than moving the lighter one far.
+    heavier = a_share >= b_share
+    offset = xp.where(heavier, a.offset + b_share * gap, b.offset - a_share * gap)
+    return xp.where(heavier, a.shift, b.shift), offset, xp.sqrt(a.weight * b_share) * gap
 
 
 class Scatter(NamedTuple):
@@ -82,8 +82,10 @@ class Scatter(NamedTuple):
         gram += other.gram
         return Scatter(mean, squares, gram, self.cross + other.cross + column * gap[..., p:])
 
-    def less(self, origin: Array) -> "Scatter":
+    def less(self, origin: Array | None) -> "Scatter":
         """The sums of the same rows with `origin` taken from their terms."""
+        if origin is None:
+            return self
         shift, p = self.mean.shift, origin.shape[-1]
         shift = namespace(shift).concat([shift[..., :p] - origin, shift[..., p:]], axis=-1)
         return self._replace(mean=self.mean._replace(shift=shift))
@@ -124,8 +126,7 @@ def scatter(
             sums -= (mean.weight * mean.offset).mT * mean.offset
         return Scatter(mean, diagonal(sums).mT, sums[:, :p, :p], sums[:, :p, p:])
 
-    typical = backend_of(design.X).block_elements(design.X) // TYPICAL_WIDTH
-    return design.fold(kernel, Scatter.merged, max(LONGEST_PLAIN_SUM, typical))
+    return design.fold(kernel, Scatter.merged, LONGEST_PLAIN_SUM)
 
 
 def feature_spread(design: Design) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of
-from .._numerics.dense import or_one, total
+from .._numerics.dense import eigh, largest, or_one, total, unit_for
 from .design import Block, Design
 from .scatter import Mean, Scatter, less_mean
 
@@ -61,6 +61,8 @@ def square_factor(*stacks: Array) -> Array:
     xp, (batch, _, width) = ops.xp, stacks[0].shape
     rows = xp.concat(stacks, axis=-2) if len(stacks) > 1 else stacks[0]
     run = max(RUN, ROWS_PER_COLUMN * width)
+    if rows.shape[1] >= 2 * run and not ops.has_batched_qr(rows):
+        rows = _shortened_at_once(rows)
     while (runs := rows.shape[1] // run) > 1:
         factors = ops.qr_upper(xp.reshape(rows[:, : runs * run, :], (-1, run, width)))
         rest = [rows[:, runs * run :, :]] if rows.shape[1] % run else []
@@ -69,3 +71,16 @@ def square_factor(*stacks: Array) -> Array:
     if (missing := width - upper.shape[-2]) == 0:
         return upper
     return xp.concat([upper, ops.full((batch, missing, width), 0.0, upper)], axis=-2)
+
+
+def _shortened_at_once(rows: Array) -> Array:
+    """A square matrix with the products of `rows`, by one QR of them all.
+
+    On its principal axes a dependence is a small column of its own, which drift cannot hide.
+    """
+    ops = backend_of(rows)
+    sizes = largest(ops.xp.abs(rows), -2)
+    units = unit_for(sizes)
+    rows = rows * units
+    _, axes = eigh(ops.gram(rows))
+    return (ops.qr_upper(ops.product(rows, axes)) @ axes.mT) * (ops.xp.sign(sizes) / units)

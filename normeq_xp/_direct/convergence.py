@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._numerics.dense import capped, floored, may_hold, or_one
+from .._numerics.dense import may_hold
 from .._numerics.sliced import FULL_DEPTH
 
 #: An estimated error that is safely inside the promised 1e-12.
@@ -97,18 +97,31 @@ def iterate(
     def advance(state: tuple[Estimate, Array]) -> tuple[Estimate, Array]:
         now, wanted = state
         params, step, sensitivity, noise = correct(now.params)
-        observed = step / or_one(now.step)
-        rate = capped(xp.maximum(contraction, observed), HIGHEST_RATE)
-        remaining, floor = step * sensitivity * rate / (1 - rate), noise * sensitivity
-        better = Estimate(params, step, remaining, floor, observed < SLOWEST_CONTRACTION)
+        verdict = ops.pointwise(_judged, step, now.step, contraction, sensitivity, noise)
+        better = Estimate(params, step, *verdict)
         if wanted.shape != (1, 1, 1):  # the other problems and targets stand still
             better = map_arrays(lambda new, old: xp.where(wanted, new, old), better, now)
         return better, unfinished(better)
 
     def unfinished(now: Estimate) -> Array:
-        return now.improving & (now.remaining > floored(now.floor / 4, goal))
+        return ops.pointwise(_is_unfinished, now.improving, now.remaining, now.floor, goal)
 
     return ops.loop(lambda state: state[1], advance, (start, unfinished(start)))[0]
+
+
+def _judged(
+    xp: Any, step: Array, last: Array, contraction: Array, sensitivity: Array, noise: Array
+) -> tuple[Array, Array, Array]:
+    """The last three fields of an `Estimate`."""
+    observed = step / xp.where(last == 0, 1.0, last)
+    rate = xp.maximum(contraction, observed)
+    rate = xp.where(rate > HIGHEST_RATE, HIGHEST_RATE, rate)
+    remaining = step * sensitivity * rate / (1 - rate)
+    return remaining, noise * sensitivity, observed < SLOWEST_CONTRACTION
+
+
+def _is_unfinished(_: Any, improving: Array, remaining: Array, floor: Array, goal: Array) -> Array:
+    return improving & (remaining > goal) & (remaining > floor / 4)
 
 
 def goal(design: Design) -> float:

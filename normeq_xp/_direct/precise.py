@@ -5,7 +5,7 @@ fast that converges. Where it converges to is set by the precision of `g`. Each 
 pass over the rows. It stalls if the factor has no correct digit, and `error` then says so.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design, Units
@@ -16,7 +16,7 @@ from .._design.rounding import Resolution, input_rounding
 from .._design.scaling import Scaling, is_safe, scaling_of, unscaled
 from .._design.scatter import Scatter, scatter
 from .._design.triangle import triangle
-from .._numerics.dense import capped, epsilon, may_hold, times, worst
+from .._numerics.dense import capped, epsilon, may_hold, times, which_may_hold, worst
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, rounding
 from .convergence import SLOWEST_CONTRACTION, Correction, Estimate, goal, iterate
@@ -39,13 +39,15 @@ class _Located(NamedTuple):
     resolution: Resolution
 
     @staticmethod
-    def of(design: Design, like: Array) -> "_Located":
+    def of(design: Design, like: Array, *questions: Array) -> tuple["_Located", list[bool]]:
+        """With whether each of the `questions` may hold, which one wait for the device tells."""
         extent, p = Extent.of(design), design.columns
-        if design.model.intercept and design.model.degree == 1:
-            origin = extent.exact_origin()[..., :p]
-            design = design._replace(origin=Pair(origin, None)) if may_hold(origin != 0) else design
+        origin = extent.exact_origin()[..., :p]
+        is_far, *answers = which_may_hold(origin != 0, *questions)
+        if is_far and design.model.intercept and design.model.degree == 1:
+            design = design._replace(origin=Pair(origin, None))
         resolution = Resolution(extent.ranges[..., :p], input_rounding(design, like))
-        return _Located(design, extent.units(p), resolution)
+        return _Located(design, extent.units(p), resolution), answers
 
     @property
     def shift(self) -> Array | None:
@@ -64,11 +66,11 @@ def solve_tall(
     design: Design, alpha: Array, below: Attempt | None, aim: float | None = None
 ) -> Solution:
     """From the lean rung's factor if that is to be trusted, and otherwise from a stable one."""
-    near = _Located.of(design, alpha)
     if design.y.shape[1] * design.columns <= LARGEST_PLAIN_QR:
+        near, _ = _Located.of(design, alpha)
         draft = _by_qr(near, alpha)
     else:
-        draft = _by_gram_matrices(near, alpha, design, below)
+        near, draft = _by_gram_matrices(design, alpha, below)
     first = _first_estimate(near.design, draft)
     final = _refine(near.design, draft, first, goal(design) if aim is None else aim)
     return _solution(near, draft, final)
@@ -82,33 +84,36 @@ def _by_qr(near: _Located, alpha: Array) -> Draft:
     return svd.factorise(design, reduced, near.sizes(scaling), polish=True)
 
 
-def _by_gram_matrices(near: _Located, alpha: Array, given: Design, below: Attempt | None) -> Draft:
-    ops, (design, units, resolution) = backend_of(alpha), near
-
+def _by_gram_matrices(given: Design, alpha: Array, below: Attempt | None) -> tuple[_Located, Draft]:
     def afresh(near: _Located) -> tuple[Units, Scatter]:
         return near.units, near.scatter()
+
+    def equations_of(units: Units, sums: Scatter) -> tuple[NormalEquations, Sizes]:
+        scaling, further = scaling_of(near.design, alpha, sums, units, near.resolution)
+        return NormalEquations.of_sums(scaling, sums, further), near.sizes(scaling)
 
     def stably(design: Design, equations: NormalEquations, sizes: Sizes) -> Draft:
         return svd.factorise(design, rotation.reduce_rows(design, equations), sizes, polish=True)
 
     if below is None:
-        units, sums = afresh(near)
-    else:
-        sums = below.sums if near.shift is None else below.sums.less(near.shift)
-        unsafe = ~is_safe(given, alpha, below.sums)
-        units, sums = ops.patch(unsafe, (unscaled(design, alpha), sums), afresh, near)
-    scaling, further = scaling_of(design, alpha, sums, units, resolution)
-    equations, sizes = NormalEquations.of_sums(scaling, sums, further), near.sizes(scaling)
-    if below is None:
-        return stably(design, equations, sizes)
-    unit = scaling.units.weighted_x
+        near, _ = _Located.of(given, alpha)
+        return near, stably(near.design, *equations_of(*afresh(near)))
+    ops, unsafe, rough = backend_of(alpha), ~is_safe(given, alpha, below.sums), ~below.trusted
+    near, (any_unsafe, any_rough) = _Located.of(given, alpha, unsafe, rough)
+    summed = unscaled(given, alpha), below.sums.less(near.shift)
+    summed = ops.patch(unsafe, summed, afresh, near) if any_unsafe else summed
+    equations, sizes = equations_of(*summed)
+    unit = equations.scaling.units.weighted_x
     draft = equations.by_factor(sizes, below.root * unit.mT, below.factor.whitener / unit)
-    return ops.patch(~below.trusted & scaling.is_valid, draft, stably, design, equations, sizes)
+    if any_rough:
+        rough &= equations.scaling.is_valid
+        draft = ops.patch(rough, draft, stably, near.design, equations, sizes)
+    return near, draft
 
 
 def solve_wide(design: Design, alpha: Array, _: object, aim: float | None = None) -> Solution:
     """By the SVD of the rows, within their span; and beyond it where a penalty leaves doubt."""
-    ops, near = backend_of(alpha), _Located.of(design, alpha)
+    ops, (near, _) = backend_of(alpha), _Located.of(design, alpha)
     xp, (design, units, resolution) = ops.xp, near
     scaling, _ = scaling_of(design, alpha, near.scatter(products=False), units, resolution)
     draft, beyond = svd.factorise_wide(design, scaling, near.sizes(scaling), polish=True)
@@ -175,12 +180,14 @@ def _refine(design: Design, draft: Draft, first: Estimate, aim: Array | float) -
 
 def _noise(factor: Factor, coef: Norms, residual: Array, depth: int) -> Array:
     """The energy that rounding puts into a correction, with products sliced to `depth`."""
-    xp, unit = namespace(residual), rounding(residual, depth, factor.whitener.shape[-2] + 1)
+    ops, unit = backend_of(residual), rounding(residual, depth, factor.whitener.shape[-2] + 1)
+    plain = epsilon(residual) / 2 / unit
+    fitted, gain = (ops.pointwise(_rounded, a.read, a.scaled, plain) for a in (coef, factor.gains))
+    return unit * factor.noise(fitted, gain, residual)
 
-    def rounded(norms: Norms) -> Array:  # a column under the grid of the slices is read plainly
-        return xp.minimum(norms.read * (epsilon(residual) / 2 / unit), norms.read + norms.scaled)
 
-    return unit * factor.noise(rounded(coef), rounded(factor.gains), residual)
+def _rounded(xp: Any, read: Array, scaled: Array, plain: float) -> Array:
+    return xp.minimum(read * plain, read + scaled)  # a column under the grid is read plainly
 
 
 def _solution(near: _Located, draft: Draft, final: Estimate) -> Solution:

@@ -56,6 +56,13 @@ def may_hold(condition: Array) -> bool:
     return bool(ops.known_maximum(ops.xp.astype(condition, ops.xp.int32), 1))
 
 
+def which_may_hold(*conditions: Array) -> list[bool]:
+    """`may_hold` of each, for one wait on the device."""
+    ops = backend_of(conditions[0])
+    found = ops.xp.stack([ops.xp.any(condition) for condition in conditions])
+    return [True] * len(conditions) if ops.compiles else ops.to_host(found).tolist()
+
+
 def worst(error: Array) -> Array:
     """The largest of each problem's errors, of which there is often just one."""
     return error if error.shape[-1] == 1 else largest(error)
@@ -99,21 +106,36 @@ def entry(row: Array, place: Array) -> Array:
 
 def floored(a: Array, floor: Array | float) -> Array:
     """`a`, raised to `floor`. NaN stays NaN."""
-    return namespace(a).where(a < floor, floor, a)
+    return backend_of(a).pointwise(_floored, a, floor)
 
 
 def capped(a: Array, ceiling: Array | float) -> Array:
-    return namespace(a).where(a > ceiling, ceiling, a)
+    return backend_of(a).pointwise(_capped, a, ceiling)
 
 
 def or_one(a: Array) -> Array:
     """`a` with 1 in place of 0: a divisor for numerators that vanish with it."""
-    return namespace(a).where(a == 0, 1.0, a)
+    return backend_of(a).pointwise(_or_one, a)
 
 
 def finite(a: Array) -> Array:
     """`a` with 0 in place of NaN and infinity, on which LAPACK's iterations can hang."""
-    xp = namespace(a)
+    return backend_of(a).pointwise(_finite, a)
+
+
+def _floored(xp: Any, a: Array, floor: Array | float) -> Array:
+    return xp.where(a < floor, floor, a)
+
+
+def _capped(xp: Any, a: Array, ceiling: Array | float) -> Array:
+    return xp.where(a > ceiling, ceiling, a)
+
+
+def _or_one(xp: Any, a: Array) -> Array:
+    return xp.where(a == 0, 1.0, a)
+
+
+def _finite(xp: Any, a: Array) -> Array:
     return xp.where(xp.isfinite(a), a, 0.0)
 
 

@@ -4,10 +4,11 @@ The sums are Knuth's and the products Dekker's. No product that feeds a sum is e
 compiler may fuse the two without changing the result.
 """
 
+from collections.abc import Callable, Sequence
 from math import ceil, log2
 from typing import Any, NamedTuple
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .dense import float_limits
 
 
@@ -21,15 +22,18 @@ class Pair(NamedTuple):
     def of(a: Array) -> "Pair":
         return Pair(a, namespace(a).zeros_like(a))
 
+    @staticmethod
+    def sum_of(terms: Sequence[Array], small: Array) -> "Pair":
+        """The sum of `terms`, and of an array so `small` beside them that it may be rounded."""
+        return _pair(_gathered, small, *terms)
+
     def plus(self, other: "Pair | Array") -> "Pair":
         if isinstance(other, Pair):
-            high, low = exact_sum(self.high, other.high)
-            return exact_sum(high, low + (self.low + other.low))
-        high, low = exact_sum(self.high, other)
-        return exact_sum(high, low + self.low)
+            return _pair(_added, *self, *other)
+        return Pair.sum_of([self.high, other], self.low)
 
     def minus(self, other: "Pair") -> "Pair":
-        return self.plus(Pair(-other.high, -other.low))
+        return _pair(_subtracted, *self, *other)
 
     def times(self, factor: "Pair | Array") -> "Pair":
         if isinstance(factor, Pair):
@@ -37,25 +41,67 @@ class Pair(NamedTuple):
         high, low = exact_product(self.high, factor)
         return exact_sum(high, low + self.low * factor)
 
+    def total(self) -> "Pair":
+        """The sum along the second of four axes, by halves."""
+        ops, (batch, count, *shape) = backend_of(self.high), self.high.shape
+        padding = ops.full((batch, 2 ** ceil(log2(count)) - count, *shape), 0.0, self.high)
+        parts = map_arrays(lambda a: ops.xp.concat([a, padding], axis=1), self)
+        while half := parts.high.shape[1] // 2:
+            high, low = parts
+            parts = Pair(high[:, :half, ...], low[:, :half, ...])
+            parts = parts.plus(Pair(high[:, half:, ...], low[:, half:, ...]))
+        return map_arrays(lambda a: a[:, 0, ...], parts)
+
 
 def exact_sum(a: Array, b: Array) -> Pair:
-    high = a + b
-    from_b = high - a
-    return Pair(high, (a - (high - from_b)) + (b - from_b))
+    return _pair(_two_sum, a, b)
 
 
 def exact_product(a: Array, b: Array) -> Pair:
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    high, low = exact_sum(a_high * b_high, a_high * b_low + a_low * b_high)
-    return Pair(high, low + a_low * b_low)
+    return _pair(_two_product, a, b, 2.0 ** ceil(significant_bits(namespace(a), a.dtype) / 2))
 
 
 def significant_bits(xp: Any, dtype: Any) -> int:
     return 1 - round(log2(float_limits(xp, dtype)[0]))
 
 
-def _halves(a: Array) -> tuple[Array, Array]:
+# Each formula below is one kernel on a GPU.
+Parts = tuple[Array, Array]
+
+
+def _pair(formula: Callable[..., Parts], *operands: Array) -> Pair:
+    return Pair(*backend_of(operands[0]).pointwise(formula, *operands))
+
+
+def _two_sum(_: Any, a: Array, b: Array) -> Parts:
+    high = a + b
+    from_b = high - a
+    return high, (a - (high - from_b)) + (b - from_b)
+
+
+def _gathered(xp: Any, low: Array, high: Array, *terms: Array) -> Parts:
+    for term in terms:
+        high, error = _two_sum(xp, high, term)
+        low = low + error
+    return _two_sum(xp, high, low)
+
+
+def _added(xp: Any, a: Array, a_low: Array, b: Array, b_low: Array) -> Parts:
+    return _gathered(xp, a_low + b_low, a, b)
+
+
+def _subtracted(xp: Any, a: Array, a_low: Array, b: Array, b_low: Array) -> Parts:
+    return _gathered(xp, a_low - b_low, a, -b)
+
+
+def _two_product(xp: Any, a: Array, b: Array, splitter: float) -> Parts:
+    (a_high, a_low), (b_high, b_low) = _halves(a, splitter), _halves(b, splitter)
+    high, low = _two_sum(xp, a_high * b_high, a_high * b_low + a_low * b_high)
+    return high, low + a_low * b_low
+
+
+def _halves(a: Array, splitter: float) -> Parts:
     """Two floats of half the bits each, whose sum is `a`."""
-    swollen = a * 2.0 ** ceil(significant_bits(namespace(a), a.dtype) / 2) + a
+    swollen = a * splitter + a
     high = swollen - (swollen - a)
     return high, a - high

@@ -8,17 +8,18 @@ The matrix is large and the vectors few, so the matrix gets few wide slices, and
 narrow ones for each of those.
 """
 
+from collections.abc import Sequence
 from math import ceil, log2
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .dense import epsilon, largest, power_of_two, smallest
-from .pair import Pair, exact_sum, significant_bits
+from .pair import Pair, significant_bits
 
 #: Two slices of float64 leave an error near eps², all that a `Pair` can hold.
 FULL_DEPTH = 2
 
-#: Rows per block of a sliced pass. Longer sums would leave fewer bits for the slices.
+#: Sums over the rows go in runs of this length. Longer ones would leave fewer bits for the slices.
 LONGEST_SUM = 4096
 
 
@@ -34,35 +35,45 @@ class Sliced(NamedTuple):
         if depth == 0:
             return Sliced((), matrix)
         size = namespace(matrix).maximum(largest(matrix), -smallest(matrix))
-        bits = 2 * _vector_bits(matrix, max(matrix.shape[1:]))
+        bits = 2 * _vector_bits(matrix, matrix.shape[-1])
         slices, remainders = _cut(matrix, size, bits, depth)
         return Sliced(tuple(slices), remainders[-1] if low is None else remainders[-1] + low)
 
-    @property
-    def transposed(self) -> "Sliced":
-        return Sliced(tuple(a.mT for a in self.slices), self.remainder.mT)
-
     def times(self, vectors: Pair) -> Pair:
         """The product, with an error of `rounding(...)` times the sizes of the operands."""
-        rounded = self.remainder @ vectors.high
+        return self._product(vectors, self.remainder.shape[-1])
+
+    def cross(self, vectors: Pair) -> Pair:
+        """The product of the transpose, likewise, however many the rows."""
+        ops, (batch, rows, columns) = backend_of(vectors.high), self.remainder.shape
+        if rows <= LONGEST_SUM or not self.slices:
+            return map_arrays(lambda a: a.mT, self)._product(vectors, columns)
+
+        def in_runs(a: Array) -> Array:
+            if missing := -rows % LONGEST_SUM:
+                a = ops.xp.concat([a, ops.full((batch, missing, a.shape[-1]), 0.0, a)], axis=1)
+            return ops.xp.reshape(a, (-1, LONGEST_SUM, a.shape[-1]))
+
+        runs = map_arrays(in_runs, self).cross(map_arrays(in_runs, vectors))
+        return map_arrays(lambda a: ops.xp.reshape(a, (batch, -1, *a.shape[1:])), runs).total()
+
+    def _product(self, vectors: Pair, columns: int) -> Pair:
+        ops = backend_of(vectors.high)
+        rounded = ops.product(self.remainder, vectors.high)
         if not self.slices:
             return Pair.of(rounded)
-        xp, depth, k = namespace(rounded), len(self.slices), rounded.shape[-1]
-        bits = _vector_bits(rounded, max(self.remainder.shape[1:]))
+        xp, depth, k = ops.xp, len(self.slices), rounded.shape[-1]
         size = largest(xp.abs(vectors.high), -2)
+        bits = _vector_bits(rounded, columns)
         pieces, remainders = _cut(vectors.high.mT, size.mT, bits, 2 * depth)
         rounded, exact = rounded.mT, []
         for level, matrix in enumerate(self.slices):
             used = 2 * (depth - level)
             stacked = xp.concat([*pieces[:used], remainders[used - 1] + vectors.low.mT], axis=-2)
-            products = stacked @ matrix.mT  # transposed, so that each term is contiguous
+            products = ops.product(stacked, matrix.mT)  # transposed, so each term is contiguous
             exact += [products[:, i * k : (i + 1) * k, :] for i in range(used)]
             rounded = rounded + products[:, used * k :, :]
-        high = exact[0]
-        for term in exact[1:]:
-            high, error = exact_sum(high, term)
-            rounded = rounded + error
-        return exact_sum(high.mT, rounded.mT)
+        return map_arrays(lambda a: a.mT, Pair.sum_of(exact, rounded))
 
 
 def rounding(like: Array, depth: int, width: int) -> float:
@@ -82,16 +93,9 @@ def _vector_bits(like: Array, terms: int) -> int:
     )
 
 
-def _cut(a: Array, size: Array, bits: int, count: int) -> tuple[list[Array], list[Array]]:
+def _cut(a: Array, size: Array, bits: int, count: int) -> tuple[Sequence[Array], Sequence[Array]]:
     """Slices of `bits` bits each from `a`, which `size` bounds, and what is left after each."""
-    # Adding this and taking it away again rounds to the grid of the first slice.
-    shifter = power_of_two(size) * (1.5 * 2.0 ** (significant_bits(namespace(a), a.dtype) - bits))
-    ops, slices, remainders = backend_of(a), [], []
-    for level in range(count):
-        shift = shifter * 2.0 ** (-bits * level)
-        piece = ops.elementwise(ops.xp.add, a, shift)
-        piece -= shift
-        a = ops.elementwise(ops.xp.subtract, a, piece)
-        slices.append(piece)
-        remainders.append(a)
-    return slices, remainders
+    ops = backend_of(a)
+    lift = 1.5 * 2.0 ** significant_bits(ops.xp, a.dtype)
+    parts = ops.cut(a, power_of_two(size), *(lift / 2 ** (bits * n) for n in range(1, count + 1)))
+    return parts[::2], parts[1::2]

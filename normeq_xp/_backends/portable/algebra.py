@@ -11,9 +11,13 @@ class Algebra(Arrays):
     #: Whether to try a float32 Gram matrix first. Only for eager libraries without derivatives.
     gains_from_float32 = False
 
+    def has_batched_qr(self, like: Array) -> bool:
+        """Whether QR of many small matrices costs no more than that of one as long as them all."""
+        return True
+
     def leading_bit(self, a: Array, eps: float) -> Array:
         """The power of two in `(a / 2, a]`, for `a` well above underflow. NaN if not finite."""
-        return (self.xp.nextafter(a, a + a) - a) * (1 / eps)
+        return self.pointwise(_leading_bit, a, 1 / eps)
 
     def pointwise(self, formula: Callable[..., Any], *operands: Array | float) -> Any:
         """`formula(xp, *operands)`, which works entry by entry, so that it can be one kernel."""
@@ -23,9 +27,13 @@ class Algebra(Arrays):
         """`a @ b`, for small matrices and vectors."""
         return a @ b
 
+    def product(self, a: Array, b: Array) -> Array:
+        """`a @ b`, where either may be a block of many rows, or its transpose."""
+        return a @ b
+
     def cross(self, a: Array, b: Array) -> Array:
         """`aᵀ b`, for blocks of many rows."""
-        return a.mT @ b
+        return self.product(a.mT, b)
 
     def gram(self, a: Array) -> Array:
         return self.cross(a, a)
@@ -81,3 +89,7 @@ class Algebra(Arrays):
                 return self.xp.full_like(operands[-1], self.xp.nan)
             halves = [a[:half, ...] for a in operands], [a[half:, ...] for a in operands]
             return self.xp.concat([self._or_nan(routine, *part) for part in halves])
+
+
+def _leading_bit(xp: Any, a: Array, scale: float) -> Array:
+    return (xp.nextafter(a, a + a) - a) * scale

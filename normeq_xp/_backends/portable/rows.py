@@ -10,6 +10,13 @@ from .arrays import Arrays
 #: 256 MB of rows keeps a GPU busy, yet is no second copy of a large table.
 DEVICE_BLOCK_ELEMENTS = 2**25
 
+#: On a GPU, launching short blocks would cost more than their products. So whatever a kernel asks
+#: for, blocks are as long as they would be for this many columns.
+TYPICAL_WIDTH = 256
+
+#: Kernels sum in runs that divide this, so long blocks are a multiple of it, with no ragged end.
+WHOLE_RUNS = 4096
+
 #: Merging costs `width²` a block. Blocks of `4 * width` rows, up to this, make that negligible.
 ENOUGH_ROWS = 2048
 
@@ -25,9 +32,10 @@ class Rows(Arrays):
     def block_rows(self, rows: Any, width: int, longest: int | None) -> int:
         """Rows per block, for blocks that grow to `width` columns."""
         first = first_array(rows)
-        length = self.block_elements(first) // (first.shape[0] * width)
-        length = max(length, min(4 * width, ENOUGH_ROWS))
-        return int(min(length, longest or length))
+        elements = self.block_elements(first)
+        length = max(elements // (first.shape[0] * width), min(4 * width, ENOUGH_ROWS))
+        length = min(length, max(longest or length, elements // TYPICAL_WIDTH))
+        return int(length - length % WHOLE_RUNS if length > 4 * WHOLE_RUNS else length)
 
     def fold_rows(
         self,
@@ -37,11 +45,10 @@ class Rows(Arrays):
         width: int,
         longest: int | None = None,
     ) -> Result:
-        """Merge the summaries that `kernel` makes of blocks of at most `longest` rows.
+        """Merge the summaries that `kernel` makes of blocks, best of `longest` rows at most.
 
         `rows` is a named tuple with a field `weights`. A backend may pad blocks with rows of
-        weight zero, round `longest` up to a multiple of 128, and start from a summary of all
-        zeros, which `merge` must ignore.
+        weight zero, and start from a summary of all zeros, which `merge` must ignore.
         """
         length = self.block_rows(rows, width, longest)
         starts = range(0, first_array(rows).shape[1], length)
@@ -71,7 +78,7 @@ class Rows(Arrays):
         last = xp.clip(xp.searchsorted(codes, wanted, side="right") - 1, 0, None)
         return xp.where((xp.take(codes, last) == wanted)[:, None], xp.take(a, last, axis=1), 0.0)
 
-    # A kernel makes its block-sized arrays by these three, so that a backend can reuse the memory.
+    # A kernel makes its block-sized arrays by these, so that a backend can reuse the memory.
     # The results are ordinary new arrays, which the kernel may write to, and keep.
 
     def joined(self, parts: Sequence[Array], dtype: Any = None) -> Array:
@@ -84,6 +91,18 @@ class Rows(Arrays):
     def elementwise(self, function: Callable[..., Array], a: Array, b: Array) -> Array:
         """`function(a, b)`, such as `xp.add`, where the result has the shape and type of `a`."""
         return function(a, b)
+
+    def cut(self, a: Array, unit: Array, *lifts: float) -> Sequence[Array]:
+        """For each lift, `a` on the grid of the floats near `unit * lift`, then what is left of it.
+
+        Each cut is of what the last has left.
+        """
+        parts = []
+        for shifter in (unit * lift for lift in lifts):
+            piece = self.elementwise(self.xp.add, a, shifter)
+            piece -= shifter
+            parts += [piece, a := self.elementwise(self.xp.subtract, a, piece)]
+        return parts
 
     def chosen(self, a: Array, columns: Array) -> Array:
         """The columns of `a` that have these numbers."""

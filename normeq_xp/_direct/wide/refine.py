@@ -52,8 +52,8 @@ def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> 
     def correct(params: DualParams) -> Correction:
         dual, intercept, _ = params
         weighted = dual if weights is None else dual.times(weights)
-        centring = mean * ones.transposed.times(weighted).high
-        slopes = matrix.transposed.times(weighted).plus(-centring)
+        centring = mean * ones.cross(weighted).high
+        slopes = matrix.cross(weighted).plus(-centring)
         slopes = slopes.times(inverse_metric) if model.standardize else slopes
         fitted = matrix.times(slopes).plus(intercept).plus(dual.times(factor.alpha))
         misfit = -fitted.plus(-y * present).high
