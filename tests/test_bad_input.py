@@ -35,7 +35,7 @@ def with_value(array, place, value):
         ({"X": with_value(X.astype(object), (0, 1), None)}, ValueError, "NaN or inf in column 1"),
         ({"y": np.arange(4).astype("datetime64[D]")}, TypeError, "y holds date"),
         ({"X": X + 1j}, TypeError, "X is complex.*lstsq"),
-        ({"X": scipy.sparse.csr_array(X)}, TypeError, "X is sparse"),
+        ({"y": scipy.sparse.csr_array(X)}, TypeError, "y is sparse"),
         ({"weights": np.ones(3)}, ValueError, r"weights has shape \(3,\)"),
         ({"alpha": -1}, ValueError, "alpha is negative"),
         ({"alpha": np.nan}, ValueError, "alpha is negative, NaN or inf"),

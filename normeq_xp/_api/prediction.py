@@ -4,6 +4,7 @@ from math import prod
 from typing import Any, TypeVar
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._backends.sparse import is_sparse
 from .._design.plane import Local
 from .._design.polynomial import expand
 from .._inputs import frames
@@ -13,6 +14,9 @@ from .._inputs.problem import scalar_if_empty
 from .._numerics.dense import finite, may_hold
 
 Placed = TypeVar("Placed", bound=Any)
+
+#: A sparse column that stores this share of its entries may be filled in.
+FILLED_SHARE = 0.25
 
 
 def new_rows(
@@ -100,6 +104,8 @@ def predict(pieces: tuple[Array, ...], local: Local, coef: Array, degree: int) -
             f"X has shape {tuple(X.shape)}, but the fit is a batch of shape {fitted_batch}."
         ) from None
     is_single = float_type(coef) == namespace(coef).float32
+    if batch and is_sparse(X):
+        raise TypeError("X is sparse, and the fit is a batch. A batch predicts dense rows alone.")
     return backend_of(X).call(_evaluate, pieces, local, degree, batch, is_single)
 
 
@@ -118,7 +124,11 @@ def _evaluate(
         a = namespace(a).broadcast_to(a, (*batch, *a.shape[-2:])) if batch else a
         return backend_of(a).stacked(a, (prod(batch), *a.shape[-2:]))
 
-    if degree == len(pieces) == 1 and local.origin_low is None and not may_hold(local.origin != 0):
+    if is_sparse(pieces[0]) and degree == 1:
+        linear = _sparse_product(pieces, *(a if a is None else finite(a) for a in local[:2]), coef)
+    elif (
+        degree == len(pieces) == 1 and local.origin_low is None and not may_hold(local.origin != 0)
+    ):
         linear = xp.astype(pieces[0], dtype, copy=False) @ own.astype(coef, dtype, copy=False)
     else:
         *origin, slopes = map_arrays(
@@ -133,3 +143,13 @@ def _evaluate(
     values = linear + local.level
     values = xp.where(answered, values, xp.nan) if may_hold(~answered) else values
     return xp.astype(values, dtype, copy=False)
+
+
+def _sparse_product(
+    pieces: tuple[Array, ...], origin: Array, origin_low: Array | None, coef: Array
+) -> Array:
+    """`(X - origin) @ coef`. A column that is mostly zero is not far from it, and stays sparse."""
+    xp, first = namespace(coef), pieces[0]
+    near = xp.where(first.counts[0] > FILLED_SHARE * first.shape[0], origin, 0.0)
+    rest = origin - near if origin_low is None else origin - near + origin_low
+    return sum(pieces[1:], first - near) @ coef - rest @ coef

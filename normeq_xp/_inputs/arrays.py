@@ -105,7 +105,10 @@ def as_array(value: Any, name: str, allow_complex: bool = False) -> Array:
     elif frames.is_labelled(value):
         array = frames.read(value, name)[0]
     elif _is_sparse(value):
-        raise TypeError(f"{name} is sparse, and only dense arrays are supported. Densify it first.")
+        raise TypeError(
+            f"{name} is sparse, but only the X of a fit or a prediction may be, and only as one of "
+            "SciPy's arrays or matrices. Make it dense first."
+        )
     elif hasattr(type(value), "collect"):
         raise TypeError(f"{name} is a lazy frame. Call its collect() first.")
     elif hasattr(type(value), "to_dask_array"):

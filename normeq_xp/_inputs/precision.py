@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, host, namespace
+from .._backends.sparse import is_sparse, read_sparse
 from .._design.design import Design, Model
 from .._design.extent import Extent, exact_origin
 from .._design.rounding import allowance
@@ -32,6 +33,10 @@ class Numbers(NamedTuple):
 
     @staticmethod
     def of(value: Any, name: str) -> "Numbers":
+        if name == "X" and (table := read_sparse(value)):
+            if not is_sparse(table[0]):
+                return Numbers.of(table[0], name)
+            return Numbers(table[0], _rounding_of(host.xp, value.dtype), table[1])
         if not frames.is_labelled(value):
             values = as_array(value, name)
             is_bfloat16 = values is not value and str(getattr(value, "dtype", "")) == "bfloat16"
@@ -91,7 +96,8 @@ def shifted(
     for piece in rest:
         if len(origins) < 2:  # two floats locate any column to within its last piece
             table = ops.stacked(values, (prod(batch), rows, prod(columns)))
-            design = Design(table, table[..., :1], weights, replace(model, degree=1))
+            unused = table[..., :1].dense() if is_sparse(table) else table[..., :1]
+            design = Design(table, unused, weights, replace(model, degree=1))
             origins.append(Extent.of(design).exact_origin()[..., :-1])
             values = values - namespace(origins[-1]).reshape(origins[-1], (*batch, 1, *columns))
         values = values + piece
@@ -111,6 +117,8 @@ def _lost_from_objects(given: Any, values: Array) -> Array | None:
 
 def _cut(values: Array, bits: int) -> tuple[Array, ...]:
     """Pieces of at most this many significant bits."""
+    if is_sparse(values):
+        return (values,)
     xp = namespace(values)
     dtype, excess = xp.float32 if bits < 32 else xp.float64, _bits_of(xp, values.dtype) - bits
     pieces = []

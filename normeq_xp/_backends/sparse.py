@@ -1,0 +1,23 @@
+"""Recognise sparse tables without importing SciPy's `sparse`, which is slow to load."""
+
+from importlib import import_module
+from typing import Any
+
+from . import _by_array_type
+from .tree import Array
+
+
+def is_sparse(array: Array) -> bool:
+    """Whether `array` is a `SparseTable`."""
+    return type(array).__name__ == "SparseTable"
+
+
+def read_sparse(value: Any) -> tuple[Array, Array | None] | None:
+    """`SparseTable.of(value)`, or None unless `value` is one of SciPy's sparse matrices."""
+    if not (hasattr(value, "tocsr") and import_module("scipy.sparse").issparse(value)):
+        return None
+    from .sparse_backend import BACKEND
+    from .sparse_table import SparseTable
+
+    _by_array_type[SparseTable] = BACKEND
+    return SparseTable.of(value)

@@ -1,0 +1,199 @@
+"""A SciPy sparse matrix, with the shapes of the solvers' arrays and the sums that they need."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+
+from .numpy_backend import BLOCK_ELEMENTS
+from .portable.rows import ENOUGH_ROWS
+from .tree import Array
+
+#: A table of up to this many numbers is a single block, and so is read as a dense one.
+LARGEST_DENSE = BLOCK_ELEMENTS
+
+#: SciPy adds terms one by one, so rounding errors drift. Summing runs first keeps them near an eps.
+RUN = 128
+
+#: A product of two stored entries costs as much as this many in BLAS.
+COST_OF_SPARSITY = 100
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTable:
+    """Stands where an array `(m, p)` or `(1, m, p)` would. It may share the caller's memory.
+
+    Rows are `(1, 1, p)` and columns `(1, m, 1)`, as they would be beside a dense table.
+    """
+
+    matrix: Any  #: CSR of float64, with no entry repeated
+    shape: tuple[int, ...]
+    dtype: Any  #: float32 if the caller's entries were, and otherwise float64
+
+    @staticmethod
+    def of(given: Any) -> tuple[Array, "SparseTable | None"]:
+        """From any format, which is left as it is; and what floats lack of its long integers."""
+        if given.ndim > 2:
+            raise ValueError(f"X is sparse and has shape {given.shape}, but a batch must be dense.")
+        if given.dtype.kind == "c":
+            raise TypeError(
+                "X is sparse and complex. Only lstsq solves complex problems, if dense."
+            )
+        if given.format in ("csr", "csc"):  # SciPy's loops trust the indices
+            getattr(sparse, f"{given.format}_array")(given).check_format(full_check=True)
+        if given.ndim == 1 or prod(given.shape) <= LARGEST_DENSE:
+            return given.toarray(), None
+        matrix = sparse.csr_array(given)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        entries, dtype = matrix.data, np.float32 if matrix.dtype == np.float32 else np.float64
+        table = SparseTable(matrix, matrix.shape, np.dtype(dtype))
+        floats = entries.astype(np.float64, copy=False)
+        if entries.dtype.kind not in "iu" or not (long := abs(floats) >= 2**53).any():
+            return table.with_entries(floats), None
+        low = np.where(long, entries % 2**11, 0)
+        return table.with_entries((entries - low) * 1.0), table.with_entries(low * 1.0)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def entries(self) -> Array:
+        return self.matrix.data
+
+    def with_entries(self, entries: Array) -> "SparseTable":
+        return replace(self, matrix=_like(self.matrix, entries))
+
+    def reshape(self, shape: tuple[int, ...]) -> "SparseTable":
+        return replace(self, shape=shape)
+
+    def __getitem__(self, key: tuple[Any, ...]) -> "SparseTable":
+        """Some rows or some columns, as `table[:, rows, :]` or `table[..., columns]`."""
+        part = self.matrix[:, key[1]] if key[0] is ... else self.matrix[key[1]]
+        return SparseTable(part, (1, *part.shape), self.dtype)
+
+    def __array_namespace__(self) -> Any:
+        return np
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            f"X is sparse, and this call would make all {self.size:,} of its numbers dense. "
+            "Pass X.toarray() if that fits in memory."
+        )
+
+    def dense(self) -> Array:
+        return self.matrix.toarray().reshape(self.shape)
+
+    def __add__(self, other: "SparseTable") -> "SparseTable":
+        return replace(self, matrix=self.matrix + other.matrix)
+
+    def __sub__(self, row: Array) -> "SparseTable":
+        """This fills in the columns in which `row` is not zero."""
+        (columns,), rows = np.nonzero(row.ravel()), self.matrix.shape[0]
+        if not columns.size:
+            return self
+        parts = np.tile(row.ravel()[columns], rows), np.tile(columns, rows)
+        filled = sparse.csr_array((*parts, np.arange(rows + 1) * columns.size), self.matrix.shape)
+        return replace(self, matrix=self.matrix - filled)
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return _product(self.matrix, vectors)
+
+    @property
+    def mT(self) -> "SparseTable":
+        """A view, for products alone."""
+        return SparseTable(self.matrix.T, (1, *self.matrix.shape[::-1]), self.dtype)
+
+    @cached_property
+    def transposed(self) -> "SparseTable":
+        return replace(self.mT, matrix=self.matrix.T.tocsr())
+
+    @property
+    def counts(self) -> Array:
+        """Of the entries that each column stores, as a row."""
+        return np.bincount(self.matrix.indices, minlength=self.shape[-1])[None, None]
+
+    @cached_property
+    def largest_whole(self) -> float:
+        """The largest size of an entry; infinite unless all are whole numbers."""
+        if (np.rint(self.entries) != self.entries).any():
+            return np.inf
+        return float(max(self.entries.max(initial=1), -self.entries.min(initial=0)))
+
+    def scaled(self, column: Array | None, row: Array | None = None) -> "SparseTable":
+        """Times a column and a row."""
+        entries = self.entries
+        if column is not None:
+            entries = entries * np.repeat(column.ravel(), np.diff(self.matrix.indptr))
+        if row is not None:
+            entries = entries * row.ravel().take(self.matrix.indices)
+        return self if entries is self.entries else self.with_entries(entries)
+
+    def column_ends(self) -> tuple[Array, Array]:
+        """The largest and the least entry of each column, as rows."""
+        by_columns, (_, rows, columns) = self.transposed.matrix, self.shape
+        counts = np.diff(by_columns.indptr)
+        ends, starts = np.zeros((2, 1, 1, columns)), by_columns.indptr[:-1][counts > 0]
+        for end, extreme in zip(ends, (np.maximum, np.minimum), strict=True):
+            end[..., counts > 0] = extreme.reduceat(by_columns.data, starts)
+            end[..., counts < rows] = extreme(end[..., counts < rows], 0)
+        return ends[0], ends[1]
+
+    def column_squares(self) -> Array:
+        runs, sums = self._runs
+        return (sums @ (_like(runs, runs.data**2) @ np.ones(runs.shape[1])))[None, None]
+
+    def cross(self, vectors: Array) -> Array:
+        """`self.mT @ vectors`, summed in runs."""
+        runs, sums = self._runs
+        return _product(sums, _product(runs, vectors))
+
+    def gram(self) -> Array:
+        """`self.mT @ self`, which is dense."""
+        rows, columns = self.matrix.shape
+        is_crowded = np.diff(self.matrix.indptr) ** 2.0 * COST_OF_SPARSITY > columns**2
+        if is_crowded.any():
+            gram, crowded = self[:, ~is_crowded, :].gram(), self.matrix[is_crowded]
+            length = max(BLOCK_ELEMENTS // columns, ENOUGH_ROWS)
+            for start in range(0, crowded.shape[0], length):
+                block = crowded[start : start + length].toarray()
+                gram += block.T @ block
+            return gram
+        if rows * self.largest_whole**2 <= 2**53:  # then no sum is rounded
+            return (self.transposed.matrix @ self.matrix).toarray()[None]
+        (runs, sums), gram = self._runs, np.zeros((columns, columns))
+        length = max(4 * BLOCK_ELEMENTS // columns, 1)
+        for start in range(0, runs.shape[0], length):
+            part = sums[:, start : start + length]
+            owners = slice(part.indices[0], part.indices[-1] + 1)
+            gram[owners] += part[owners] @ (runs[start : start + length] @ self.matrix).toarray()
+        return gram[None]
+
+    @cached_property
+    def _runs(self) -> tuple[Any, Any]:
+        """The transpose with each row cut into runs, and the matrix that adds those up again."""
+        by_columns, columns = self.transposed.matrix, self.shape[-1]
+        starts = by_columns.indptr
+        edges = np.union1d(starts, np.arange(0, starts[-1], RUN, starts.dtype))
+        count, owners = len(edges) - 1, np.searchsorted(starts, edges[:-1], side="right") - 1
+        return (
+            sparse.csr_array((by_columns.data, by_columns.indices, edges), (count, self.shape[-2])),
+            sparse.csc_array((np.ones(count), owners, np.arange(count + 1)), (columns, count)),
+        )
+
+
+def _like(matrix: Any, entries: Array) -> Any:
+    return type(matrix)((entries, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _product(matrix: Any, vectors: Array) -> Array:
+    return (matrix @ vectors.reshape(vectors.shape[-2:]))[(None,) * (vectors.ndim - 2)]
