@@ -116,6 +116,8 @@ def _average(formula: Callable[..., Array], y: Array, predicted: Array, weights:
     if weights is not None:
         weights = xp.astype(weights, wide)[..., None]
         weights = weights / _unit(total(shares * weights))  # so that their sum cannot overflow
-        shares = weights / total(weights)
+        shares = weights / or_one(total(weights))
     per_target = formula(y, y - predicted, shares)
+    if weights is not None:  # no rows have no mean, and their NaN stays out of the gradient
+        per_target = xp.where(total(weights) == 0, xp.nan, per_target)
     return xp.mean(xp.astype(per_target, dtype), axis=(-2, -1))

@@ -176,6 +176,11 @@ class IterativeFit(LinearFit):
     optimality: Array
 
 
+# A process that only opens a serialised JAX export makes no fit before it needs these.
+for _kind in Fit, IterativeFit:
+    register_result(_kind)
+
+
 def brief(value: Any) -> str:
     """A number as itself, and an array by its shape, which copies nothing from a device."""
     if not is_known(value):

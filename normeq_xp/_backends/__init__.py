@@ -49,7 +49,7 @@ def namespace(array: Array) -> Any:
 def register_result(cls: type) -> None:
     """Make a result dataclass a JAX pytree, if the program uses JAX."""
     if sys.modules.get("jax"):
-        from .jax_backend import register_dataclass
+        from .jax_results import register_dataclass
 
         register_dataclass(cls)
 

@@ -1,20 +1,19 @@
 """JAX: each call is one compiled program, with loops, branches and derivatives to match."""
 
-import dataclasses
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
 from math import ceil
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
 from .jax_derivatives import refusing_zero, root_at, substitute
-from .jax_programs import call_compiled, full_precision, join, split
-from .jax_sharding import Shards
+from .jax_programs import call_compiled, join, split, standard_arithmetic
+from .jax_sharding import Shards, varying_alike
 from .portable import Backend
 from .tree import Array, Result, Tree, first_array, map_arrays
 
@@ -39,6 +38,11 @@ class JaxBackend(Backend):
     def widest_float(self, like: Array) -> Any:
         return jax.dtypes.canonicalize_dtype(jnp.float64)
 
+    def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
+        # A guard is for the caller's arrays. A number such as alpha cannot be sent in advance.
+        with nullcontext() if np.ndim(values) else jax.transfer_guard("allow"):
+            return super().asarray(values, like, dtype)
+
     def to_host(self, array: Array) -> Array:
         return jax.device_get(array)
 
@@ -56,7 +60,7 @@ class JaxBackend(Backend):
         return isinstance(array, jax.core.Tracer)
 
     def scope(self, like: Array) -> AbstractContextManager[Any]:
-        return full_precision()
+        return standard_arithmetic()
 
     def call(self, function: Callable[..., Result], *args: Any) -> Result:
         return call_compiled(function, *args)  # type: ignore[no-any-return]
@@ -67,16 +71,22 @@ class JaxBackend(Backend):
     def loop(
         self, unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree
     ) -> Tree:
-        return lax.while_loop(lambda now: jnp.any(unfinished(now)), step, state)  # type: ignore[no-any-return]
+        return lax.while_loop(  # type: ignore[no-any-return]
+            lambda now: jnp.any(unfinished(now)),
+            lambda now: varying_alike(step(now), now),
+            varying_alike(state),
+        )
 
     def map(self, function: Callable[[Tree], Result], stacked: Tree) -> Result:
         return lax.map(function, stacked)  # type: ignore[no-any-return]
 
     def patch(self, needed: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
-        needed = needed[:, 0, 0]
+        needed, current = needed[:, 0, 0], varying_alike(current, needed, args)
         batch = needed.size
         if batch == 1:
-            return lax.cond(needed[0], lambda: redo(*args), lambda: current)  # type: ignore[no-any-return]
+            return lax.cond(  # type: ignore[no-any-return]
+                needed[0], lambda: varying_alike(redo(*args), current), lambda: current
+            )
         part = ceil(batch / PATCH_PARTS)
         # The last part is filled up by repeating a problem that needs the work anyway.
         (queue,) = jnp.nonzero(needed, size=batch + part, fill_value=jnp.argmax(needed))
@@ -125,16 +135,18 @@ class JaxBackend(Backend):
             return kernel(block)
 
         summarise = jax.jit(summarise)  # traced once, for its shapes and for the loop
-        nothing = map_arrays(jnp.zeros_like, jax.eval_shape(summarise, 0))
+        nothing = varying_alike(map_arrays(jnp.zeros_like, jax.eval_shape(summarise, 0)), first)
         blocks = ceil(count / length)
         return lax.fori_loop(0, blocks, lambda i, total: merge(total, summarise(i)), nothing)  # type: ignore[no-any-return]
 
     def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
-        if shards := Shards.of(rows):
-            return shards.map(lambda shard: self.map_rows(kernel, shard, width), rows)
+        if not all(isinstance(size, int) for size in first_array(rows).shape):  # as in an export
+            return kernel(rows)
         length = self.block_rows(rows, width, None)
         if first_array(rows).shape[1] <= length:
             return kernel(rows)
+        if shards := Shards.of(rows):
+            return shards.map(lambda shard: self.map_rows(kernel, shard, width), rows)
         by_row = map_arrays(lambda a: a.swapaxes(0, 1)[:, :, None, :], rows)
         layout, arrays = split(by_row)
         results = lax.map(lambda row: kernel(join(layout, row)), arrays, batch_size=length)
@@ -210,14 +222,3 @@ class JaxBackend(Backend):
 
 
 BACKEND = JaxBackend(jnp)
-
-
-@cache
-def register_dataclass(cls: type) -> None:
-    """Make `cls` a pytree. Fields with `static` in their metadata are not leaves."""
-    fields = dataclasses.fields(cls)
-    jax.tree_util.register_dataclass(
-        cls,
-        data_fields=[field.name for field in fields if not field.metadata.get("static")],
-        meta_fields=[field.name for field in fields if field.metadata.get("static")],
-    )

@@ -1,7 +1,7 @@
 """Many problems in one JAX program: `vmap` joins the solver's own batch, which is run in parts."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from math import ceil
 from typing import Any
 
@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .jax_programs import join, split
-from .jax_sharding import mesh_of
+from .jax_programs import join, split, standard_arithmetic
+from .jax_sharding import by_device, mesh_of
 from .tree import Array, Result, map_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for XLA's own threads: 4 MB.
@@ -35,26 +35,30 @@ def batched(solver: Callable[..., Any]) -> Callable[..., Any]:
         def solve(*arrays: Array) -> Any:
             # XLA would simplify error-free sums away if it saw that an operand is constant.
             hidden = lax.optimization_barrier(arrays)
-            return _in_parts(lambda part: solver(*join(layout, part)), hidden)
+            with standard_arithmetic():  # `vmap` traces this again, outside the caller's scope
+                return _in_parts(lambda part: solver(*join(layout, part)), hidden)
 
         @solve.def_vmap  # type: ignore[untyped-decorator]
         def _(count: int, mapped: list[bool], *arrays: Array) -> Any:
-            pairs = list(zip(arrays, mapped, strict=True))
-            if any(not varies and a.size > CPU_BLOCK_ELEMENTS for a, varies in pairs):
-                # Copying a large shared table for each problem could exhaust memory.
-                results = lax.map(
-                    lambda i: solve(*(a[i] if varies else a for a, varies in pairs)),
-                    jnp.arange(count),
-                )
-            else:
-                stacked = [a if varies else lax.broadcast(a, (count,)) for a, varies in pairs]
-                results = solve(*(lax.collapse(a, 0, 2) for a in stacked))
-                results = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), results)
+            results = by_device(partial(_solve_tasks, solve, mapped), arrays, mapped)
             return results, jax.tree.map(lambda _: True, results)
 
         return solve(*arrays)
 
     return run
+
+
+def _solve_tasks(solve: Callable[..., Result], mapped: list[bool], *arrays: Array) -> Result:
+    """`solve` for each entry along the first axis of the `arrays` that are `mapped`."""
+    tasks = {i: a for i, a in enumerate(arrays) if mapped[i]}
+    count = tasks[mapped.index(True)].shape[0]
+    # Copying a large shared table for each task could exhaust memory.
+    is_large = any(a.size > CPU_BLOCK_ELEMENTS for i, a in enumerate(arrays) if not mapped[i])
+    if is_large or not isinstance(count, int) or count == 0:
+        return lax.map(lambda own: solve(*(own.get(i, a) for i, a in enumerate(arrays))), tasks)  # type: ignore[no-any-return]
+    stacked = [tasks[i] if mapped[i] else lax.broadcast(a, (count,)) for i, a in enumerate(arrays)]
+    results = solve(*(lax.collapse(a, 0, 2) for a in stacked))
+    return jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), results)  # type: ignore[no-any-return]
 
 
 def _in_parts(solve: Callable[[Sequence[Array]], Result], arrays: Sequence[Array]) -> Result:

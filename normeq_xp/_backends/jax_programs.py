@@ -2,13 +2,13 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 
-from .jax_sharding import call_on_auto_axes
+from .jax_sharding import call_on_auto_axes, varying_alike
 from .tree import Array
 
 #: The programs that we keep have at most this many operations in all. On the CPU, XLA maps memory
@@ -32,8 +32,11 @@ def join(layout: Any, arrays: Sequence[Array]) -> Any:
     return structure.unflatten([next(rest) if leaf is None else leaf for leaf in constants])
 
 
-def full_precision() -> AbstractContextManager[Any]:
-    return jax.default_matmul_precision("highest")  # type: ignore[no-any-return]  # not TF32
+@contextmanager
+def standard_arithmetic() -> Iterator[None]:
+    """Products without TF32, and the array API's broadcasting, whatever the caller has set."""
+    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def call_compiled(function: Callable[..., Any], *args: Any) -> Any:
@@ -46,7 +49,8 @@ def call_compiled(function: Callable[..., Any], *args: Any) -> Any:
     if program is None:
 
         def run(arrays: list[Array]) -> Any:
-            with full_precision():
+            with standard_arithmetic():
+                arrays = varying_alike(arrays)
                 return call_on_auto_axes(lambda given: function(*join(layout, given)), arrays)
 
         program = jax.jit(run)

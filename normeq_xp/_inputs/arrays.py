@@ -60,7 +60,9 @@ def known_to_fail(condition: Array) -> bool:
     if ops.is_traced(condition):
         return False
     holds = ops.xp.all(condition) if condition.ndim else condition
-    return not (ops.is_traced(holds) or holds)  # inside `jit`, even work on constants is traced
+    if ops.is_traced(holds):  # inside `jit`, even work on constants is traced
+        return False
+    return not (ops.to_host(holds) if ops.compiles else holds)  # JAX may forbid an implicit copy
 
 
 def to_host(values: Any) -> Array:

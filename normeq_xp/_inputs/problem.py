@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from math import inf, prod
+from numbers import Real
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
@@ -247,6 +248,12 @@ def _checked_sizes(
     (x_name, y_name), x_shape, y_shape = arguments, known_shape(x_shape), known_shape(y_shape)
     if not x_shape:
         raise ValueError(f"{x_name} is a single number, but needs the shape (rows, columns).")
+    for name, shape in (x_name, x_shape), (y_name, y_shape):
+        if not all(isinstance(size, Real) for size in shape):
+            raise TypeError(
+                f"{name} has the symbolic shape {shape}, but a fit needs its sizes. "
+                "For any number of problems, export the vmap of one."
+            )
     *batch, rows, features = x_shape if len(x_shape) > 1 else (*x_shape, 1)
     leading = (*batch, rows)
     if y_shape[: len(leading)] != leading or len(y_shape) > len(leading) + 1:
