@@ -89,3 +89,46 @@ def test_bad_values_are_named():
         nq.ols(sparse.csr_array(X + 1j), y)
     with pytest.raises(ValueError, match="indices"):
         nq.ols(sparse.csr_array(([1.0, 2], [0, 9], [0, 1, 2]), (2, 2)), [1, 2])
+
+
+def one_hot(rows, levels, seed=0):
+    """Every level of each factor has a column, so each factor sums to the intercept's."""
+    rng = np.random.default_rng(seed)
+    codes = (
+        np.column_stack([rng.integers(n, size=rows) for n in levels]) + np.cumsum([0, *levels])[:-1]
+    )
+    starts = np.arange(rows + 1) * len(levels)
+    X = sparse.csr_array((np.ones(codes.size), codes.ravel(), starts), (rows, sum(levels)))
+    return X, X @ rng.normal(size=sum(levels)) + rng.normal(size=rows)
+
+
+@pytest.mark.parametrize("step", [1, 86400])
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_an_offset_column(step, alpha):
+    X, y = table(200, 5)
+    X, y = np.c_[X > 0, 1.7e9 + step * np.arange(200)], y + np.arange(200) / 10
+    fit, dense = nq.ridge(sparse.csr_array(X), y, alpha), nq.ridge(X, y, alpha)
+    assert_allclose(fit.coef, dense.coef, rtol=1e-11)
+    assert_allclose(fit.predict(sparse.csr_array(X)), dense.predict(X), rtol=1e-12)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("case", ["plain", "dependent", "units", "close", "extreme"])
+def test_the_whole_ladder(case, intercept, weighted):
+    X, y = one_hot(1500, [12, 3, 9])
+    X, i = X.toarray(), np.arange(1500)
+    X = {
+        "plain": X[:, 1:-10] * np.cos(i)[:, None],
+        "dependent": np.c_[X, 0 * i, 1 + 0 * i, 1.7e9 + i],
+        "units": np.c_[X, X[:, :2] * 2.0**20],
+        "close": np.c_[X, X[:, 0] * (1 + 1e-9 * np.cos(i))],
+        "extreme": X * 2.0**-600,
+    }[case]
+    options = {"intercept": intercept, "weights": i % 5 * 0.3 if weighted else None}
+    y = np.c_[y, y * y]
+    for alpha in 0.0, 1e-3:
+        fit, dense = (nq.ridge(a, y, alpha, **options) for a in (sparse.csr_array(X), X))
+        assert fit.rank == dense.rank
+        assert fit.error < max(1e-12, 10 * dense.error)
+        assert_same_fit(fit, dense, 10 * (fit.error + dense.error))

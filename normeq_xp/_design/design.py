@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from .._backends import Array, backend_of, namespace
+from .._backends.sparse import is_sparse
 from .._numerics.dense import total
 from .._numerics.pair import Pair, exact_sum
 from .polynomial import column_count, expand
@@ -31,6 +32,9 @@ class Units(NamedTuple):
     x: Array  #: (batch, p, 1)
     y: Array  #: (batch, 1, k)
     row: Array  #: (batch, 1, 1), for the square roots of the weights
+
+    def __call__(self, block: "Block") -> "Block":
+        return block.scaled(self)
 
     @property
     def weighted_x(self) -> Array:
@@ -91,6 +95,13 @@ class Design(NamedTuple):
     def is_wide(self) -> bool:
         """Whether the columns outnumber the rows, of which the intercept uses up one."""
         return bool(self.columns > self.X.shape[-2] - self.model.intercept)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the terms are. If only X is, kernels still read it in dense blocks."""
+        if not is_sparse(self.X):
+            return False
+        return self.model.degree == 1 and (self.origin is None or self.origin.low is None)
 
     @property
     def is_one_block(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import largest, unit_for
 from .design import Block, Design, Units
+from .sparse import block_of, ends_of
 
 #: With a range of this share of its middle, a column's entries are safely within 2 of that.
 WIDEST_SHIFTED = 0.75
@@ -21,6 +22,8 @@ class Extent(NamedTuple):
 
     @staticmethod
     def of(design: Design) -> "Extent":
+        if design.is_sparse:
+            return Extent._of_sparse(block_of(design))
         return design.fold(lambda rows: Extent.of_block(rows.block()), Extent.merged)
 
     @staticmethod
@@ -44,6 +47,16 @@ class Extent(NamedTuple):
             tops(lambda a: largest(xp.abs(a) * roots, -2)),
             largest(roots),
         )
+
+    @staticmethod
+    def _of_sparse(block: Block) -> "Extent":
+        xp, (top, bottom, weighted) = namespace(block.y), ends_of(block)
+        *of_y, root = map_arrays(
+            lambda a: a[..., -block.y.shape[-1] :],
+            Extent.of_block(block._replace(terms=block.y[..., :1])),
+        )
+        both = zip((top, -bottom, weighted), of_y, strict=True)
+        return Extent(*(xp.concat(pair, axis=-1) for pair in both), root)
 
     def merged(self, other: "Extent") -> "Extent":
         xp, empty = namespace(self.top), self.root == 0

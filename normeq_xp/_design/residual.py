@@ -11,6 +11,7 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import or_one, power_of_two, total
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import LONGEST_SUM, Sliced
+from . import sparse
 from .design import Design, Units
 
 #: In a sorted table, the rounding errors of a long sum drift instead of cancelling: by 350 eps
@@ -25,6 +26,8 @@ def plain_products(
     design: Design, centre: Array | None, y_shift: Array, coef: Array, level: Array
 ) -> tuple[Array, Array, Array]:
     """For the terms less `centre` and y less `y_shift`: `termsᵀ W r`, `1ᵀ W r` and `rᵀ W r`."""
+    if design.is_sparse:
+        return sparse.plain_products(design, centre, y_shift, coef, level)
 
     def kernel(rows: Design) -> tuple[Array, Array, Array]:
         terms, y, weights = rows.block()
@@ -86,6 +89,8 @@ def exact_products(
     `params` and the products are `(batch, p + 1, k)`, the column of ones last. The weighted sum of
     squared residuals comes with them.
     """
+    if design.is_sparse:
+        return sparse.exact_products(design, units, y_shift, params, depth)
 
     def kernel(rows: Design) -> tuple[Pair, Array]:
         terms, low, y, weights = ExactRows.of(rows, units)

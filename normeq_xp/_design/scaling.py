@@ -146,7 +146,7 @@ def survey(
     def carefully(design: Design) -> tuple[Units, Array, Sums]:
         extent, p = Extent.of(design), design.columns
         units = extent.units(p)
-        return units, extent.ranges[..., :p], summarise(design, lambda block: block.scaled(units))
+        return units, extent.ranges[..., :p], summarise(design, units)
 
     sums = sums or summarise(design)
     first = _scatter_of(sums)
@@ -211,7 +211,7 @@ def scaling_of(
     if model.intercept or not model.standardize:
         centred = sums
     elif centred is None:
-        centred = scatter(design, lambda block: block.scaled(units), centred=True, products=False)
+        centred = scatter(design, units, centred=True, products=False)
         resolution = resolution._replace(ranges=Extent.of(design).ranges[..., :p])
     levels = centred.mean.shift[..., :p] / units.x.mT
     constant = resolution.constant(design, levels)

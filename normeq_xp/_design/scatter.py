@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import diagonal, floored, or_one, total
-from .design import Block, Design
+from .._numerics.pair import exact_sum
+from .design import Block, Design, Units
+from .sparse import Centred, block_of, column_sums
 
 #: Rounding errors drift, rather than cancel, in long sums of few distinct values.
 LONGEST_PLAIN_SUM = 16384
@@ -108,15 +110,17 @@ class Scatter(NamedTuple):
 
 def scatter(
     design: Design,
-    transform: Callable[[Block], Block] = lambda block: block,
+    transform: Callable[[Block], Block] | None = None,
     *,
     centred: bool,
     products: bool = True,
 ) -> Scatter:
     """The scatter of the transformed rows; without `products`, only its diagonal."""
+    if design.is_sparse and isinstance(transform, Units | None):
+        return _of_sparse(block_of(design, transform), centred, products)
 
     def kernel(rows: Design) -> Scatter:
-        block = transform(rows.block())
+        block = transform(rows.block()) if transform else rows.block()
         ops, (_, m, p), k = backend_of(block.y), block.terms.shape, block.y.shape[-1]
         if not products or k > p or m * p > LARGEST_JOINED:
             return Scatter.of(*deviations(block, centred), products=products)
@@ -127,6 +131,21 @@ def scatter(
         return Scatter(mean, diagonal(sums).mT, sums[:, :p, :p], sums[:, :p, p:])
 
     return design.fold(kernel, Scatter.merged, LONGEST_PLAIN_SUM)
+
+
+def _of_sparse(block: Block, centred: bool, products: bool) -> Scatter:
+    ops, terms = backend_of(block.y), Centred.of(block, centred)
+    y, (weight, y_shift, y_offset) = less_mean(block.y, block.weights, centred)
+    shift, offset = exact_sum(terms.shift, terms.mean)
+    mean = Mean(
+        weight, *(ops.xp.concat(a, axis=-1) for a in ((shift, y_shift), (offset, y_offset)))
+    )
+    y_squares = column_sums(y * y) - weight * y_offset * y_offset
+    squares = ops.xp.concat([terms.table.column_squares() - terms.excess**2, y_squares], axis=-1)
+    if not products:
+        return Scatter(mean, squares, None, None)
+    cross = terms.table.cross(y) - weight * terms.mean.mT * y_offset
+    return Scatter(mean, squares, terms.gram(), cross)
 
 
 def feature_spread(design: Design) -> tuple[Array, Array]:

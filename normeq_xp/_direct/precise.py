@@ -59,7 +59,7 @@ class _Located(NamedTuple):
 
     def scatter(self, *, products: bool = True) -> Scatter:
         intercept, units = self.design.model.intercept, self.units
-        return scatter(self.design, lambda b: b.scaled(units), centred=intercept, products=products)
+        return scatter(self.design, units, centred=intercept, products=products)
 
 
 def solve_tall(
@@ -78,7 +78,7 @@ def solve_tall(
 
 def _by_qr(near: _Located, alpha: Array) -> Draft:
     design, units, resolution = near
-    sums = triangle(design, lambda block: block.scaled(units), centred=design.model.intercept)
+    sums = triangle(design, units, centred=design.model.intercept)
     scaling, further = scaling_of(design, alpha, sums.scatter(), units, resolution)
     reduced = qr.reduce_triangle(design, scaling, sums, further)
     return svd.factorise(design, reduced, near.sizes(scaling), polish=True)

@@ -11,6 +11,7 @@ from ..._design.design import Block, Design
 from ..._design.scatter import scatter
 from ..._numerics.dense import diagonal, eigh, epsilon, floored, or_one, total, transposed_times
 from ..normal_equations import NormalEquations
+from . import sparse
 from .qr import Reduced
 
 
@@ -19,19 +20,22 @@ def reduce_rows(design: Design, equations: NormalEquations) -> Reduced:
     xp, eps = namespace(matrix), epsilon(matrix)
     # A constant column's centred norm is rounding, which must not be blown up to 1.
     norms = or_one(floored(scaling.norms, eps * scaling.size))
-    _, axes = eigh(matrix / norms / norms.mT)
+    values, axes = eigh(matrix / norms / norms.mT)
     rotation = axes / norms
 
     def rotated(block: Block) -> Block:
         terms, y, weights = scaling.centred(block)
         return Block(terms @ rotation, y, weights)
 
-    sums = scatter(design, rotated, centred=design.model.intercept)
-    second = sums.gram + rotation.mT @ scaling.penalty.times(rotation)
+    if design.is_sparse:
+        second, cross = sparse.rotated_equations(design, equations, values, rotation)
+    else:
+        _, _, gram, cross = scatter(design, rotated, centred=design.model.intercept)
+        second = gram + rotation.mT @ scaling.penalty.times(rotation)
     lengths = xp.sqrt(floored(diagonal(second), eps**4))
     values, vectors = eigh(second / lengths / lengths.mT)
     roots = xp.sqrt(floored(values, eps))
-    target = transposed_times(vectors, sums.cross / lengths) / roots
+    target = transposed_times(vectors, cross / lengths) / roots
     root = (roots * vectors.mT * lengths.mT) @ (axes * norms).mT
     residual = xp.sqrt(floored(scaling.y_spread**2 - total(target * target), 0.0))
     return Reduced(scaling, root, target, residual)

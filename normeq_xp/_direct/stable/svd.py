@@ -29,6 +29,7 @@ from ..draft import Draft
 from ..factor import Factor, Sizes
 from ..solution import Inverse
 from ..wide.cond import rank_and_cond
+from . import sparse
 from .least_norm import Dependence, Leftover, dependence_misfit, least_norm_basis
 from .qr import Reduced, with_penalty_rows
 from .rank import Spectrum, spectrum_of
@@ -197,6 +198,8 @@ def _draft(
 def _tall_leftover(
     design: Design, scaling: Scaling, spectrum: Spectrum, found: Dependence
 ) -> Array:
+    if design.is_sparse:
+        return sparse.leftover(design, scaling, spectrum, found)
     xp = namespace(found.shares)
     whitener = spectrum.whitener / spectrum.norms
 

@@ -1,0 +1,156 @@
+"""The kernels over the rows of a sparse table, at a cost that follows its stored entries.
+
+Centring would fill the table in. But a column that is zero in half of the rows has a mean under its
+deviation, so that taking the mean from its sums afterwards costs one bit. Only the other columns
+are shifted, and those are at least half full already.
+"""
+
+from math import ceil
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, namespace
+from .._numerics.dense import or_one, power_of_two, total
+from .._numerics.pair import Pair, significant_bits
+from .design import Block, Design, Units
+
+#: The bits beyond a float's that each depth of `sliced` adds to a product.
+BITS_PER_DEPTH = 26
+
+
+def block_of(design: Design, units: Units | None = None) -> Block:
+    """All the rows, with terms that are still sparse."""
+    terms = design.X - design.origin.high if design.origin else design.X
+    _, y, weights = Design(design.y[..., :0], *design[1:4]).block()
+    if units is None:
+        return Block(terms, y, weights)
+    present = None if weights is None else namespace(y).sign(weights)
+    _, y, weights = Block(y[..., :1], y, weights).scaled(units._replace(x=units.row))
+    return Block(terms.scaled(present, units.x), y, weights)
+
+
+class Centred(NamedTuple):
+    """`table - roots @ mean`, as an operator: the columns less their means, times `roots`."""
+
+    table: Array  #: sparse, and times `roots` already
+    roots: Array  #: (1, m, 1), of the weights
+    shift: Array  #: (1, 1, p), what has been taken from the columns of `table`
+    mean: Array  #: (1, 1, p), what has not
+
+    @staticmethod
+    def of(block: Block, centred: bool) -> "Centred":
+        terms, y, weights = block
+        ops = backend_of(y)
+        xp, zero = ops.xp, ops.full((1, 1, terms.shape[-1]), 0.0, y)
+        scales = None if weights is None else xp.sqrt(weights)
+        table, roots = terms.scaled(scales), xp.ones_like(y[..., :1]) if scales is None else scales
+        if not centred:
+            return Centred(table, roots, zero, zero)
+        weight = or_one(total(roots * roots))
+        mean = table.cross(roots).mT / weight
+        shift = xp.where(2 * weight * mean * mean > table.column_squares(), mean, 0.0)
+        if xp.any(shift):
+            table = (terms - shift).scaled(scales)
+            mean = table.cross(roots).mT / weight
+        return Centred(table, roots, shift, mean)
+
+    @property
+    def excess(self) -> Array:
+        """The row whose square the sums of `table` have too much."""
+        return namespace(self.mean).sqrt(total(self.roots * self.roots)) * self.mean
+
+    def __matmul__(self, coef: Array) -> Array:
+        product = self.table @ coef
+        product -= self.roots * (self.mean @ coef)
+        return product
+
+    def cross(self, vectors: Array) -> Array:
+        return self.table.mT @ vectors - self.mean.mT * (self.roots.mT @ vectors)
+
+    def gram(self) -> Array:
+        gram, excess = self.table.gram(), self.excess
+        gram -= excess.mT * excess
+        return gram
+
+
+def ends_of(block: Block) -> tuple[Array, Array, Array]:
+    """Of the terms where there is weight: the top, the bottom, and the largest weighted size."""
+    terms, y, weights = block
+    xp = namespace(y)
+    if weights is None:
+        top, bottom = terms.column_ends()
+        return top, bottom, xp.maximum(top, -bottom)
+    top, bottom = terms.scaled(xp.sqrt(weights)).column_ends()
+    present = terms if xp.all(weights > 0) else terms[:, weights[0, :, 0] > 0, :]
+    return *present.column_ends(), xp.maximum(top, -bottom)
+
+
+def plain_products(
+    design: Design, centre: Array | None, y_shift: Array, coef: Array, level: Array
+) -> tuple[Array, Array, Array]:
+    """Those of `residual`."""
+    terms, y, weights = block_of(design)
+    terms = terms if centre is None else terms - centre
+    residual = y - y_shift - level - terms @ coef
+    weighted = residual if weights is None else residual * weights
+    return terms.cross(weighted), column_sums(weighted), total(weighted * residual)
+
+
+def exact_products(
+    design: Design, units: Units, y_shift: Array, params: Pair, depth: int
+) -> tuple[Pair, Array]:
+    """Those of `residual`, and in the same scaling of the rows."""
+    terms, y, weights = block_of(design)
+    xp, size, unit = namespace(y), None, units.weighted_x
+    if weights is not None:
+        weights = weights * units.row * units.row
+        size = power_of_two(xp.sqrt(weights)) * xp.sign(weights)
+        weights = weights / or_one(size) / or_one(size)
+    bits = (significant_bits(xp, y.dtype) - max(terms.shape).bit_length()) // 2
+    if weights is None and terms.largest_whole <= 2**bits:  # it is its own first slice
+        slices, rest, size = [terms], None, units.row
+    else:
+        size = units.row if size is None else size
+        terms, unit = terms.scaled(xp.broadcast_to(size, (*y.shape[:2], 1)), units.x), 1.0
+        slices, rest = _cut(terms.entries[None, :, None], bits, depth)
+        slices = [terms.with_entries(part[0, :, 0]) for part in slices]
+        rest = terms.with_entries(rest[0, :, 0]) if xp.any(rest) else None
+
+    coef = Pair(*(part[:, :-1, :] * unit for part in params))
+    level = Pair(*(part[:, -1:, :] for part in params)).plus(y_shift)
+    fitted = _times(slices, rest, coef, bits, depth).plus(Pair(level.high * size, level.low * size))
+    residual = Pair(-fitted.high, -fitted.low).plus(y * size * units.y)
+    weighted = residual if weights is None else residual.times(weights)
+    pull = _times([a.mT for a in slices], rest and rest.mT, weighted, bits, depth)
+    ones = xp.ones_like(y[..., :1]).mT
+    of_ones = _times([ones], None, Pair(weighted.high * size, weighted.low * size), bits, depth)
+    pulls = (xp.concat([a * unit, b], axis=1) for a, b in zip(pull, of_ones, strict=True))
+    return Pair(*pulls), total(weighted.high * residual.high)
+
+
+def column_sums(columns: Array) -> Array:
+    """Pairwise, as NumPy sums only along memory."""
+    xp = namespace(columns)
+    return xp.stack([total(column, -1) for column in xp.unstack(columns, axis=-1)], axis=-1)
+
+
+def _cut(columns: Array, bits: int, depth: int) -> tuple[list[Array], Array]:
+    """Slices of `bits` bits, on a grid for each column, and what is left."""
+    xp, slices = namespace(columns), []
+    size = xp.max(xp.abs(columns), axis=-2, keepdims=True, initial=0.0)
+    shifter = power_of_two(size) * 1.5 * 2.0 ** (significant_bits(xp, columns.dtype) - bits)
+    while len(slices) < ceil(BITS_PER_DEPTH * depth / bits) and (not slices or xp.any(columns)):
+        slices.append((columns + shifter) - shifter)
+        columns, shifter = columns - slices[-1], shifter * 2.0**-bits
+    return slices, columns
+
+
+def _times(slices: list[Array], rest: Array | None, vectors: Pair, bits: int, depth: int) -> Pair:
+    """`(sum(slices) + rest) @ vectors`, in which a product of two slices is never rounded."""
+    pieces, left = _cut(vectors.high, bits, depth)
+    exact, left = [], left + vectors.low
+    rounded = 0.0 if rest is None else rest @ vectors.high
+    for matrix in slices:
+        exact += [matrix @ piece for piece in pieces]
+        rounded = rounded + matrix @ left
+        left = left + pieces.pop() if pieces else left  # the next slice is that much smaller
+    return Pair.sum_of(exact, rounded)
