@@ -1,1 +1,1 @@
-"""The lasso and elastic net, by a search over the columns that are not zero."""
+"""The lasso, the elastic net and bounds, by a search over the coefficients that are free."""

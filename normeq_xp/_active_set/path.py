@@ -1,38 +1,22 @@
-"""The lasso along a grid, from its largest alpha down. Each search starts where the last ended."""
+"""The lasso for a grid of alphas and several targets, as many at a time as a block holds.
+
+The grid is cut into equal stretches, and a lane walks down each. The path is linear between its
+kinks, so a search starts on the line through the last two answers, and often has nothing to do.
+"""
 
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._design.design import Design
-from .._design.plane import Parameters, parameters_of
-from .._design.scaling import Scaling, centred_rows, survey
-from .._design.scatter import Scatter, scatter
-from .._direct.normal_equations import NormalEquations
-from .._numerics.dense import (
-    capped,
-    epsilon,
-    floored,
-    largest,
-    map_columns,
-    or_one,
-    pick_rows,
-    smallest,
-    smallest_normal,
-    total,
-)
-from . import search as active_set
-from .search import Columns, Lasso, Outcome
+from .._numerics.dense import capped, finite, pick_rows
+from . import search
+from .columns import repeated
+from .normalised import Normalised, short_of_overflow
+from .search import Lasso, Outcome
 
-#: A default grid ends where each column's threshold is at most this share of the largest pull. For
-#: columns of one size that is scikit-learn's end.
-LEAST_SPAN = 1e-3
-
-#: And at most this share of the pull of the noise, which a close fit makes far smaller.
-NOISE_SHARE = 1e-2
-
-#: With fewer rows than this for each column, the residual in a fold says little of the noise.
-ROWS_PER_COLUMN = 2
+#: The lanes' systems fill this share of a block, so that they and their copies stay in cache.
+SHARE_OF_BLOCK = 0.5
 
 
 class Settings(NamedTuple):
@@ -41,100 +25,120 @@ class Settings(NamedTuple):
     tol: float
 
 
-class Normalised(NamedTuple):
-    """A problem whose centred columns and targets have norm 1, or 0 if they are constant."""
+class _Point(NamedTuple):
+    alpha: Array
+    coef: Array
 
-    scaling: Scaling
-    columns: Columns
-    correlations: Array  #: (batch, p, k)
-    x_scale: Array  #: (batch, p, 1), from the caller's units to a variance of 1
-    y_scale: Array  #: (batch, 1, k)
 
-    @staticmethod
-    def of(design: Design, sums: Scatter) -> "Normalised":
-        xp = namespace(sums.squares)
-        # Any alpha above 0 makes the scaling's metric that of `standardize`.
-        alpha = xp.full_like(sums.mean.weight, smallest_normal(sums.squares))
-        scaling, sums, units = survey(
-            design, alpha, partial(scatter, products=not design.is_wide), sums
-        )
-        x = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
-        y = 1 / or_one(scaling.y_spread)
-        to_x, to_y = x * scaling.units.x, y * scaling.units.y
-        if design.is_wide:
-            terms, targets, _ = centred_rows(design, scaling)
-            transposed = terms.mT * (to_x * scaling.units.row)
-            # Flattening lays it out by rows, which the search gathers.
-            transposed = xp.reshape(xp.reshape(transposed, (-1,)), transposed.shape)
-            columns = Columns(None, transposed)
-            correlations = transposed @ (targets * (to_y * scaling.units.row))
-        else:
-            _, gram, cross = NormalEquations.of_sums(
-                scaling.penalised(0 * alpha, scaling.metric), sums, units
-            )
-            columns, correlations = Columns(gram * x * x.mT, None), cross * x * y
-        root = xp.sqrt(scaling.weight)
-        return Normalised(scaling, columns, correlations, to_x * root, to_y * root)
+#: The rounds done, the last answer and the one before it, and all the outcomes so far.
+_Walk = tuple[Array, _Point, _Point, Outcome]
 
-    def parameters(self, design: Design, coef: Array) -> Parameters:
-        return parameters_of(design, self.scaling.plane(coef), self.scaling.columns)
 
-    def first_alpha(self) -> Array:
-        """The least `alpha * l1_ratio` at which every coefficient is zero."""
-        pull = namespace(self.x_scale).abs(self.correlations)
-        return largest(pull / or_one(self.x_scale * self.scaling.metric) / self.y_scale)
-
-    def last_alpha(self, l1_ratio: float, rows: Array) -> Array:
-        """One so small that it holds back no column for any target. Infinite if none varies."""
-        xp, pulls, p = namespace(rows), self.correlations, self.correlations.shape[1]
-        threshold = LEAST_SPAN * largest(xp.abs(pulls), -2)
-        if self.columns.gram is not None:
-            ones = xp.ones_like(self.x_scale)
-            unexplained = 1 - total(pulls * self.columns.solve(ones, 0 * ones, pulls))
-            noise = xp.sqrt(floored(unexplained, active_set.DAMPING * epsilon(pulls)) / rows)
-            closer = xp.minimum(threshold, NOISE_SHARE * noise)
-            threshold = xp.where(rows >= ROWS_PER_COLUMN * p, closer, threshold)
-        # The smallest column feels the penalty most, in both of its parts.
-        unit = largest(self.x_scale * self.scaling.metric)
-        weight = xp.maximum(l1_ratio * self.y_scale * unit, (1 - l1_ratio) * unit * unit)
-        return smallest(xp.where(threshold > 0, threshold / weight, xp.inf))
+def lanes_for(p: int, like: Array) -> int:
+    """How many searches over `p` columns should run at once, in all the problems together."""
+    return int(SHARE_OF_BLOCK * backend_of(like).block_elements(like)) // (p * p)
 
 
 def solve(problem: Normalised, alphas: Array, settings: Settings) -> Outcome:
-    """For `alphas` of `(batch, A, 1)` or `(batch, A, k)`: arrays `(batch, A, p or 1, k)`."""
-    ops, (scaling, columns, correlations, x_scale, y_scale) = backend_of(alphas), problem
-    xp, (batch, p, k), length = ops.xp, correlations.shape, alphas.shape[1]
-    # The lasso has an answer with no more columns than rows, and one more must fit to enter.
-    limited = columns.gram is None and settings.l1_ratio == 1
-    capacity = min(columns.transposed.shape[-1] + 1, p) if limited else p
-    unit, places = x_scale * scaling.metric, ops.arange(length, alphas)[:, None]
-    huge = smallest_normal(alphas) ** -0.5
-
-    def of_target(target: tuple[Array, Array, Array]) -> Outcome:
-        correlations, y_scale, alphas = target
-        order = xp.argsort(-alphas, axis=1)
-
-        def advance(state: tuple[Array, Array, Outcome]) -> tuple[Array, Array, Outcome]:
-            done, start, outcomes = state
-            place = pick_rows(order, done)
-            alpha = pick_rows(alphas, place)
-            threshold = capped(alpha * settings.l1_ratio * y_scale * unit, 2.0)
-            ridge = capped(alpha * (1 - settings.l1_ratio) * unit * unit, huge)
-            lasso = Lasso(columns, correlations, threshold, ridge, capacity)
-            outcome = active_set.solve(lasso, start, settings.max_iter)
-            here = places == xp.astype(place, places.dtype)
-            outcomes = map_arrays(lambda new, old: xp.where(here, new.mT, old), outcome, outcomes)
-            return done + 1, outcome.coef, outcomes
-
-        zero = ops.full((batch, length, 1), 0.0, alphas)
-        nothing = Outcome(ops.full((batch, length, p), 0.0, alphas), zero, zero, zero > 0)
-        first = xp.zeros_like(order[:, :1, :]), xp.zeros_like(correlations), nothing
-        return ops.loop(lambda state: state[0] < length, advance, first)[2]
-
-    by_target = correlations, y_scale, xp.broadcast_to(alphas, (batch, length, k))
-    outcomes = map_columns(of_target, by_target)
-    coef, steps, optimality, finished = map_arrays(lambda a: xp.moveaxis(a, 0, -1), outcomes)
-    coef = coef * (x_scale / y_scale)[:, None, ...]
-    valid = (scaling.is_valid & (alphas >= 0) & xp.isfinite(alphas))[:, :, None, :]
-    coef, optimality = (xp.where(valid, a, xp.nan) for a in (coef, optimality))
+    """For a grid `(batch, A, 1)`, or alphas `(batch, 1, k)`: arrays `(batch, A, p or 1, k)`."""
+    xp = namespace(alphas)
+    coef, steps, optimality, finished = in_own_units(problem, alphas, settings)
+    valid = ((problem.y_scale >= 0) & (alphas >= 0) & xp.isfinite(alphas))[:, :, None, :]
+    coef, optimality = (xp.where(valid, a, xp.nan) for a in (problem.restored(coef), optimality))
     return Outcome(coef, steps, optimality, finished & valid)
+
+
+def in_own_units(problem: Normalised, alphas: Array, settings: Settings) -> Outcome:
+    """`solve`, in the units of the search."""
+    xp, (batch, p, k), length = namespace(alphas), problem.correlations.shape, alphas.shape[1]
+    if length == k == 1:
+        return map_arrays(lambda a: a[:, None, ...], _at(problem, settings, alphas, None))
+    lanes = max(lanes_for(p, alphas) // batch, 1)
+    walk = partial(_walk, problem, settings, _even_share(length, max(lanes // k, 1)))
+    targets = problem.correlations, problem.y_scale, xp.broadcast_to(alphas, (batch, length, k))
+    runs = map_arrays(lambda a: xp.moveaxis(_cut(a.mT, _even_share(k, lanes)), 1, 0), targets)
+    return map_arrays(partial(_by_target, k), backend_of(alphas).map(walk, runs))
+
+
+def _at(problem: Normalised, settings: Settings, alpha: Array, start: Array | None) -> Outcome:
+    """One search in each lane of `problem`."""
+    ops, (_, p, _), rows = backend_of(alpha), problem.correlations.shape, problem.columns.rows
+    (to_threshold, to_ridge), box = problem.penalty_units(), problem.box()
+    threshold = short_of_overflow(alpha * settings.l1_ratio * problem.y_scale * to_threshold)
+    ridge = ops.full(threshold.shape, 0.0, alpha)
+    if settings.l1_ratio < 1:
+        ridge = short_of_overflow(alpha * (1 - settings.l1_ratio) * to_ridge)
+    # The lasso has an answer with no more columns than rows, and one more must fit to enter.
+    capacity = p if rows is None or settings.l1_ratio < 1 else min(rows.shape[1] + 1, p)
+    lasso = Lasso(problem.columns, problem.correlations, threshold, ridge, box, capacity)
+    start = ops.full(threshold.shape, 0.0, alpha) if start is None else start
+    return search.solve(lasso, start if box is None else box.nearest(start), settings.max_iter)
+
+
+def _walk(
+    problem: Normalised, settings: Settings, stretches: int, targets: tuple[Array, ...]
+) -> Outcome:
+    """The paths of a few `targets`, which are rows. Returns `(batch, targets, A, p or 1)`."""
+    correlations, y_scale, alphas = targets
+    ops, (batch, k, length), p = backend_of(alphas), alphas.shape, correlations.shape[-1]
+    xp, lanes, rounds = ops.xp, batch * k * stretches, ceil(length / stretches)
+
+    def for_lanes(a: Array) -> Array:
+        return repeated(xp.reshape(a, (batch * k, -1, 1)), stretches)
+
+    shared = problem._replace(columns=None, correlations=None, y_scale=None)
+    problem = map_arrays(lambda a: repeated(a, k * stretches), shared)._replace(
+        columns=problem.columns, correlations=for_lanes(correlations), y_scale=for_lanes(y_scale)
+    )
+    alphas = xp.reshape(alphas, (batch * k, length, 1))
+    order = xp.argsort(-alphas, axis=1)
+    grid = xp.reshape(_cut(pick_rows(alphas, order), rounds, stretches), (lanes, rounds, 1))
+    places = ops.arange(rounds, alphas)[:, None]
+
+    def advance(state: _Walk) -> _Walk:
+        done, last, before, outcomes = state
+        alpha = xp.take(grid, xp.astype(done, order.dtype), axis=1)
+        outcome = _at(problem, settings, alpha, _extrapolated(before, last, alpha))
+        point, here = _Point(alpha, outcome.coef), places == done
+        outcomes = map_arrays(lambda new, old: xp.where(here, new.mT, old), outcome, outcomes)
+        return done + 1, point, last, outcomes
+
+    zero = ops.full((lanes, rounds, 1), 0.0, alphas)
+    nothing = Outcome(ops.full((lanes, rounds, p), 0.0, alphas), zero, zero, zero > 0)
+    origin = _Point(ops.full((lanes, 1, 1), xp.inf, alphas), ops.full((lanes, p, 1), 0.0, alphas))
+    first = ops.full((1,), 0.0, alphas), origin, origin, nothing
+    outcomes = ops.loop(lambda state: state[0] < rounds, advance, first)[-1]
+    back = xp.argsort(order, axis=1)
+
+    def as_given(a: Array) -> Array:
+        a = pick_rows(xp.reshape(a, (batch * k, stretches * rounds, -1)), back)
+        return xp.reshape(a, (batch, k, length, -1))
+
+    return map_arrays(as_given, outcomes)
+
+
+def _extrapolated(before: _Point, last: _Point, alpha: Array) -> Array:
+    """On the line through two points, no further on than they lie apart, and with their signs."""
+    share = capped(finite((alpha - last.alpha) / (last.alpha - before.alpha)), 1.0)
+    coef = last.coef + share * (last.coef - before.coef)
+    return namespace(coef).where(coef * last.coef > 0, coef, 0.0)
+
+
+def _even_share(total: int, most: int) -> int:
+    """The least size of part that cuts `total` into as few parts as `most` does."""
+    return ceil(total / ceil(total / most))
+
+
+def _cut(a: Array, length: int, parts: int | None = None) -> Array:
+    """The rows of `a` in parts of this length, on a new axis. The last row fills up the end."""
+    xp, (batch, rows, width) = namespace(a), a.shape
+    if missing := (parts or ceil(rows / length)) * length - rows:
+        a = xp.concat([a, xp.broadcast_to(a[:, -1:, :], (batch, missing, width))], axis=1)
+    return xp.reshape(a, (batch, -1, length, width))
+
+
+def _by_target(k: int, runs: Array) -> Array:
+    """From `(runs, batch, targets, A, n)` to `(batch, A, n, k)`."""
+    xp = namespace(runs)
+    runs = xp.permute_dims(runs, (1, 3, 4, 0, 2))
+    return xp.reshape(runs, (*runs.shape[:3], -1))[..., :k]

@@ -1,23 +1,28 @@
-"""The lasso and elastic net, `min ½ |y - Z v|² + ½ Σ ridge v² + Σ threshold |v|`, by active sets.
+"""`min ½ |y - Z v|² + ½ Σ ridge v² + Σ threshold |v|` for `lower ≤ v ≤ upper`, by active sets.
 
-Once the signs of `v` are known, this is a linear system. So each step solves the system of the
-current signs, and moves toward its answer as far as lowers the objective, dropping the columns
-that reach zero. When a step arrives, the columns that break the optimality conditions enter. The
-objective falls at every arrival, so the search ends, with exact zeros (Osborne, Presnell and
+A coefficient either rests, at zero or at a bound, or is active between two such places. Once that
+is known of each, this is a linear system. So a step solves the system of the active ones, and moves
+toward its answer as far as lowers the objective, leaving at rest those that get to such a place.
+When a step arrives, the resting ones that break the optimality conditions enter. The objective
+falls at every arrival, so the search ends, with exact zeros and bounds (Osborne, Presnell and
 Turlach, "A new approach to variable selection in least squares problems", 2000).
 
-A step costs `n³` for `n` active columns. The systems are Gram matrices, so the search cannot end if
-the active columns have a condition number near 1e7, unless they are exactly dependent.
+Among many columns, it runs on a working set of `n`: the active ones and the worst offenders. A step
+costs `n³`. The systems are Gram matrices, so the search cannot end if the active columns have a
+condition number near 1e7, unless they are exactly dependent.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends.tree import Tree
 from .._numerics.dense import (
     arbitrary_column,
     capped,
     count,
-    diagonal_matrix,
     epsilon,
     everywhere,
     floored,
@@ -25,10 +30,7 @@ from .._numerics.dense import (
     norm,
     total,
 )
-
-#: This many eps on the diagonal outweigh the rounding of a Gram matrix. Dependent columns then give
-#: a long step along their dependence, which ends where one of them reaches zero.
-DAMPING = 256
+from .columns import DAMPING, Columns, take
 
 #: The rounding of a gradient, in eps of the terms that it is made of.
 GRADIENT_NOISE = 4
@@ -36,49 +38,39 @@ GRADIENT_NOISE = 4
 #: A finished search knows the objective to this share of the digits: 1e-6 in float64.
 OBJECTIVE_DIGITS = 0.38
 
-#: As many columns may enter as are active, or this many.
-FIRST_ENTRANTS = 16
+#: Up to this many columns, gathering a working set costs more than solving with them all.
+FEW_COLUMNS = 64
 
-#: A step may end at the first, second, fourth, ... column to reach zero, up to this many tries.
+#: A working set takes as many offenders as it has active columns, or this many.
+FIRST_ENTRANTS = 32
+
+#: And this many of the columns that come closest to offending, which often saves it a successor.
+RUNNERS_UP = 16
+
+#: For this many steps, columns enter without waiting for an arrival. That is faster, but may cycle.
+HASTY_STEPS = 2
+
+#: A step may end at the first, second, fourth, ... column to come to rest, up to this many tries.
 STOPS_TRIED = 8
 
 
-class Columns(NamedTuple):
-    """Columns of norm 1 or 0: their Gram matrix, or if they are wide, their transpose."""
+class Box(NamedTuple):
+    lower: Array
+    upper: Array
 
-    gram: Array  #: (batch, p, p), or None
-    transposed: Array  #: (batch, p, m), or None
-
-    def times(self, v: Array) -> Array:
-        """`Zᵀ Z v`."""
-        return self.transposed @ (self.transposed.mT @ v) if self.gram is None else self.gram @ v
-
-    def only(self, chosen: Array) -> "Columns":
-        if self.gram is None:
-            return Columns(None, _take(self.transposed, chosen))
-        return Columns(_take(_take(self.gram, chosen).mT, chosen), None)
-
-    def solve(self, active: Array, ridge: Array, b: Array) -> Array:
-        """`(ZᵀZ + ridge)⁻¹ b` on the `active` columns, damped."""
-        ops, eps = backend_of(b), epsilon(b)
-        z = None if self.transposed is None else self.transposed * active
-        if z is None or z.shape[1] <= z.shape[2] + 1:
-            matrix = self.gram * (active * active.mT) if z is None else ops.gram(z.mT)
-            matrix += diagonal_matrix(ridge + DAMPING * eps + (1 - active))
-            return ops.solve(matrix, b)
-        # Woodbury's identity divides rounding by the ridge, which so needs a higher floor.
-        roots = ops.xp.sqrt(floored(ridge, DAMPING * eps**0.75))
-        z, b = z / roots, b / roots
-        return (b - z @ ops.solve(ops.gram(z) + ops.eye(z.shape[2], z), z.mT @ b)) / roots
+    def nearest(self, v: Array) -> Array:
+        xp = namespace(v)
+        return xp.minimum(xp.maximum(v, self.lower), self.upper)
 
 
 class Lasso(NamedTuple):
-    """One target, of norm 1 or 0. The vectors are `(batch, p, 1)`."""
+    """A target of norm 1 or less for each lane. The vectors are `(lanes, p, 1)`."""
 
     columns: Columns
     correlations: Array  #: Zᵀ y
     threshold: Array
     ridge: Array
+    box: Box | None
     capacity: int  #: the most columns that the search may hold active
 
 
@@ -89,106 +81,202 @@ class Outcome(NamedTuple):
     finished: Array
 
 
-class _Search(NamedTuple):
+class _Course(NamedTuple):
+    """What a step hands to the next."""
+
     coef: Array
-    signs: Array  #: of the active columns, which may still be at zero
-    gradient: Array  #: downhill, of the smooth part
-    breach: Array  #: by how much each column breaks its optimality condition
-    noise: Array  #: the rounding of `gradient`
-    solved: Array
+    active: Array  #: which may still be where they rested
     arrived: Array
-    repeats: Array  #: steps in a row that changed no sign
+    leeway: Array  #: doubles with each step in a row that changes nothing in `active`
     steps: Array
 
 
-def solve(problem: Lasso, start: Array, max_iter: int) -> Outcome:
-    ops = backend_of(start)
-    xp = ops.xp
+class _Search(NamedTuple):
+    course: _Course
+    gradient: Array  #: downhill, of the smooth part
+    slope: Array  #: downhill, of the whole, where a move is allowed. Its size is the breach.
+    noise: Array  #: the rounding of `gradient`
+    unsolved: Array
 
-    def unfinished(now: _Search) -> Array:
-        return ~now.solved & (now.steps < max_iter)
+
+def solve(problem: Lasso, start: Array, max_iter: int) -> Outcome:
+    """`start` is in the box."""
+    ops, (lanes, p, _) = backend_of(start), start.shape
+    xp, no_steps = ops.xp, ops.full((lanes, 1, 1), 0.0, start)
+    if p <= FEW_COLUMNS or (ops.compiles and problem.capacity == p):
+        problem = problem._replace(columns=problem.columns.for_lanes(lanes))
+        last = _by_steps(problem, start, no_steps, max_iter)
+    else:
+        advance = partial(_on_working_set, problem, max_iter)
+        last = ops.loop(_unfinished(max_iter), advance, _first(problem, start, no_steps))
+    coef = last.course.coef
+    # Rounding in the gradient, times the coefficients, is a gain that could not have been seen.
+    resolved = last.noise * total(xp.abs(coef)) < epsilon(coef) ** OBJECTIVE_DIGITS
+    optimality = floored(largest(xp.abs(last.slope)), last.noise)
+    return Outcome(coef, last.course.steps, optimality, resolved & ~last.unsolved)
+
+
+def _unfinished(max_iter: int) -> Callable[[_Search], Array]:
+    return lambda now: now.unsolved & (now.course.steps < max_iter)
+
+
+def _by_steps(problem: Lasso, start: Array, steps: Array, max_iter: int) -> _Search:
+    unfinished = _unfinished(max_iter)
 
     def advance(now: _Search) -> _Search:
         if start.shape[0] == 1:
             return _step(problem, now)
-        wanted = unfinished(now)  # the other problems of the batch stand still
-        return map_arrays(lambda new, old: xp.where(wanted, new, old), _step(problem, now), now)
+        return _where_needed(unfinished(now), now, _step, problem, now)
 
-    zero = xp.zeros_like(start[:, :1, :])
-    first = _search_at(problem, start, xp.sign(start), zero == 0, zero, zero)
-    last = ops.loop(unfinished, advance, first)
-    # Rounding in the gradient, times the coefficients, is a gain that could not have been seen.
-    resolved = last.noise * total(xp.abs(last.coef)) < epsilon(start) ** OBJECTIVE_DIGITS
-    optimality = floored(largest(last.breach), last.noise)
-    return Outcome(last.coef, last.steps, optimality, resolved & last.solved)
+    return backend_of(start).loop(unfinished, advance, _first(problem, start, steps))
+
+
+def _on_working_set(problem: Lasso, max_iter: int, now: _Search) -> _Search:
+    ops, before, wanted = backend_of(now.slope), now.course, _unfinished(max_iter)(now)
+    xp, coef = ops.xp, before.coef
+    is_active, breach = ~_rests(problem.box, coef), xp.abs(now.slope)
+    active = count(is_active, coef)
+    entrants = xp.minimum(count(breach > now.noise, coef), floored(active, FIRST_ENTRANTS))
+    most = min(problem.capacity + FIRST_ENTRANTS, coef.shape[1])
+    n = ops.known_maximum(xp.astype(active + entrants + RUNNERS_UP, xp.int32), most)
+    least, greatest = _allowed_pulls(problem, coef)
+    margin = xp.where(is_active, -inf, xp.minimum(now.gradient - least, greatest - now.gradient))
+    chosen = xp.argsort(margin, axis=1, stable=False)[:, :n, :]
+
+    start, gradient, threshold, ridge, box = map_arrays(
+        lambda a: take(a, chosen),
+        (coef, now.gradient, problem.threshold, problem.ridge, problem.box),
+    )
+    columns = problem.columns.only(chosen)
+    correlations = gradient + columns.times(start) + ridge * start  # with the pull of those outside
+    part = Lasso(columns, correlations, threshold, ridge, box, problem.capacity)
+    found = _by_steps(part, start, xp.where(wanted, before.steps, max_iter), max_iter).course
+
+    coef = _put(coef, chosen, found.coef)
+    steps = xp.where(wanted, xp.maximum(found.steps, before.steps + 1), before.steps)
+    return _search_at(problem, before, coef, ~_rests(problem.box, coef), wanted, steps)
+
+
+def _put(a: Array, places: Array, values: Array) -> Array:
+    """The column `a`, with `values` at `places`."""
+    ops, (lanes, p, _) = backend_of(a), a.shape
+    xp = ops.xp
+    numbers = xp.arange(lanes * p, dtype=places.dtype, device=ops.device(a))
+    places = xp.reshape(places + numbers[::p][:, None, None], (-1,))
+    order = xp.argsort(places, stable=False)
+    nearest = xp.searchsorted(xp.take(places, order)[:-1], numbers)
+    nearest = xp.take(order, nearest)
+    is_put, values = (
+        xp.take(places, nearest) == numbers,
+        xp.take(xp.reshape(values, (-1,)), nearest),
+    )
+    return xp.reshape(xp.where(is_put, values, xp.reshape(a, (-1,))), a.shape)
+
+
+def _first(problem: Lasso, start: Array, steps: Array) -> _Search:
+    leeway = backend_of(start).full(steps.shape, 1.0, start)
+    return _assessed(
+        problem, _Course(start, ~_rests(problem.box, start), leeway > 0, leeway, steps)
+    )
 
 
 def _search_at(
-    problem: Lasso, coef: Array, signs: Array, arrived: Array, repeats: Array, steps: Array
+    problem: Lasso, before: _Course, coef: Array, active: Array, arrived: Array, steps: Array
 ) -> _Search:
-    xp, threshold = namespace(coef), problem.threshold
+    # Once the active set has settled, allow up to the slope that damping all but hides.
+    settled = everywhere(active == before.active)
+    leeway = namespace(coef).where(settled, capped(2 * before.leeway, DAMPING), 1.0)
+    return _assessed(problem, _Course(coef, active, arrived, leeway, steps))
+
+
+def _assessed(problem: Lasso, course: _Course) -> _Search:
+    xp, coef = namespace(course.coef), course.coef
     gradient = problem.correlations - problem.columns.times(coef) - problem.ridge * coef
-    breach = xp.abs(gradient - threshold * xp.sign(coef)) - xp.where(coef == 0, threshold, 0.0)
+    slope = gradient - Box(*_allowed_pulls(problem, coef)).nearest(gradient)
     noise = GRADIENT_NOISE * epsilon(coef) * (1 + total(xp.abs(coef)))
-    # Once the signs have settled, allow up to the slope that damping all but hides.
-    solved = ~(largest(breach) > noise * capped(2**repeats, DAMPING))  # NaN ends the search too
-    return _Search(coef, signs, gradient, breach, noise, solved, arrived, repeats, steps)
+    unsolved = largest(xp.abs(slope)) > noise * course.leeway  # NaN ends the search too
+    return _Search(course, gradient, slope, noise, unsolved)
 
 
-def _with_entrants(problem: Lasso, now: _Search) -> Array:
-    """The signs, with those of the worst offenders if the last step arrived."""
-    xp = namespace(now.coef)
-    breach = xp.where(now.signs == 0, now.breach, 0.0)
-    active = count(now.signs != 0, breach)
-    room = xp.minimum(floored(active, FIRST_ENTRANTS), problem.capacity - active)
-    standing = xp.astype(xp.argsort(xp.argsort(-breach, axis=1), axis=1), breach.dtype)
-    enters = now.arrived & (breach > now.noise) & (standing < room)
-    return xp.where(enters, xp.sign(now.gradient), now.signs)
+def _allowed_pulls(problem: Lasso, coef: Array) -> tuple[Array, Array]:
+    """The least and the greatest gradient under which each coefficient is optimal."""
+    xp, threshold, box = namespace(coef), problem.threshold, problem.box
+    negative = -threshold
+    least, greatest = (
+        xp.where(coef > 0, threshold, negative),
+        xp.where(coef < 0, negative, threshold),
+    )
+    if box is None:
+        return least, greatest
+    return xp.where(coef > box.lower, least, -inf), xp.where(coef < box.upper, greatest, inf)
+
+
+def _rests(box: Box | None, coef: Array) -> Array:
+    return coef == 0 if box is None else (coef == 0) | (coef == box.lower) | (coef == box.upper)
 
 
 def _step(problem: Lasso, now: _Search) -> _Search:
-    ops = backend_of(now.coef)
-    xp, p = ops.xp, now.coef.shape[1]
-    all_signs = _with_entrants(problem, now)
-    marks = xp.astype(all_signs != 0, xp.int32)
-    n = max(ops.known_maximum(xp.sum(marks, axis=1), problem.capacity), 1)
-    chosen = xp.argsort(1 - marks, axis=1, stable=True)[:, :n, :]
-    slope = xp.where(all_signs == 0, 0.0, now.gradient - problem.threshold * all_signs)
-    coef, signs, slope, ridge = (
-        _take(a, chosen) for a in (now.coef, all_signs, slope, problem.ridge)
+    ops, before, box = backend_of(now.slope), now.course, problem.box
+    xp, coef, breach = ops.xp, before.coef, ops.xp.abs(now.slope)
+    moving = ~_rests(box, coef)
+    enters = (before.active | (before.arrived | (before.steps < HASTY_STEPS))) & (
+        breach > now.noise
     )
-    columns, active = problem.columns.only(chosen), xp.abs(signs)
+    slope, crowded = now.slope, None
+    if problem.capacity < coef.shape[1]:
+        room = problem.capacity - count(moving, coef)
+        order = xp.argsort(xp.where(enters & ~moving, -breach, 0.0), axis=1)
+        enters &= xp.astype(xp.argsort(order, axis=1), coef.dtype) < room
+        # Copies of a column share their weight, and so can take up all the room. If the search then
+        # stalls, a slight tilt slides the weight along the dependence, at no cost, until one rests.
+        crowded = (room <= 0) & (before.leeway > 1)
+        tilt = epsilon(coef) ** 0.6 * norm(coef) * arbitrary_column(coef.shape[1], coef)
+        slope = xp.where(crowded, slope + tilt, slope)
+    active = moving | enters
+    marks = xp.astype(active, coef.dtype)
+    direction = problem.columns.solve(marks, problem.ridge, slope * marks)
 
-    # Copies of a column share their weight, and so can take up all the room. If the search then
-    # stalls, a slight tilt slides the weight along the dependence, at no cost, until one is zero.
-    crowded = count(coef != 0, coef) >= problem.capacity + (problem.capacity == p)
-    crowded &= now.repeats > 0
-    tilt = epsilon(coef) ** 0.6 * norm(coef) * arbitrary_column(n, coef)
-    direction = columns.solve(active, ridge, xp.where(crowded, slope + tilt, slope))
+    # Where each coefficient would next come to rest, and after what share of the step.
+    stops = direction * xp.sign(xp.where(coef == 0, now.slope, coef)) < 0
+    rest = ops.full(coef.shape, 0.0, coef)
+    if box is not None:
+        rest = box.nearest(xp.where(stops, rest, xp.where(direction > 0, inf, rest - inf)))
+        stops = direction != 0
+    shares = xp.where(stops, (rest - coef) / direction, inf)
+    arrived = everywhere(shares > 1)
+    line = problem.columns, problem.ridge, coef, now.slope, direction, rest, shares, crowded
+    coef, active = _where_needed(~arrived, (coef + direction, active), _best_stop, *line, active)
+    coef = coef if box is None else box.nearest(coef)
+    return _search_at(problem, before, coef, active, arrived, before.steps + 1)
 
-    shrinks = direction * signs < 0
-    at_zero = xp.where(shrinks, -coef / xp.where(shrinks, direction, 1.0), xp.inf)
-    stops = xp.sort(at_zero, axis=1)
-    tried = [stops[:, 2**i - 1 : 2**i, :] for i in range(min(n.bit_length(), STOPS_TRIED))]
-    lengths = capped(xp.concat([*tried, xp.ones_like(now.steps)], axis=-1), 1.0)
-    dropped = at_zero <= lengths
-    moves = xp.where(dropped, -coef, lengths * direction)
+
+def _best_stop(
+    columns: Columns,
+    ridge: Array,
+    coef: Array,
+    slope: Array,
+    direction: Array,
+    rest: Array,
+    shares: Array,
+    crowded: Array | None,
+    active: Array,
+) -> tuple[Array, Array]:
+    """The lowest of a few points on a step that bends where coefficients rest; and who has not."""
+    xp, tries = namespace(coef), min(coef.shape[1].bit_length(), STOPS_TRIED)
+    stops = xp.sort(shares, axis=1, stable=False)
+    lengths = [stops[:, 2**i - 1 : 2**i, :] for i in range(tries)]
+    lengths = capped(xp.concat([*lengths, xp.ones_like(lengths[0])], axis=-1), 1.0)
+    moves = xp.where(shares <= lengths, rest - coef, lengths * direction)
     gains = total(moves * (slope - (columns.times(moves) + ridge * moves) / 2))
-    best = xp.argmax(xp.where(crowded, 0.0, gains), axis=-1, keepdims=True)
-    move, dropped = (_take(a.mT, best).mT for a in (moves, dropped))
-
-    place = floored(xp.cumulative_sum(marks, axis=1, dtype=chosen.dtype) - 1, 0)
-    signs = xp.where(all_signs == 0, 0.0, _take(xp.where(dropped, 0.0, signs), place))
-    coef = xp.where(signs == 0, 0.0, _take(coef + move, place))
-    repeats = xp.where(everywhere(signs == now.signs), now.repeats + 1, 0.0)
-    return _search_at(problem, coef, signs, everywhere(~dropped), repeats, now.steps + 1)
+    gains = gains if crowded is None else xp.where(crowded, 0.0, gains)
+    length = take(lengths.mT, xp.argmax(gains, axis=-1, keepdims=True))
+    rests = shares <= length
+    return xp.where(rests, rest, coef + length * direction), active & ~rests
 
 
-def _take(a: Array, rows: Array) -> Array:
-    """`pick_rows`, by whole rows, which is several times faster for a matrix."""
-    xp, (batch, length, width) = namespace(a), a.shape
-    if batch == 1:
-        return xp.take(a, rows[0, :, 0], axis=1)
-    starts = xp.cumulative_sum(xp.full_like(rows[:, :1, :], length), axis=0) - length
-    taken = xp.take(xp.reshape(a, (-1, width)), xp.reshape(rows + starts, (-1,)), axis=0)
-    return xp.reshape(taken, (batch, -1, width))
+def _where_needed(needed: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
+    """`patch`, but a compiled program does all the lanes at once, and keeps what it needs."""
+    ops = backend_of(needed)
+    if not ops.compiles:
+        return ops.patch(needed, current, redo, *args)
+    return map_arrays(lambda new, old: ops.xp.where(needed, new, old), redo(*args), current)

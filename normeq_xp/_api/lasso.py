@@ -3,21 +3,24 @@
 from math import inf
 from typing import Any
 
+from .._active_set import grid
 from .._active_set import path as lasso_path
-from .._active_set.path import Normalised, Settings
+from .._active_set.normalised import Normalised
+from .._active_set.path import Settings
 from .._active_set.search import Outcome
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._design.plane import Parameters
+from .._design.plane import Parameters, parameters_of
 from .._design.rounding import input_rounding
-from .._design.scatter import Scatter
+from .._design.scaling import Scaling
 from .._direct.expansion import product_rounding, raw_spread
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
 from .._inputs.problem import Layout, Problem, check_problem
 from .._inputs.settings import as_grid, check_grid, check_held
-from .._numerics.dense import everywhere, largest, or_one
-from .._selection.scores import all_sums, cross_validate, held_out_errors
+from .._numerics.dense import everywhere, largest
+from .._selection import lasso_folds
+from .._selection.scores import all_sums
 from .outcome import WORST_OK_ERROR, linear_fields, report_iterative
 from .results import IterativeFit, as_float
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
@@ -135,9 +138,13 @@ def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Arra
 
 
 def _solve_one(design: Design, alpha: Array, settings: Settings) -> tuple[Outcome, Parameters]:
-    normalised = Normalised.of(design, all_sums(design))
+    normalised, scaling = Normalised.of(design, all_sums(design), None)
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    return _doubted(design, outcome), normalised.parameters(design, outcome.coef)
+    return _doubted(design, outcome), _parameters(design, scaling, outcome.coef)
+
+
+def _parameters(design: Design, scaling: Scaling, coef: Array) -> Parameters:
+    return parameters_of(design, scaling.plane(coef), scaling.columns)
 
 
 def _select(
@@ -165,39 +172,21 @@ def _score(
     design: Design, alphas: Array | None, folds: Folds, settings: Settings, layout: Layout
 ) -> tuple[Scores, Outcome, Parameters]:
     sums = all_sums(design)
-    xp, whole = namespace(sums.squares), Normalised.of(design, sums)
-    y_unit = whole.scaling.units.y
+    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, sums, None)
+    y_unit = scaling.units.y
     if alphas is None:
-        first = or_one(whole.first_alpha()) / settings.l1_ratio
-        last = whole.last_alpha(settings.l1_ratio, design.freedom(first))
-        alphas = log_grid(
-            first, xp.minimum(last, lasso_path.LEAST_SPAN * first), DEFAULT_ALPHAS, layout.dtype
-        )
-
-    def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, Outcome]:
-        normalised = Normalised.of(train, sums)
-        path = lasso_path.solve(normalised, alphas, settings)
-        squares = held_out_errors(
-            test, normalised.scaling, y_unit, path.coef * y_unit[:, None, ...]
-        )
-        return squares, path._replace(coef=None)
-
-    errors, in_folds = cross_validate(design, sums, folds, y_unit, errors_of)
-    path = lasso_path.solve(whole, alphas, settings)
-    scores = Scores(alphas, errors.mse, errors, y_unit, path.coef, deviations_of(whole.scaling))
+        ends = grid.ends(whole, settings, design.freedom(scaling.weight))
+        alphas = log_grid(*ends, DEFAULT_ALPHAS, layout.dtype)
+    errors, paths = lasso_folds.solve(design, sums, whole, y_unit, folds, alphas, settings)
+    path = paths.coef
+    scores = Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
     place = scores.best_place(per_target=False)[..., None]
-    coef = xp.take_along_axis(
-        path.coef, xp.broadcast_to(place, path.coef[:, :1, ...].shape), axis=1
-    )
+    coef = xp.take_along_axis(path, xp.broadcast_to(place, path[:, :1, ...].shape), axis=1)
     coef = xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
-
-    def of_all(in_path: Array, in_folds: Array) -> Array:
-        return xp.concat([in_path[:, None, ...], in_folds], axis=1)
-
-    steps, optimality, finished = map_arrays(of_all, path[1:], in_folds[1:])
+    _, steps, optimality, finished = paths
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    return scores, _doubted(design, Outcome(coef, *worst)), whole.parameters(design, coef)
+    return scores, _doubted(design, Outcome(coef, *worst)), _parameters(design, scaling, coef)
 
 
 def _doubted(design: Design, outcome: Outcome) -> Outcome:

@@ -1,0 +1,80 @@
+"""The design as the search sees it: centred columns of norm 1, or 0 if they are constant.
+
+Each problem of a batch may serve several searches, its lanes. Those are neighbours on the first
+axis of the vectors, and share the problem's columns until `only` gives each its own.
+"""
+
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._numerics.dense import diagonal_matrix, epsilon, floored, pick_rows
+
+#: This many eps on the diagonal outweigh the rounding of a Gram matrix. Dependent columns then give
+#: a long step along their dependence, which ends where one of them comes to rest.
+DAMPING = 256
+
+#: A Gram matrix serves until it has this many more columns than the design has rows.
+SPARE_COLUMNS = 48
+
+
+class Columns(NamedTuple):
+    """`Z`, by its Gram matrix or, if it is wide, by its rows. The other is None."""
+
+    gram: Array  #: (batch, p, p)
+    rows: Array  #: (batch, m, p)
+
+    @staticmethod
+    def of(rows: Array) -> "Columns":
+        if rows.shape[2] > rows.shape[1] + SPARE_COLUMNS:
+            return Columns(None, rows)
+        return Columns(backend_of(rows).gram(rows), None)
+
+    def times(self, v: Array) -> Array:
+        """`Zᵀ Z v`. Lanes have one column each."""
+        matrix = self.rows if self.gram is None else self.gram
+        (batch, _, p), xp = matrix.shape, namespace(v)
+        is_shared = v.shape[0] > batch
+        across = xp.reshape(v, (batch, -1, p)) if is_shared else v.mT
+        product = (across @ matrix.mT if self.gram is None else across) @ matrix
+        return xp.reshape(product, v.shape) if is_shared else product.mT
+
+    def only(self, chosen: Array) -> "Columns":
+        """For each lane, the columns that it has `chosen`, `(lanes, n, 1)`."""
+        xp, (lanes, n, _) = namespace(chosen), chosen.shape
+        matrix = self.rows if self.gram is None else self.gram
+        if lanes == 1:
+            taken = xp.take(matrix, chosen[0, :, 0], axis=2)
+        else:
+            taken = pick_rows(matrix.mT, xp.reshape(chosen, (matrix.shape[0], -1, 1)))
+            taken = xp.reshape(taken, (lanes, n, -1)).mT
+        return Columns.of(taken) if self.gram is None else Columns(take(taken, chosen), None)
+
+    def for_lanes(self, lanes: int) -> "Columns":
+        """All the columns, for each lane."""
+        return map_arrays(lambda a: repeated(a, lanes // a.shape[0]), self)
+
+    def solve(self, active: Array, ridge: Array, b: Array) -> Array:
+        """`(ZᵀZ + ridge)⁻¹ b` on the columns where `active` is 1, damped. Elsewhere `b` is 0."""
+        ops, eps = backend_of(b), epsilon(b)
+        if self.gram is not None:
+            matrix = self.gram * active
+            matrix *= active.mT
+            matrix += diagonal_matrix(ridge + (1 - active + DAMPING * eps))
+            return ops.solve(matrix, b)
+        # Woodbury's identity divides rounding by the ridge, which so needs a higher floor.
+        roots = ops.xp.sqrt(floored(ridge, DAMPING * eps**0.75))
+        z, b = self.rows * (active / roots).mT, b / roots
+        return (b - z.mT @ ops.solve(ops.gram(z.mT) + ops.eye(z.shape[1], z), z @ b)) / roots
+
+
+def take(a: Array, rows: Array) -> Array:
+    """`pick_rows`, which for a lone problem is several times faster by whole rows."""
+    return namespace(a).take(a, rows[0, :, 0], axis=1) if a.shape[0] == 1 else pick_rows(a, rows)
+
+
+def repeated(a: Array, times: int) -> Array:
+    """Each entry of the first axis, so many times in a row."""
+    if times == 1:
+        return a
+    xp, (batch, *rest) = namespace(a), a.shape
+    return xp.reshape(xp.broadcast_to(a[:, None, ...], (batch, times, *rest)), (-1, *rest))
