@@ -68,6 +68,13 @@ class Sizes(NamedTuple):
         return Norms(norms[:, :1, :], norms[:, 1:2, :], norms[:, 2:, :])
 
 
+class Damping(NamedTuple):
+    """How a penalty that differs by target changes a shared `Factor`: `(batch, p, k)`."""
+
+    shares: Array  #: what is left of the inverse along each column of `T`
+    added: Array  #: to the diagonal of `Λ`
+
+
 class Factor(NamedTuple):
     """`T` with `Tᵀ (ZᵀZ + Λ) T` near the identity."""
 
@@ -76,6 +83,7 @@ class Factor(NamedTuple):
     gains: Norms  #: the most that a unit of energy can move the coefficients, in each norm
     cond: Array
     contraction: Array  #: the most that a correction should leave of the error
+    damping: Damping | None = None  #: with it, `gains` and `contraction` are by target
 
     @staticmethod
     def of(
@@ -89,10 +97,8 @@ class Factor(NamedTuple):
         gains = sizes.norms(ops.column_products(whitener.mT, whitener.mT).mT)
         frobenius, eps = gains.scaled, epsilon(root)
         if p <= FEW_COLUMNS and not sharp:
-            stable, (cond, contraction) = (
-                frobenius,
-                ops.pointwise(_by_frobenius, frobenius, p - 1.0, eps),
-            )
+            cond, contraction = ops.pointwise(_by_frobenius, frobenius, p - 1.0, eps)
+            stable = frobenius
         else:
             scales = ops.xp.sqrt(sizes.scaled).mT
             gains = gains._replace(scaled=spectral_norm(whitener.mT, scales))
@@ -106,8 +112,15 @@ class Factor(NamedTuple):
     def solve(self, target: Array) -> tuple[Array, Array]:
         """`(ZᵀZ + Λ)⁻¹ target`, and its energy squared."""
         whitened = transposed_times(self.whitener, target)
-        energy = backend_of(target).column_products(whitened, whitened)
-        return times(self.whitener, whitened), energy
+        damped = whitened if self.damping is None else whitened * self.damping.shares
+        return times(self.whitener, damped), backend_of(target).column_products(whitened, damped)
+
+    def norms(self, coef: Array) -> Norms:
+        norms = self.sizes.norms(squares := coef * coef)
+        if self.damping is None:
+            return norms
+        added = backend_of(coef).column_products(self.damping.added, squares)
+        return norms._replace(scaled=namespace(coef).sqrt(norms.scaled**2 + added))
 
     def step(self, pull: Array, pull_of_ones: Array | None) -> tuple[Array, Array, Array]:
         """The correction of the coefficients and of the level, and its energy squared.
@@ -148,17 +161,9 @@ class Factor(NamedTuple):
 
     def corrected_error(self, coef: Norms, energy: Array, squares: Array, model: Model) -> Array:
         """The relative error after a plain `step`, from a residual with this sum of `squares`."""
-        y_norms, units = self.sizes[-2:], (epsilon(energy) / 2, model.result_eps)
-        return backend_of(energy).pointwise(
-            _corrected_error,
-            self.contraction,
-            energy,
-            squares,
-            *self.gains,
-            *coef,
-            *y_norms,
-            *units,
-        )
+        found, sizes = (self.contraction, energy, squares, *self.gains, *coef), self.sizes
+        given = sizes.y_spread, sizes.y_size, epsilon(energy) / 2, model.result_eps
+        return backend_of(energy).pointwise(_corrected_error, *found, *given)
 
     def first_error(self, coef: Norms, residual: Array, *, squared: bool) -> Array:
         """The energy of the error in the factor's own answer: from the matrix, and the target."""

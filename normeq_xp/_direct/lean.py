@@ -27,11 +27,15 @@ from .._numerics.dense import (
 )
 from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, float64_tolerance, goal, iterate
 from .factor import Factor, Norms, Sizes
+from .probes import FEWEST_TARGETS, probed_step
 from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
 
 #: A column is read about its mean if the square of that is this many times its variance. Nearer
 #: ones are read as they are, so that their rounding averages out of the intercept.
 FAR = 4
+
+#: The drift in the sums of a mean, in units of rounding, which no probe of the slopes sees.
+MEAN_NOISE = 128
 
 
 class Attempt(NamedTuple):
@@ -69,10 +73,11 @@ def factorise(design: Design, alpha: Array) -> Attempt:
     return Attempt(sums, penalty, columns, root, factor, trusted)
 
 
-def answer(design: Design, attempt: Attempt) -> Solution:
+def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solution:
     """The fit is `y_shift + level + lift + (terms - centre) @ coef`.
 
     `lift` is the last correction of `level`, and is added last so that its digits are kept.
+    The verdict's `error` is that of the worst target, unless it is asked for `by_target`.
     """
     (sums, penalty, columns, root, factor, trusted), model = attempt, design.model
     ops, centre, p = backend_of(root), columns.centre, design.columns
@@ -87,7 +92,7 @@ def answer(design: Design, attempt: Attempt) -> Solution:
         pull = pull - penalty.times(coef) if penalty else pull
         slopes, lift, energy = factor.step(pull, of_ones if model.intercept else None)
         coef = coef + slopes
-        return coef, lift, factor.sizes.norms(coef * coef), energy, squares
+        return coef, lift, factor.norms(coef), energy, squares
 
     def correct(params: tuple[Array, Array, Array]) -> Correction:
         level = params[1] + params[2]
@@ -100,11 +105,14 @@ def answer(design: Design, attempt: Attempt) -> Solution:
         coef, lift, norms, energy, squares = stepped(first, level)
         error = factor.corrected_error(norms, energy, squares, model)
     else:  # a pass is dear, so it is made only if it is needed and can succeed
-        norms = factor.sizes.norms(first * first)
+        norms = factor.norms(first)
         residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
         sensitivity = factor.sensitivity(norms, model)
         error = sensitivity * factor.first_error(norms, residual, squared=True)
         floor = sensitivity * unit * factor.noise(norms.read, factor.gains.read, residual)
+        if y_shift.shape[-1] >= FEWEST_TARGETS and may_hold(error > float64_tolerance(design)):
+            step = probed_step(design, factor, penalty, Plane(to_subtract, first, level), y_shift)
+            error = xp.minimum(error, step * sensitivity + floor + MEAN_NOISE * unit)
         start = Estimate.first(
             (first, level, sums.mean.offset[..., p:]), factor.sizes.y_spread, error
         )
@@ -114,8 +122,9 @@ def answer(design: Design, attempt: Attempt) -> Solution:
 
     if penalty and model.standardize and model.degree > 1:
         error = error + _metric_error(penalty, factor.sizes, columns.deviations)
+    error = error if by_target else worst(error)
     plane = Plane(centre, coef, (y_shift + level) + lift)
-    verdict = Verdict(constant_like(root, p), factor.cond, worst(error), code_of("cholesky", root))
+    verdict = Verdict(constant_like(root, p), factor.cond, error, code_of("cholesky", root))
     inverse = Inverse(root, factor.whitener, ops.full(root.shape, 0.0, root))
     return Solution(plane, verdict, columns, inverse, no_low(plane, model.degree))
 

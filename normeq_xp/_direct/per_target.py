@@ -1,14 +1,15 @@
 """The way into the direct solvers, for one alpha or for one for each target.
 
-Targets that share a value share a factorisation, so the cost is one fit for each distinct alpha.
+Many values share a factorisation in `spectral`. The targets which that cannot certify, or all if
+the values are few, are solved in groups, at the cost of one fit for each distinct alpha.
 A problem fails if any of its targets does.
 """
 
 from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
 from .._design.plane import Local, Parameters, parameters_of
-from .._numerics.dense import as_columns, capped, everywhere, floored, map_columns, pick_rows
-from . import methods
+from .._numerics.dense import as_columns, capped, count, everywhere, floored, map_columns, pick_rows
+from . import methods, spectral
 from .derivative import differentiable
 from .solution import Answer, Verdict
 
@@ -99,4 +100,16 @@ def _solve_in_groups(design: Design, alpha: Array, method: str) -> Answer:
     zero, origin, coef, level = (ops.full((batch, *shape), 0.0, alpha) for shape in shapes)
     nothing = Parameters(coef, level, Local(origin, origin if design.base else None, coef, level))
     start = xp.ones_like(alpha) > 0, Answer(nothing, Verdict(zero + p, zero, zero, zero))
+    is_plain = method == "auto" and design.penalty is None
+    if is_plain and k > FREE_TARGETS and spectral.is_cheaper(design, k):
+        rising = xp.sort(alpha, axis=1)
+        fits = 1 + count(rising[:, 1:, :] > rising[:, :-1, :], alpha)
+        start = ops.patch(spectral.is_cheaper(design, fits), start, _solve_at_once, design, alpha)
     return ops.loop(lambda state: state[0], solve_group, start)[1]
+
+
+def _solve_at_once(design: Design, alpha: Array) -> tuple[Array, Answer]:
+    """The targets that are still waiting, and the answer of the others."""
+    solution, certified = spectral.solve(design, alpha.mT)
+    parameters = parameters_of(design, solution.plane, solution.columns, solution.low)
+    return ~certified.mT, Answer(parameters, solution.verdict)
