@@ -1,5 +1,6 @@
 """Fast, accurate least squares and ridge regression for any Python array API library."""
 
+from ._api.grouped import GroupedFit, grouped
 from ._api.iterative import conjugate_gradient, gradient_descent
 from ._api.lasso import lasso, lasso_cv
 from ._api.lstsq import lstsq
@@ -9,6 +10,7 @@ from ._api.preprocessing import Scaler, polynomial_features
 from ._api.regression import ols, ridge
 from ._api.results import Fit, IterativeFit
 from ._api.ridge_cv import ridge_cv
+from ._api.rolling import rolling
 from ._api.selection import Selection
 from ._api.summary import summary
 from ._api.summary_result import Summary
@@ -23,6 +25,7 @@ __all__ = [
     "ConvergenceWarning",
     "Dataset",
     "Fit",
+    "GroupedFit",
     "IterativeFit",
     "Moments",
     "Scaler",
@@ -31,6 +34,7 @@ __all__ = [
     "Summary",
     "conjugate_gradient",
     "gradient_descent",
+    "grouped",
     "lasso",
     "lasso_cv",
     "load_boston",
@@ -43,6 +47,7 @@ __all__ = [
     "ridge",
     "ridge_cv",
     "rmse",
+    "rolling",
     "summary",
 ]
 

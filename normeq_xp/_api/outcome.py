@@ -90,6 +90,11 @@ def report_direct(problem: Problem, method: str, ok: Array, error: Array) -> Non
         )
 
 
+def report_batch(ok: Array) -> None:
+    if known_to_fail(ok):
+        warn(batch_failure(ok), AccuracyWarning)
+
+
 def report_iterative(
     problem: Problem, ok: Array, sound: Array, tol: Array | float | None, why: Callable[[], str]
 ) -> None:

@@ -85,15 +85,19 @@ def ridge(
 
 def fit_problem(problem: Problem, method: str = "auto") -> Fit:
     """Solve a checked problem, and raise or warn if that fails."""
+    fit = Fit(**solved_fields(problem, method), **problem.labels())
+    report_direct(problem, method, fit.ok, fit.error)
+    return fit
+
+
+def solved_fields(problem: Problem, method: str = "auto") -> dict[str, Array]:
     ops = backend_of(problem.X)
     # An eager call can read the certificate, and so need not compile the rungs that it never runs.
     if ops.compiles and method == "auto" and not any(map(ops.is_traced, arrays_in(problem))):
         fields = ops.call(_solve, problem, EASY)
         if not (ops.is_traced(fields["ok"]) or known_to_fail(fields["ok"])):
-            return Fit(**fields, **problem.labels())
-    fit = Fit(**ops.call(_solve, problem, method), **problem.labels())
-    report_direct(problem, method, fit.ok, fit.error)
-    return fit
+            return fields
+    return ops.call(_solve, problem, method)
 
 
 def _solve(problem: Problem, method: str) -> dict[str, Array]:

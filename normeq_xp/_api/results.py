@@ -1,6 +1,7 @@
 """What the fitting functions return: immutable, picklable, and pytrees to JAX."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from typing import Any, Self
 
 from .._backends import Array, backend_of, host, map_arrays, namespace, register_result
@@ -9,6 +10,7 @@ from .._design.polynomial import term_names
 from .._direct.solution import FACTORISATIONS
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import Names, by_target, check_aligned
+from .._inputs.problem import scalar_if_empty
 from .._stored import plain, result_state, stamped
 from .metrics import r2
 from .prediction import is_one_row, new_rows, predict, without_row_axis
@@ -77,6 +79,24 @@ class LinearFit(Result):
         """A name for each coefficient, such as `RM*LSTAT`. Unnamed columns are `x0`, `x1`, ..."""
         features = self.feature_names or [f"x{i}" for i in range(self.n_features)]
         return term_names(features, self.degree)
+
+    def __getitem__(self, index: Any) -> Self:
+        """The problems of a batch that `index` picks, as it would from `ok`.
+
+        >>> nq.ols([[[0], [1]], [[0], [1]]], [[0, 2], [0, 3]])[1].coef
+        array([3.])
+        """
+        batch, index = tuple(self.ok.shape), index if isinstance(index, tuple) else (index,)
+        if not batch:
+            raise TypeError("This fit is one problem, not a batch, and cannot be indexed.")
+        if all(isinstance(i, (Integral, slice)) for i in index):
+            host.xp.broadcast_to(False, batch)[index]  # JAX would not refuse one out of range
+        index += () if any(i is ... for i in index) else (...,)
+
+        def picked(a: Array) -> Array:
+            return scalar_if_empty(a[(*index, *[slice(None)] * (a.ndim - len(batch)))])
+
+        return replace(self, **map_arrays(picked, vars(self)))
 
     def predict(self, X: Any) -> Array:
         """The fitted values of raw rows `(..., n, features)`, as `(..., n)` or `(..., n, k)`.

@@ -55,9 +55,9 @@ def solve(design: Design, alpha: Array, _: None = None) -> tuple[Solution, Array
     return answer(design, attempt), attempt.trusted, attempt
 
 
-def factorise(design: Design, alpha: Array) -> Attempt:
+def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Attempt:
     ops, model = backend_of(alpha), design.model
-    sums = scatter(design, centred=model.intercept)
+    sums = sums or scatter(design, centred=model.intercept)
     penalty, deviations = _penalty(design, alpha, sums)
     sizes, centre = _sizes(sums, penalty, model.degree)
     root = ops.cholesky(penalty.added_to(sums.gram) if penalty else sums.gram)

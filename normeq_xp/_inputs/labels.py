@@ -3,6 +3,7 @@
 The labels set the shapes of results, so they are always read on the host.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -19,6 +20,33 @@ class Groups(NamedTuple):
 
     labels: Array  #: (G,), sorted
     codes: Array  #: (rows,), integers from 0 to G - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Sorted labels that compare as a whole, so that they can be part of a pytree's structure."""
+
+    values: Array
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Labels) and np.array_equal(self.values, other.values)
+
+    def __hash__(self) -> int:
+        return len(self.values)
+
+    def places_of(self, value: Any, name: str, rows: int) -> Array:
+        """Where each row's label is among ours."""
+        labels, codes = check_labels(value, name, rows)
+        try:
+            places = np.searchsorted(self.values, labels) % len(self.values)
+            unseen = labels[self.values[places] != labels]
+        except TypeError:  # they are of another kind
+            places, unseen = codes, labels
+        if unseen.size:
+            raise ValueError(
+                f"{name} has labels that were not fitted: {frames.listed(unseen.tolist())}."
+            )
+        return places[codes]
 
 
 def check_labels(value: Any, name: str, rows: int) -> Groups:
