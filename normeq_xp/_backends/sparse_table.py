@@ -18,8 +18,11 @@ LARGEST_DENSE = BLOCK_ELEMENTS
 #: SciPy adds terms one by one, so rounding errors drift. Summing runs first keeps them near an eps.
 RUN = 128
 
-#: A product of two stored entries costs as much as this many in BLAS.
-COST_OF_SPARSITY = 100
+#: BLAS multiplies a row that stores this share of its entries faster as a dense one.
+CROWDED = 0.1
+
+#: The products of this many pairs of entries stay in cache.
+PAIRS_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +120,7 @@ class SparseTable:
     def transposed(self) -> "SparseTable":
         return replace(self.mT, matrix=self.matrix.T.tocsr())
 
-    @property
+    @cached_property
     def counts(self) -> Array:
         """Of the entries that each column stores, as a row."""
         return np.bincount(self.matrix.indices, minlength=self.shape[-1])[None, None]
@@ -140,43 +143,52 @@ class SparseTable:
 
     def column_ends(self) -> tuple[Array, Array]:
         """The largest and the least entry of each column, as rows."""
-        by_columns, (_, rows, columns) = self.transposed.matrix, self.shape
-        counts = np.diff(by_columns.indptr)
-        ends, starts = np.zeros((2, 1, 1, columns)), by_columns.indptr[:-1][counts > 0]
-        for end, extreme in zip(ends, (np.maximum, np.minimum), strict=True):
-            end[..., counts > 0] = extreme.reduceat(by_columns.data, starts)
-            end[..., counts < rows] = extreme(end[..., counts < rows], 0)
-        return ends[0], ends[1]
+        top = np.where(self.counts < self.shape[-2], 0.0, -np.inf)
+        bottom = -top
+        np.maximum.at(top[0, 0], self.matrix.indices, self.entries)
+        np.minimum.at(bottom[0, 0], self.matrix.indices, self.entries)
+        return top, bottom
 
     def column_squares(self) -> Array:
+        ones = np.ones(self.shape[-2])
+        if self._sums_exactly:
+            return (self.with_entries(self.entries**2).matrix.T @ ones)[None, None]
         runs, sums = self._runs
-        return (sums @ (_like(runs, runs.data**2) @ np.ones(runs.shape[1])))[None, None]
+        return (sums @ (_like(runs, runs.data**2) @ ones))[None, None]
 
     def cross(self, vectors: Array) -> Array:
-        """`self.mT @ vectors`, summed in runs."""
-        runs, sums = self._runs
-        return _product(sums, _product(runs, vectors))
+        """`self.mT @ vectors`, without drift."""
+        if not self._sums_exactly:
+            runs, sums = self._runs
+            return _product(sums, _product(runs, vectors))
+        bound = 2 * self.largest_whole * abs(vectors).sum(axis=-2, keepdims=True)
+        coarse = (vectors + bound) - bound  # on a grid that holds any of the sums
+        fine = vectors - coarse
+        return self.mT @ coarse + self.mT @ fine if fine.any() else self.mT @ coarse
 
     def gram(self) -> Array:
         """`self.mT @ self`, which is dense."""
-        rows, columns = self.matrix.shape
-        is_crowded = np.diff(self.matrix.indptr) ** 2.0 * COST_OF_SPARSITY > columns**2
-        if is_crowded.any():
-            gram, crowded = self[:, ~is_crowded, :].gram(), self.matrix[is_crowded]
-            length = max(BLOCK_ELEMENTS // columns, ENOUGH_ROWS)
-            for start in range(0, crowded.shape[0], length):
-                block = crowded[start : start + length].toarray()
-                gram += block.T @ block
-            return gram
-        if rows * self.largest_whole**2 <= 2**53:  # then no sum is rounded
-            return (self.transposed.matrix @ self.matrix).toarray()[None]
-        (runs, sums), gram = self._runs, np.zeros((columns, columns))
-        length = max(4 * BLOCK_ELEMENTS // columns, 1)
-        for start in range(0, runs.shape[0], length):
-            part = sums[:, start : start + length]
-            owners = slice(part.indices[0], part.indices[-1] + 1)
-            gram[owners] += part[owners] @ (runs[start : start + length] @ self.matrix).toarray()
+        columns, lengths = self.shape[-1], np.diff(self.matrix.indptr)
+        is_crowded = lengths > CROWDED * columns
+        if self._sums_exactly:
+            upper = _pair_sums(self.matrix, np.where(is_crowded, 0, lengths), None)
+        else:
+            unit = np.ldexp(1.0, -np.frexp(np.sqrt(self.column_squares()[0]))[1])
+            upper = _pair_sums(self.scaled(None, unit).matrix, np.where(is_crowded, 0, lengths), 2)
+            upper /= unit
+            upper /= unit.T
+        gram = upper + upper.T
+        np.fill_diagonal(gram, upper.diagonal())
+        crowded, length = np.flatnonzero(is_crowded), max(BLOCK_ELEMENTS // columns, ENOUGH_ROWS)
+        for start in range(0, len(crowded), length):
+            block = self.matrix[crowded[start : start + length]].toarray()
+            gram += block.T @ block
         return gram[None]
+
+    @property
+    def _sums_exactly(self) -> bool:
+        """Whether floats hold any sum of products of the entries, with bits to spare."""
+        return self.shape[-2] * self.largest_whole**2 <= 2**40
 
     @cached_property
     def _runs(self) -> tuple[Any, Any]:
@@ -197,3 +209,29 @@ def _like(matrix: Any, entries: Array) -> Any:
 
 def _product(matrix: Any, vectors: Array) -> Array:
     return (matrix @ vectors.reshape(vectors.shape[-2:]))[(None,) * (vectors.ndim - 2)]
+
+
+def _pair_sums(matrix: Any, lengths: Array, bound: float | None) -> Array:
+    """The upper triangle of the Gram matrix of the rows that have `lengths`.
+
+    Rows of one length are taken together, which is several times faster than SciPy's product.
+    Given a `bound` on the sums, each is kept as an exact part and a small one, and does not drift.
+    """
+    columns, order = matrix.shape[1], np.argsort(lengths, kind="stable")
+    sums = np.zeros((1 if bound is None else 2, columns * columns))
+    for rows in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+        length = lengths[rows[0]]
+        left, right = np.triu_indices(length)
+        count = max(PAIRS_AT_ONCE // max(len(left), 1), 1)
+        for start in range(0, len(rows) if length else 0, count):
+            places = matrix.indptr[rows[start : start + count]] + np.arange(length)[:, None]
+            indices, entries = matrix.indices.take(places).astype(np.intp), matrix.data.take(places)
+            cells, products = (indices * columns)[left], entries[left]
+            cells += indices[right]
+            products *= entries[right]
+            if bound is not None:
+                coarse = (products + bound) - bound
+                np.add.at(sums[1], cells.ravel(), coarse.ravel())
+                products -= coarse
+            np.add.at(sums[0], cells.ravel(), products.ravel())
+    return sums.sum(axis=0).reshape(columns, columns)

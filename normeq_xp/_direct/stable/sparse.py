@@ -36,16 +36,19 @@ def rotated_equations(
     terms = Centred.of(block, design.model.intercept)
     y = (block.y - scaling.y_mean.high - scaling.y_mean.low) * terms.roots
     length = max(ops.block_elements(y) // count, design.columns)
-    sums = 0.0, 0.0, 0.0
+    sums = 0.0, 0.0, 0.0, 0.0
     for start in range(0, y.shape[1], length):
         rows = slice(None), slice(start, start + length), slice(None)
         run = terms._replace(table=terms.table[rows], roots=terms.roots[rows])
         images = run @ weak
-        sums = tuple(map(add, sums, (run.cross(images), ops.gram(images), images.mT @ y[rows])))
-    held = scaling.penalty.times(weak)
-    second[..., :count] = rotation.mT @ (sums[0] + held)
+        parts = run.cross(images), ops.gram(images), images.mT @ y[rows], run.roots.mT @ images
+        sums = tuple(map(add, sums, parts))
+    (cross, gram, pull, level), held = sums, scaling.penalty.times(weak)
+    if design.model.intercept:  # the means leave the same rounding in every row
+        gram -= level.mT * level / scaling.weight
+    second[..., :count] = rotation.mT @ (cross + held)
     second[:, :count, :] = second[..., :count].mT
-    second[:, :count, :count], target[:, :count, :] = sums[1] + weak.mT @ held, sums[2]
+    second[:, :count, :count], target[:, :count, :] = gram + weak.mT @ held, pull
     return second, target
 
 
