@@ -29,9 +29,7 @@ BESIDE = {
     "error": lambda X: nq.ols(X, y, method="cholesky").error,
     "singular-values": lambda X: nq.lstsq(X, y, method="cholesky")[3],
     "optimality": lambda X: nq.conjugate_gradient(X, y).optimality,
-    "ridge_cv-mse": lambda X: nq.ridge_cv(X, y, GRID).mse,
-    "ridge_cv-path": lambda X: nq.ridge_cv(X, y, GRID).path,
-    "ridge_cv-fold_mse": lambda X: nq.ridge_cv(X, y, GRID, cv=2).fold_mse,
+    "ridge_cv-standardised": lambda X: nq.ridge_cv(X, y, GRID, standardize=True).mse,
     "ridge_cv-fold_r2": lambda X: nq.ridge_cv(X, y, GRID, cv=2).fold_r2,
 }
 ALL = WHOLE | BESIDE

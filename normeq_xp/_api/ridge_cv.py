@@ -1,30 +1,22 @@
 """`ridge_cv`: from the caller's arguments to a `Selection`."""
 
-from dataclasses import replace
 from typing import Any
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, namespace
+from .._backends.tree import arrays_in
 from .._design.design import Design
 from .._design.scaling import centred_rows
 from .._design.scatter import Scatter
 from .._direct.factor import GRAM_NOISE
-from .._errors import AccuracyWarning, warn
 from .._inputs.arrays import known_to_fail
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import flag
 from .._inputs.problem import Layout, Problem
 from .._inputs.settings import as_grid, check_grid, check_held
-from .._numerics.dense import epsilon, finite, largest, or_one, smallest
-from .._selection import leave_one_out
-from .._selection.ridge_path import (
-    Anchor,
-    Training,
-    along_grid,
-    can_be_scored,
-    errors_on,
-    product_noise,
-)
-from .._selection.scores import all_sums, cross_validate
+from .._numerics.dense import epsilon, finite, floored, largest, or_one, smallest
+from .._selection import careful, derivatives, lean
+from .._selection.ridge_path import Training
+from .._selection.scores import all_sums
 from .regression import fit_problem
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
 
@@ -53,8 +45,8 @@ def ridge_cv(
 ) -> Selection:
     """Choose the alpha of `ridge` by cross-validation, for the cost of a few fits.
 
-    The arguments not listed are those of `ridge`. Derivatives pass through `fit` at the chosen
-    alpha, and not through the scores or the path.
+    The arguments not listed are those of `ridge`. `mse`, `fold_mse` and `path` have derivatives in
+    the data, the weights and `alphas`; `fit` has those of `ridge` at the chosen alpha.
 
     Args:
         alphas: `(n_alphas,)`, each zero or more. None spans the spectrum of the data.
@@ -63,10 +55,6 @@ def ridge_cv(
             training and test row numbers. A fold takes its means and scales from its training rows.
         seed: shuffle the rows before cutting them into `cv` folds.
         per_target: choose an alpha for each target, in place of one for all.
-
-    Warns:
-        AccuracyWarning: if, with `degree`, columns lie so far from zero that their raw powers
-            cannot score the smallest alphas. `fit.ok` is then false.
 
     >>> boston = nq.load_boston()
     >>> selection = nq.ridge_cv(boston.X, boston.y, [0, 3, 100], standardize=True)
@@ -83,84 +71,114 @@ def ridge_cv(
     else:
         folds = check_folds(cv, seed, problem, X, y)
         check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
-    alpha, fields, scored = backend_of(problem.X).call(_select, problem, alphas, folds, per_target)
+    alpha, fields = _scored(problem, alphas, folds, per_target)
     raise_if_unscored(problem, alpha)
-    fit = fit_problem(problem._replace(alpha=alpha))
-    if scored is not None:
-        fit = replace(fit, ok=fit.ok & scored)
-        if known_to_fail(scored):
-            warn(
-                "The scores of the smallest alphas may be wrong, because the powers of a column "
-                "far from zero differ by little more than rounding. Centre the columns, or raise "
-                "those alphas.",
-                AccuracyWarning,
-            )
-    return Selection(**fields, fit=fit)
+    return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha)))
+
+
+def _scored(problem: Problem, *settings: Any) -> tuple[Array, dict[str, Array]]:
+    ops, given = backend_of(problem.X), arrays_in((problem, settings))
+    # An eager call can see that no rotation is needed, and so need not compile it.
+    if ops.compiles and problem.model.degree > 1 and not any(map(ops.is_traced, given)):
+        alpha, fields = ops.call(_select, problem, *settings, False)
+        if not (ops.is_traced(alpha) or known_to_fail(alpha >= 0)):
+            return alpha, fields
+    return ops.call(_select, problem, *settings, True)
 
 
 def _select(
-    problem: Problem, alphas: Array | None, folds: Folds | None, per_target: bool
-) -> tuple[Array, dict[str, Array], Array | None]:
-    """The best alpha, unrounded; the arrays of the `Selection`; and whether the scores hold."""
-    design, layout = problem.design(), problem.layout
-    folds = folds and folds.for_batch(design.X.shape[0])
-    scores, scored = backend_of(design.X).solve_batch(
-        _score, design, as_grid(alphas, problem), folds, layout
-    )
+    problem: Problem, alphas: Array | None, folds: Folds | None, per_target: bool, rotates: bool
+) -> tuple[Array, dict[str, Array]]:
+    """The best alpha, unrounded; and the arrays of the `Selection`."""
+    design, layout, grid = problem.design(), problem.layout, as_grid(alphas, problem)
+    folds, ops = folds and folds.for_batch(design.X.shape[0]), backend_of(problem.alpha)
+    scores = backend_of(design.X).solve_batch(_score, design, grid, folds, layout, rotates)
     alpha, fields = scores.best_alpha(per_target), scores.fields(layout, per_target)
-    ops = backend_of(alpha)
-    fields = ops.without_derivatives(fields, (problem, alphas), "ridge_cv, but for its fit,")
-    alpha = ops.without_derivatives(alpha, alphas, "The choice of alpha")
-    scored = None if scored is None else layout.per_problem(scored)
-    return ops.xp.reshape(alpha, fields["alpha"].shape), fields, scored
+    if ops.differentiates and any(map(ops.may_move, arrays_in((problem, alphas)))):
+        grid = scores.alphas if grid is None else grid
+        fields = _with_derivatives(fields, design, grid, folds, scores)
+        alpha = ops.without_derivatives(alpha, alphas, "The choice of alpha")
+    return ops.xp.reshape(alpha, fields["alpha"].shape), fields
+
+
+def _with_derivatives(
+    fields: dict[str, Array], design: Design, grid: Array, folds: Folds | None, scores: Scores
+) -> dict[str, Array]:
+    ops, mse = backend_of(grid), scores.mse / scores.y_unit / scores.y_unit
+    xp, inputs = ops.xp, (design, grid)
+    moving = {"path": ops.with_derivatives_on_demand(scores.path, derivatives.path, inputs, None)}
+    if scores.folds is not None:
+        (squares, _, weight), unit = scores.folds, scores.y_unit[:, None, ...]
+        values = xp.concat([mse[:, None, ...], squares / weight / unit / unit], axis=1)
+        both = ops.with_derivatives_on_demand(values, derivatives.fold_errors, inputs, folds)
+        moving["mse"], moving["fold_mse"] = both[:, 0, ...], both[:, 1:, ...]
+    elif design.model.standardize:
+        name = "Leave-one-out with standardize=True"
+        moving["mse"] = ops.without_derivatives(mse, inputs, name)
+    else:
+        moving["mse"] = ops.with_derivatives_on_demand(mse, derivatives.left_out, inputs, mse)
+    fields = ops.without_derivatives(fields, inputs, "ridge_cv, but for its errors, path and fit,")
+    for name, a in moving.items():
+        fields[name] = xp.reshape(xp.astype(a, fields[name].dtype), fields[name].shape)
+    return fields
 
 
 def _score(
-    design: Design, alphas: Array | None, folds: Folds | None, layout: Layout
-) -> tuple[Scores, Array | None]:
-    sums = all_sums(design)
-    alphas = _default_grid(design, sums, layout.dtype) if alphas is None else alphas
-    training, p, k = Training.of(design, sums, alphas), design.columns, design.y.shape[-1]
-    scaling, y_unit = training.scaling, training.scaling.units.y
-    is_expanded = design.model.degree > 1
-
-    def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, ...]:
-        found = [anchor.path(alphas)]
-        if folds is None:
-            found.append(leave_one_out.errors(training, anchor, alphas))
-        if is_expanded:
-            found.append(product_noise(training, anchor, alphas))
-        return tuple(found)
-
-    def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, None]:
-        return errors_on(test, Training.of(train, sums, alphas), alphas, y_unit), None
-
-    shapes = [(p, k), *[(k,)] * (folds is None), *[(1,)] * is_expanded]
-    path, *others = along_grid(training, alphas, evaluate, shapes)
-    scored = can_be_scored(design, others.pop()) if is_expanded else None
-    if folds is None:
-        errors, mse = None, others.pop() * scaling.units.row * scaling.units.row / scaling.weight
-    else:
-        errors, _ = cross_validate(design, sums, folds, y_unit, errors_of)
-        mse = errors.mse
-    return Scores(alphas, mse, errors, y_unit, path, deviations_of(scaling)), scored
+    design: Design, alphas: Array | None, folds: Folds | None, layout: Layout, rotates: bool
+) -> Scores:
+    settings, easy = (alphas, folds, layout, rotates), lean.start(design, folds)
+    if easy is None:
+        return _score_carefully(design, all_sums(design), *settings)
+    sums, p = easy.sums, design.columns
+    grid = _spanning(*easy.spectrum(), layout.dtype) if alphas is None else alphas
+    if (attempt := easy.score(grid)) is None:
+        return _score_carefully(design, sums, *settings)
+    ((mse, errors, path), trusted), ops = attempt, backend_of(grid)
+    term_sd = ops.xp.sqrt(floored(sums.squares[..., :p], 0.0) / sums.mean.weight).mT
+    scores = Scores(grid, mse, errors, ops.xp.ones_like(mse[:, :1, :]), path, term_sd)
+    return ops.patch(~trusted, scores, _score_carefully, design, sums, *settings)
 
 
-def _default_grid(design: Design, sums: Scatter, dtype: Any) -> Array:
-    """From well under the least eigenvalue that the penalty meets to well over the largest."""
+def _score_carefully(
+    design: Design,
+    sums: Scatter,
+    alphas: Array | None,
+    folds: Folds | None,
+    layout: Layout,
+    rotates: bool,
+) -> Scores:
+    """Unless it `rotates`, scores that would need that are NaN."""
+    alphas = _spanning(*_spectrum(design, sums), layout.dtype) if alphas is None else alphas
+    training = Training.of(design, sums, alphas)
+    scores, doubtful = careful.score(training, sums, alphas, folds)
+    if doubtful is not None and rotates:
+        scores = careful.rescored(training, alphas, folds, scores, doubtful)
+    elif doubtful is not None:
+        xp = namespace(alphas)
+        scores = scores._replace(mse=xp.where(doubtful, xp.nan, scores.mse))
+    (mse, errors, path), scaling = scores, training.scaling
+    return Scores(alphas, mse, errors, scaling.units.y, path, deviations_of(scaling))
+
+
+def _spectrum(design: Design, sums: Scatter) -> tuple[Array, Array | None]:
+    """The eigenvalues that the penalty meets; if tall, also the squares of varying columns."""
     ops = backend_of(sums.squares)
     xp = ops.xp
     _, (scaling, matrix, _) = Training.of(design, sums, xp.ones_like(sums.mean.weight))
-    unit = scaling.metric_unit
+    unit, squares = scaling.metric_unit, None
     if design.is_wide:
         matrix = ops.gram((centred_rows(design, scaling).terms / scaling.metric.mT).mT)
     else:
         matrix = matrix / unit / unit.mT
-    values = xp.linalg.eigvalsh(finite(matrix))[..., None]
-    top = or_one(largest(values))
-    resolved = values > GRAM_NOISE * matrix.shape[-1] * epsilon(top) * top
+        squares = xp.where(scaling.varies, (scaling.spread / unit) ** 2, 0.0)
+    return xp.linalg.eigvalsh(finite(matrix))[..., None], squares
+
+
+def _spanning(values: Array, squares: Array | None, dtype: Any) -> Array:
+    """The default grid: from well under the least of the `values` to well over the largest."""
+    xp, top = namespace(values), or_one(largest(values))
+    resolved = values > GRAM_NOISE * values.shape[1] * epsilon(top) * top
     least = smallest(xp.where(resolved, values, top))
-    if not design.is_wide:  # a small column's eigenvalue is lost in the rounding of large ones
-        squares = xp.where(scaling.varies, (scaling.spread / unit) ** 2, least)
-        least = xp.minimum(smallest(squares), least)
+    if squares is not None:  # a small column's eigenvalue is lost in the rounding of large ones
+        least = xp.minimum(smallest(xp.where(squares > 0, squares, least)), least)
     return log_grid(LEAST_SHRINKAGE * least, MOST_SHRINKAGE * top, DEFAULT_ALPHAS, dtype)

@@ -5,11 +5,12 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from array_api_compat import torch as xp
 
 from .portable import Backend
-from .torch_derivatives import RefusingZero, Substitute
+from .torch_derivatives import OnDemand, RefusingZero, Substitute
 from .tree import Array, Result, Tree, arrays_in, map_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for PyTorch's own threads: 8 MB.
@@ -63,7 +64,10 @@ class TorchBackend(Backend):
         return super().asarray(values, like, dtype)
 
     def to_host(self, array: Array) -> Array:
-        return array.numpy(force=True)  # DLPack would need its device to be the current one
+        try:
+            return array.numpy(force=True)  # DLPack would need its device to be the current one
+        except RuntimeError:  # under `torch.func`, a tensor has no memory of its own
+            return np.reshape(array.tolist(), array.shape)
 
     def has_batched_qr(self, like: Array) -> bool:
         return not like.is_cuda
@@ -100,6 +104,23 @@ class TorchBackend(Backend):
         if not any(map(self.may_move, arrays_in(inputs))):
             return value
         return map_arrays(Substitute.apply, value, self.call(model, inputs, constants))
+
+    def with_derivatives_on_demand(
+        self, value: Array, model: Callable[[Tree, Any], Array], inputs: Tree, constants: Any
+    ) -> Array:
+        arrays = arrays_in(inputs)
+        # Forward mode pushes its tangents at once.
+        if any(torch.autograd.forward_ad.unpack_dual(a).tangent is not None for a in arrays):
+            return self.with_derivatives(value, model, inputs, constants)
+        places = [i for i, a in enumerate(arrays) if self.may_move(a)]
+
+        def of_moving(*moved: Array) -> Array:
+            leaves = iter(
+                (dict(enumerate(arrays)) | dict(zip(places, moved, strict=True))).values()
+            )
+            return self.call(model, map_arrays(lambda _: next(leaves), inputs), constants)
+
+        return OnDemand.apply(of_moving, value, *(arrays[i] for i in places)) if places else value
 
     def may_move(self, array: Array) -> bool:
         backward = torch.is_grad_enabled() and array.requires_grad

@@ -29,6 +29,30 @@ class Substitute(torch.autograd.Function):  # type: ignore[misc]
         return of_model
 
 
+class OnDemand(torch.autograd.Function):  # type: ignore[misc]
+    """A value with the derivatives of `model(*inputs)`, which runs only if they are asked for."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(model: Any, value: Array, *inputs: Array) -> Array:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Array) -> None:
+        ctx.model = inputs[0]
+        ctx.save_for_backward(*inputs[2:])
+        ctx.save_for_forward(*inputs[2:])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Array) -> tuple[Array, ...]:
+        return None, None, *torch.func.vjp(ctx.model, *ctx.saved_tensors)[1](gradient)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, of_value: Array, *tangents: Array) -> Array:
+        return torch.func.jvp(ctx.model, tuple(ctx.saved_tensors), tangents)[1]
+
+
 class RefusingZero(torch.autograd.Function):  # type: ignore[misc]
     """Zeros, with `orders` derivatives of zero. The next raises, in forward mode if `forward`."""
 

@@ -21,7 +21,7 @@ from .._direct.factor import STABLE_NOISE
 from .._numerics.dense import capped, count, epsilon, floored, largest, smallest, total
 from .departures import Departures
 from .ridge_path import SCORE_MARGIN, Anchor, Training, allowed_error, errors_on, interpolates
-from .scores import all_sums, by_runs, longest_block, misfits, squares_of
+from .scores import by_runs, longest_block, misfits, squares_of
 
 #: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. They
 #: number `p + 1` at most, since the leverages sum to that.
@@ -104,6 +104,9 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         squares = by_runs(of_run, rows.y.shape[-1], shares)
         return squares, count(aside, squares)
 
+    def refitted(train: Design, test: Design) -> Array:
+        return errors_on(test, Training.of_rows(train, alphas), alphas, units.y)
+
     def with_the_rest(state: tuple[Array, Array]) -> tuple[Array, Array]:
         known = departures.with_lone_columns(design, anchor)
         resolution = known.resolution(anchor, smallest(alphas))
@@ -140,7 +143,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         batch, rows, _ = near.shape
         few = design.marked(near, min(rows, batch * departures.most_set_aside))
         squares = state[1] + few.fold(closely, xp.add, longest)
-        return xp.zeros_like(state[0]), _with_refits(training, alphas, refit, squares)
+        return xp.zeros_like(state[0]), with_refits(design, refit, squares, refitted)
 
     squares, aside = design.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
     return ops.loop(lambda state: state[0], with_the_rest, (aside > 0, squares))[1]  # once at most
@@ -173,16 +176,16 @@ def _orthogonalised(
     return corrected, projections[:, :-1, :] - overlaps.mT @ projections
 
 
-def _with_refits(training: Training, alphas: Array, doubtful: Array, squares: Array) -> Array:
-    """Add the errors of the `doubtful` rows, each tested as a fold of its own."""
-    design, xp = training.design, namespace(alphas)
+def with_refits(
+    design: Design, marks: Array, squares: Array, errors_of: Callable[[Design, Design], Array]
+) -> Array:
+    """Add `errors_of(training rows, test rows)` for each marked row, as a fold of its own."""
+    xp = namespace(squares)
 
     def refit(state: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, squares = state
         first = waiting & (xp.cumulative_sum(xp.astype(waiting, xp.int32), axis=1) == 1)
         test = design.marked(first, min(first.shape[:2]))
-        rest = design.reweighted(~first)
-        train = Training.of(rest, all_sums(rest), alphas)
-        return waiting & ~first, squares + errors_on(test, train, alphas, training.scaling.units.y)
+        return waiting & ~first, squares + errors_of(design.reweighted(~first), test)
 
-    return backend_of(alphas).loop(lambda state: state[0], refit, (doubtful, squares))[1]
+    return backend_of(squares).loop(lambda state: state[0], refit, (marks, squares))[1]

@@ -16,10 +16,9 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
-from .._design.rounding import input_rounding, negligible
+from .._design.rounding import negligible
 from .._design.scaling import Scaling, centred_rows, survey
 from .._design.scatter import Scatter, deviations, scatter
-from .._direct.expansion import is_buried, product_rounding, raw_spread
 from .._direct.normal_equations import NormalEquations
 from .._direct.stable import rotation
 from .._direct.stable.svd import row_space_whitener
@@ -28,22 +27,20 @@ from .._numerics.dense import (
     epsilon,
     everywhere,
     largest,
+    norm,
     or_one,
     smallest,
     smallest_normal,
     svd,
     total,
 )
-from .scores import held_out_errors
+from .scores import all_sums, held_out_errors
 
 #: A shortcut may cost this share of the digits, which leaves 1e-10 in float64.
 DIGITS_SPENT = 0.36
 
 #: The error bounds are worst cases, and may pass that by this factor: the scores' promised 1e-8.
 SCORE_MARGIN = 100
-
-#: Scores are in doubt if rounding the products of features may move a fit by this share.
-LARGEST_PRODUCT_NOISE = 0.01
 
 
 def allowed_error(like: Array) -> float:
@@ -66,6 +63,10 @@ class Training(NamedTuple):
         if design.is_wide:
             return Training(design, NormalEquations(scaling, None, None))
         return Training(design, NormalEquations.of_sums(scaling, sums, units))
+
+    @staticmethod
+    def of_rows(design: Design, alphas: Array) -> "Training":
+        return Training.of(design, all_sums(design), alphas)
 
     @property
     def scaling(self) -> Scaling:
@@ -159,24 +160,16 @@ def errors_on(test: Design, training: Training, alphas: Array, y_unit: Array) ->
 
 
 def product_noise(training: Training, anchor: Anchor, alphas: Array) -> Array:
-    """The share by which the rounding of the terms may move the fit at each alpha, `(batch, A, 1)`.
-
-    It is infinite if the anchor has dropped a direction.
-    """
+    """The share by which the rounding of the terms may move each alpha's fit, `(batch, A, 1)`."""
     xp, design, scaling = namespace(alphas), training.design, training.scaling
-    gains = total((scaling.formed / scaling.units.weighted_x * anchor.basis) ** 2)
-    noise = epsilon(alphas) * xp.sqrt(anchor.filters(alphas) @ gains.mT)
+    formed = scaling.formed / scaling.units.weighted_x
+    noise = epsilon(alphas) * xp.sqrt(
+        anchor.filters(alphas) @ total((formed * anchor.basis) ** 2).mT
+    )
+    # Only a penalty hides what the anchor has dropped.
+    dropped = negligible(norm(formed / scaling.metric), epsilon(alphas)) / xp.sqrt(alphas)
     most = xp.minimum(design.freedom(alphas[:, :1, :]), xp.full_like(anchor.alpha, design.columns))
-    return xp.where(anchor.rank < most, xp.inf, noise)
-
-
-def can_be_scored(design: Design, noise: Array) -> Array:
-    """Whether raw products keep enough digits to rank the alphas, given each `product_noise`."""
-    mean, deviation = raw_spread(design)
-    lost = product_rounding(mean, deviation, input_rounding(design, noise))
-    # Unless a power is buried, a direction that was dropped is a true dependence.
-    is_clear = ~is_buried(mean, deviation, design.model.degree)
-    return is_clear | (largest(noise) + lost < LARGEST_PRODUCT_NOISE)
+    return xp.where(anchor.rank < most, noise + dropped, noise)
 
 
 def interpolates(design: Design, anchor: Anchor) -> Array:

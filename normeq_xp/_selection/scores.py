@@ -43,6 +43,14 @@ class FoldErrors(NamedTuple):
         return xp.sum(self.squares, axis=1) / xp.sum(self.weight, axis=1)
 
 
+class RidgeScores(NamedTuple):
+    """Errors are in `y_unit`, and the path in the caller's units."""
+
+    mse: Array
+    folds: FoldErrors | None
+    path: Array
+
+
 def all_sums(design: Design) -> Scatter:
     return scatter(design, centred=design.model.intercept, products=not design.is_wide)
 

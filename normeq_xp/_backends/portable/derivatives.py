@@ -17,6 +17,12 @@ class Derivatives(Arrays):
         """`value`, with the derivatives in `inputs` of `model(inputs, constants)`."""
         return value
 
+    def with_derivatives_on_demand(
+        self, value: Array, model: Callable[[Tree, Any], Array], inputs: Tree, constants: Any
+    ) -> Array:
+        """The same, for a costly model of an array that is seldom differentiated."""
+        return self.with_derivatives(value, model, inputs, constants)
+
     def without_derivatives(
         self, value: Result, inputs: Any, name: str, *, whole: bool = False
     ) -> Result:

@@ -1,0 +1,149 @@
+"""The scores of any ridge problem: in safe units, and with as many anchors as the grid needs."""
+
+from functools import partial
+
+from .._backends import Array, backend_of, namespace
+from .._design.design import Design
+from .._design.rounding import input_rounding
+from .._design.scatter import Scatter
+from .._direct.expansion import product_rounding, raw_spread
+from .._inputs.folds import Folds
+from .._numerics.dense import anywhere, epsilon, largest, smallest
+from . import leave_one_out
+from .departures import Departures
+from .ridge_path import (
+    SCORE_MARGIN,
+    Anchor,
+    Training,
+    allowed_error,
+    along_grid,
+    errors_on,
+    product_noise,
+)
+from .rotation import Rotation
+from .scores import FoldErrors, RidgeScores, all_sums, cross_validate
+
+#: Leave-one-out with `standardize` is right to 5% only, so rounding may move its fits by this.
+ROUGH_NOISE = 1e-3
+
+
+def score(
+    training: Training, sums: Scatter, alphas: Array, folds: Folds | None
+) -> tuple[RidgeScores, Array | None]:
+    """Also, for an expansion, the alphas at which its raw products lack the digits."""
+    design, y_unit = training.design, training.scaling.units.y
+
+    def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, None]:
+        return errors_on(test, Training.of(train, sums, alphas), alphas, y_unit), None
+
+    path, *others = _on_all_rows(training, alphas, folds is None)
+    doubtful = _is_doubtful(design, others.pop(), folds) if design.model.degree > 1 else None
+    if folds is None:
+        return RidgeScores(_mean(training, others.pop()), None, path), doubtful
+    errors, _ = cross_validate(design, sums, folds, y_unit, errors_of)
+    return RidgeScores(errors.mse, errors, path), doubtful
+
+
+def _on_all_rows(training: Training, alphas: Array, one_out: bool) -> tuple[Array, ...]:
+    """The path; if `one_out`, its squared errors; and for an expansion, its `product_noise`."""
+    design = training.design
+    p, k, is_expanded = design.columns, design.y.shape[-1], design.model.degree > 1
+
+    def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, ...]:
+        found = [anchor.path(alphas)]
+        if one_out:
+            found.append(leave_one_out.errors(training, anchor, alphas))
+        if is_expanded:
+            found.append(product_noise(training, anchor, alphas))
+        return tuple(found)
+
+    return along_grid(
+        training, alphas, evaluate, [(p, k), *[(k,)] * one_out, *[(1,)] * is_expanded]
+    )
+
+
+def _mean(training: Training, squares: Array) -> Array:
+    row = training.scaling.units.row
+    return squares * row * row / training.scaling.weight
+
+
+def _is_doubtful(design: Design, noise: Array, folds: Folds | None) -> Array:
+    xp, (mean, deviation) = namespace(noise), raw_spread(design)
+    lost = product_rounding(mean, deviation, input_rounding(design, noise))
+    # Near zero the noise is that of a true dependence, or of the conditioning of any basis.
+    eps = epsilon(noise)
+    is_far = eps * (lost / eps) ** design.model.degree > allowed_error(noise)
+    is_rough = folds is None and design.model.standardize
+    limit = ROUGH_NOISE if is_rough else SCORE_MARGIN * allowed_error(noise)
+    return is_far & xp.logical_not(noise + lost < limit)
+
+
+def rescored(
+    training: Training, alphas: Array, folds: Folds | None, scores: RidgeScores, doubtful: Array
+) -> RidgeScores:
+    """With the `doubtful` alphas scored on rotated terms."""
+    ops, standardize = backend_of(alphas), training.design.model.standardize
+    xp = ops.xp
+
+    def redo(
+        scaled: bool,
+        training: Training,
+        alphas: Array,
+        folds: Folds | None,
+        old: RidgeScores,
+        wanted: Array,
+    ) -> RidgeScores:
+        alphas = xp.where(wanted, alphas, smallest(xp.where(wanted, alphas, largest(alphas))))
+        mse, errors, path = _rotated(training, alphas, folds, scaled)
+        if errors and old.folds:
+            squares = xp.where(wanted[:, None, ...], errors.squares, old.folds.squares)
+            errors = FoldErrors(squares, *errors[1:])
+        path = xp.where(wanted[..., None], path, old.path)
+        return RidgeScores(xp.where(wanted, mse, old.mse), errors, path)
+
+    # At alpha 0 the least norm is in the caller's units, whatever `standardize` says.
+    for scaled in (False, True)[: 1 + standardize]:
+        wanted = doubtful & ((alphas > 0) == scaled) if standardize else doubtful
+        problem = training, alphas, folds, scores, wanted
+        scores = ops.patch(anywhere(wanted), scores, partial(redo, scaled), *problem)
+    return scores
+
+
+def _rotated(training: Training, alphas: Array, folds: Folds | None, scaled: bool) -> RidgeScores:
+    """If `scaled`, with the penalty of `standardize`."""
+    design, scaling, xp = training.design, training.scaling, namespace(alphas)
+    ones, y_unit = xp.ones_like(scaling.metric), scaling.units.y
+    rotation = Rotation.of(design, scaling.metric if scaled else ones)
+
+    def metric_of(rows: Design) -> Array:
+        if not scaled:
+            return ones
+        deviations = Training.of_rows(rotation.variation(rows), alphas).scaling.deviations.mT  # type: ignore[union-attr]
+        return xp.where(deviations > 0, deviations, scaling.metric)
+
+    def errors_with(metric: Array, train: Design, test: Design) -> Array:
+        train, test = rotation.applied(metric, train, test)[1]
+        return errors_on(test, Training.of_rows(train, alphas), alphas, y_unit)
+
+    shared = metric_of(design)
+    to_raw, (rotated,) = rotation.applied(shared, design)
+    whole = Training.of_rows(rotated, alphas)
+    path, *squares = _on_all_rows(whole, alphas, folds is None)
+    path = to_raw[:, None, ...] @ path
+    if folds is not None:
+
+        def errors_of(train: Design, _: Scatter, test: Design) -> tuple[Array, None]:
+            return errors_with(metric_of(train), train, test), None
+
+        errors, _ = cross_validate(design, all_sums(design), folds, y_unit, errors_of)
+        return RidgeScores(errors.mse, errors, path)
+
+    def change_of_scale(train: Design, test: Design) -> Array:
+        return errors_with(metric_of(train), train, test) - errors_with(shared, train, test)
+
+    if scaled:
+        departures = Departures.of(design, scaling, alphas)
+        marks = design.map(lambda rows: departures.set_aside(rows, False), design.columns)
+        marks = backend_of(design.X).computed(marks)
+        squares = [leave_one_out.with_refits(design, marks, squares[0], change_of_scale)]
+    return RidgeScores(_mean(training, squares[0]), None, path)

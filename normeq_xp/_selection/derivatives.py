@@ -1,0 +1,124 @@
+"""Formulas for a ridge path and its errors that a backend can differentiate, to any order.
+
+They give no values: those come from the anchors. Each takes the design and the grid, and costs a
+fit for each alpha and fold. The solvers' factors are held constant.
+"""
+
+from collections.abc import Callable
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends.tree import Tree
+from .._design.design import Block, Design
+from .._design.polynomial import expand
+from .._direct import methods, per_target
+from .._inputs.folds import Folds
+from .._numerics.dense import diagonal, diagonal_matrix, epsilon, everywhere, finite, or_one, total
+
+Inputs = tuple[Design, Array]
+
+#: A formula that keeps under this share of the digits of the true error gives NaN derivatives.
+AGREED_DIGITS = 1 / 3
+
+
+def path(inputs: Inputs, _: None) -> Array:
+    design, alphas = inputs
+    return _each(lambda alpha: per_target.solve(design, alpha, "auto").parameters.coef, alphas)
+
+
+def fold_errors(inputs: Inputs, folds: Folds) -> Array:
+    """The mean squared error of all folds, and then of each: `(batch, 1 + F, A, k)`."""
+    (design, alphas), ops = inputs, backend_of(inputs[1])
+    xp = ops.xp
+
+    def of_fold(number: Array) -> tuple[Array, Array]:
+        train, test = folds.split(design, number)
+        X, y, weights = (xp.astype(a, alphas.dtype) for a in test[:3])
+
+        def squares(alpha: Array) -> Array:
+            origin, low, coef, level = per_target.solve(train, alpha, "auto").parameters.local
+            if design.base:  # which X has lost already
+                origin = (origin - design.base.high) + (low - design.base.low)
+            residuals = y - level - expand(X - origin, design.model.degree) @ coef
+            return total(weights * residuals * residuals)[:, 0, :]
+
+        return _each(squares, alphas), total(weights)
+
+    numbers = xp.astype(ops.arange(folds.total, alphas), xp.int32)
+    squares, weight = (xp.concat([total(a, 0), a], axis=0) for a in ops.map(of_fold, numbers))
+    return xp.moveaxis(squares / or_one(weight), 0, 1)
+
+
+def left_out(inputs: Inputs, mse: Array) -> Array:
+    """The mean squared leave-one-out error, whose value is known to be `mse`."""
+    (design, alphas), xp = inputs, namespace(mse)
+    # A problem without an answer is replaced by zeros, or its NaN would reach shared parameters.
+    answered = everywhere(xp.isfinite(mse))
+    X, y = (xp.where(answered, a, xp.zeros_like(a)) for a in design[:2])
+    weights = xp.ones_like(y[..., :1], dtype=mse.dtype)
+    if design.weights is not None:
+        weights = xp.where(answered, xp.astype(design.weights, mse.dtype), weights)
+    design, alphas = design._replace(X=X, y=y, weights=weights), xp.where(answered, alphas, 1.0)
+
+    def at(alpha: Array) -> Array:
+        return total(weights * left_out_residuals(design, alpha) ** 2)[:, 0, :]
+
+    found = _each(at, alphas) / total(weights)
+    agrees = xp.abs(found - mse) <= epsilon(mse) ** AGREED_DIGITS * mse
+    return found * xp.where(agrees, 1.0, xp.where(answered, xp.nan, xp.zeros_like(mse)))
+
+
+def left_out_residuals(design: Design, alpha: Array) -> Array:
+    """Of each row, `(batch, m, k)`, by the plain formula, which loses digits near leverage 1."""
+    ops, (terms, y, weights) = backend_of(alpha), design.block()
+    weights = ops.xp.ones_like(y[..., :1]) if weights is None else weights
+    shares = weights / total(weights) * float(design.model.intercept)
+    for _ in range(2):  # the second time takes the rounding of the means
+        terms, y = terms - shares.mT @ terms, y - shares.mT @ y
+    return (_wide if design.is_wide else _tall)(design, Block(terms, y, weights), shares, alpha)
+
+
+def _tall(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
+    """In the basis of the solver's whitener `T`, where the normal equations are the identity."""
+    ops, (terms, y, weights) = backend_of(alpha), centred
+    xp, whitener = ops.xp, ops.solve_batch(_whitener, design, alpha)
+    whitened = terms @ whitener
+    matrix = whitened.mT @ (weights * whitened) + alpha * (whitener.mT @ whitener)
+    dropped = total(xp.abs(whitener)).mT == 0
+    solved = whitened @ _inverse(matrix + diagonal_matrix(xp.astype(dropped, alpha.dtype)))
+    leverages = shares + weights * total(solved * whitened, -1)
+    return (y - solved @ (whitened.mT @ (weights * y))) / (1 - leverages)
+
+
+def _whitener(design: Design, alpha: Array) -> Array:
+    return finite(methods.solve(design, alpha, "auto")[0].inverse.whitener)
+
+
+def _wide(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
+    """The residuals are `alpha N y`, and `1 - leverage` is `alpha diag(N)`, so alpha cancels.
+
+    `N` inverts `Z Zᵀ W + alpha`, with a border for the intercept.
+    """
+    ops, (terms, y, weights) = backend_of(alpha), centred
+    xp, m = ops.xp, y.shape[1]
+    matrix = terms @ terms.mT * weights.mT
+    size = ops.stop_gradient(total(diagonal(matrix)) / m + alpha)
+    # Scaling the column of an absent row changes no ratio.
+    matrix = matrix + diagonal_matrix(xp.where((weights == 0) & (alpha == 0), size, alpha))
+    if design.model.intercept:
+        top = xp.concat([matrix, size * xp.ones_like(shares)], axis=-1)
+        border = xp.concat([size * shares.mT, xp.zeros_like(size)], axis=-1)
+        matrix = xp.concat([top, border], axis=-2)
+    inverse = _inverse(matrix)[:, :m, :m]
+    return inverse @ y / diagonal(inverse)
+
+
+def _inverse(matrix: Array) -> Array:
+    ops = backend_of(matrix)
+    return ops.solve(matrix, ops.eye(matrix.shape[-1], matrix) + ops.xp.zeros_like(matrix))
+
+
+def _each(function: Callable[[Array], Tree], alphas: Array) -> Tree:
+    """Stacked along the grid's axis."""
+    ops = backend_of(alphas)
+    stacked = ops.map(function, ops.xp.moveaxis(alphas, 1, 0)[..., None])
+    return map_arrays(lambda a: ops.xp.moveaxis(a, 0, 1), stacked)
