@@ -23,8 +23,9 @@ lint: $(VENV)/ready
 benchmark: $(VENV)/ready
 	$(BIN)/pytest benchmarks --benchmark-only $(ARGS)
 
-gpu-check: $(VENV)/ready
-	$(BIN)/python -m benchmarks.gpu_check
+# In the environment that PYTHON names, which it leaves as it is.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -39,6 +39,7 @@ gpus_used = set()
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="add the benchmarks marked large")
+    parser.addoption("--small", action="store_true", help="rehearse the GPU's on small tables")
     parser.addoption("--back-to-back", action="store_true", help="no pause before a timed call")
 
 

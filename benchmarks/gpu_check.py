@@ -1,9 +1,17 @@
-"""Run the CUDA tests and benchmarks on CuPy, JAX and PyTorch, and write a report."""
+"""Run the CUDA tests and benchmarks, the most telling first, on whichever libraries see a GPU.
 
+It installs nothing, ends within eight minutes, and rewrites build/gpu/report.md after each stage.
+"""
+
+import argparse
 import os
+import signal
 import subprocess
 import sys
+import time
+from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -13,64 +21,108 @@ from . import report
 
 FOLDER = Path("build/gpu")
 
+#: Eight minutes, less the time to stop a stage and write the report.
+SECONDS = 450
 
-def timed(name):
-    return [f"benchmarks/test_{name}.py", "--large", "--benchmark-json", FOLDER / f"{name}.json"]
+#: After Ctrl-C, pytest finishes its tests in hand and saves its results, or is killed after this.
+SECONDS_TO_STOP = 12
 
+#: Each worker holds a CUDA context for each library.
+MOST_WORKERS = 12
 
-#: The tests, then the benchmarks, with the seconds that each may take: under eight minutes in all.
-STAGES = {
-    "Tests": (["tests", "-n", "6", "-rfEs"], 170),
-    "Benchmarks": (timed("backends"), 120),
-    "Crossover": (timed("crossover"), 170),
-}
+ACCURACY = [f"tests/test_{name}.py" for name in ("accuracy", "nist", "long_tables")]
 
-REGIONS = [
-    "machine",
-    "ratios backend*",
-    "crossover plot",
-    "crossover crossovers",
-    "crossover times",
-]
+REGIONS = ["machine", "ratios GPU*", "crossover plot", "crossover crossovers", "crossover times"]
 
 
-def missing_libraries():
-    for name in libraries.LOADERS:
+class Stage(NamedTuple):
+    name: str
+    seconds: float  #: the most that it may take, if so much is left
+    arguments: list[str]
+    required: bool = True  #: whether the check fails if it runs out of time
+
+    @property
+    def file(self):
+        return FOLDER / self.name.lower().replace(" ", "-")
+
+    def run(self, seconds):
+        """Its outcome in a word or two. What it prints goes to its log at once."""
+        command = [sys.executable, "-u", "-m", "pytest", "-q", "--tb=short", *self.arguments]
+        with self.file.with_suffix(".log").open("w") as log:
+            process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        for stop, wait in (signal.SIGINT, seconds), (signal.SIGKILL, SECONDS_TO_STOP), (0, None):
+            try:
+                code = process.wait(wait)
+                break
+            except (subprocess.TimeoutExpired, KeyboardInterrupt):
+                os.killpg(process.pid, stop)
+        if stop == signal.SIGINT:
+            return "FAILED" if code else "passed"
+        if " failed" in self.printed() or self.required:
+            return "FAILED, and out of time"
+        return "out of time"
+
+    def printed(self):
+        return self.file.with_suffix(".log").read_text("utf-8")[-6000:]
+
+
+def stages(names, small):
+    workers = ["-n", str(min(os.cpu_count(), MOST_WORKERS))] if find_spec("xdist") else []
+
+    def tests(*paths):
+        return [*paths, "-k", " or ".join(names), "--skip-missing", "-rfEs", *workers]
+
+    def timed(name, chosen, *options):
+        saved = f"--benchmark-json={FOLDER / name}.json"
+        options = [*options, "--back-to-back", *["--small"] * small]
+        return [f"benchmarks/test_{name}.py", "-k", " or ".join(chosen), saved, *options]
+
+    first = ["tests/test_boston.py", *ACCURACY]
+    return [
+        Stage("Boston", 70, tests(first[0])),
+        Stage("Accuracy", 150, tests(*ACCURACY)),
+        Stage("Speed", 110, timed("backends", names)),
+        Stage("Crossover", 80, timed("crossover", names[:1]), required=False),
+        Stage("Other tests", SECONDS, tests(*(f"--ignore={f}" for f in first)), required=False),
+    ]
+
+
+def libraries_with_a_gpu():
+    for name in (name for name in libraries.LOADERS if name.endswith("cuda")):
         try:
-            if name.endswith("cuda"):
-                libraries.load(name)
+            yield libraries.load(name).name
         except pytest.skip.Exception as skip:
-            yield skip.msg
+            print(f"Without {name}: {skip.msg}")
 
 
-def run(arguments, seconds):
-    """Whether the stage passed, and the end of what it printed."""
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", "cuda", *arguments]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        return False, f"Stopped after {seconds} s."
-    return done.returncode == 0, (done.stdout + done.stderr)[-6000:]
-
-
-def main():
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the three libraries share the card
-    if missing := list(missing_libraries()):
-        sys.exit("This check needs a GPU, and CUDA builds of all three:\n  " + "\n  ".join(missing))
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    for stale in FOLDER.glob("*.json"):
-        stale.unlink()
-    results = {stage: run(*how) for stage, how in STAGES.items()}
-
-    parts = ["# GPU check", *(f"<!-- benchmark: {region} -->\n<!-- end -->" for region in REGIONS)]
-    for stage, (passed, output) in results.items():
-        parts.append(f"## {stage}: {'passed' if passed else 'FAILED'}\n\n```text\n{output}\n```")
+def write_report(names, outcomes):
+    parts = [f"# GPU check of {', '.join(names)}"]
+    parts += [f"<!-- benchmark: {region} -->\n<!-- end -->" for region in REGIONS]
+    parts += [f"## {s.name}: {outcome}\n\n```text\n{s.printed()}\n```" for s, outcome in outcomes]
     page = FOLDER / "report.md"
     page.write_text("\n\n".join(parts), "utf-8")
     if runs := [str(path) for path in FOLDER.glob("*.json") if path.stat().st_size]:
         report.main([*runs, "--pages", str(page)])
-    print(f"Wrote {page}")
-    sys.exit(not all(passed for passed, _ in results.values()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--small", action="store_true", help="rehearse on small tables")
+    small, end = parser.parse_args().small, time.monotonic() + SECONDS
+    # The libraries share the card, and the workers the cores.
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", OMP_NUM_THREADS="1")
+    if not (names := list(libraries_with_a_gpu())):
+        sys.exit("This check needs a GPU, and a CUDA build of CuPy, PyTorch or JAX.")
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for stale in FOLDER.glob("*.json"):
+        stale.unlink()
+    outcomes = []
+    for stage in stages(names, small):
+        start = time.monotonic()
+        outcomes.append((stage, stage.run(min(stage.seconds, end - start))))
+        print(f"{stage.name}: {outcomes[-1][1]}, {time.monotonic() - start:.0f} s", flush=True)
+        write_report(names, outcomes)
+    sys.exit(any(outcome.startswith("FAILED") for _, outcome in outcomes))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def tall(rows, columns, cond=1.0, targets=(), batch=()):
         half = half @ (np.geomspace(1, 1 / cond, columns)[:, None] * axes)
     half = np.round(half / GRID) * GRID
     coef = rng.choice([-2.0, -1, 1, 2], size=(*batch, columns, *targets))
-    fitted = (half @ coef if targets else np.matvec(half, coef)) + 3
+    fitted = (half @ coef if targets else (half @ coef[..., None])[..., 0]) + 3
     noise = np.round(rng.normal(size=fitted.shape) / GRID) * GRID
     y = np.concat([fitted + noise, fitted - noise], axis=len(batch))
     return Table(np.concat([half, half], axis=-2), y, coef)

@@ -56,8 +56,11 @@ def is_jax(library):
     return library.name.startswith("jax")
 
 
-def one_table(library):
-    return tables.tall(*(1_000_000, 256) if on_gpu(library) else (200_000, 100))
+@pytest.fixture
+def shape(library, pytestconfig):
+    if pytestconfig.getoption("--small"):
+        return 20_000, 16
+    return (1_000_000, 256) if on_gpu(library) else (200_000, 100)
 
 
 def run(race, task, library, name, function, table, check):
@@ -65,29 +68,41 @@ def run(race, task, library, name, function, table, check):
     if is_jax(library):
         need("jax").clear_caches()  # so that the first call compiles from nothing
         function = need("jax").jit(function)
-    group = f"backend: {library.name}, {task}{size(*table.X.shape)}"
-    race(group, name, lambda: function(X, y), check=check, rounds=5 if name == OURS else 3)
+    group = (
+        f"{'GPU' if on_gpu(library) else 'backend'}: {library.name}, {task}{size(*table.X.shape)}"
+    )
+    race(
+        group,
+        name,
+        lambda: function(X, y),
+        check=check,
+        rounds=9 if on_gpu(library) else 5 if name == OURS else 3,
+    )
 
 
 @pytest.mark.parametrize("name", SOLVERS)
-def test_tall(race, library, name):
+@pytest.mark.parametrize("cond", [1, 1e4], scope="module")  # so that each table is made once
+def test_tall(race, library, shape, cond, name):
     if name == LINEAX and not is_jax(library):
         pytest.skip("lineax is for JAX")
-    table = one_table(library)
+    if cond > 1 and (name == GRAM or not on_gpu(library)):
+        pytest.skip("timed elsewhere")
+    table = tables.tall(*shape, cond)
 
     def check(result):
         if name == GRAM:
             return assert_allclose(float(result[0, 0]), table.X[:, 0] @ table.X[:, 0])
-        return table.check(result, 1e-12)
+        return table.check(result, 1e-12 * (1 if name == OURS else cond**2))
 
-    run(race, "", library, name, SOLVERS[name], table, check)
+    task = "" if cond == 1 else f"cond {cond:,.0f}, "
+    run(race, task, library, name, SOLVERS[name], table, check)
 
 
 @pytest.mark.large
 @pytest.mark.backends("jax")
 @pytest.mark.parametrize("name", [OURS, LSTSQ, LINEAX])
-def test_gradient(race, library, name):
-    table = one_table(library)
+def test_gradient(race, library, shape, name):
+    table = tables.tall(*shape)
     gradient = need("jax").grad(lambda X, y: SOLVERS[name](X, y).sum())
 
     def check(found):

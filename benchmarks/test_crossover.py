@@ -31,7 +31,14 @@ CASES = [
     for table in PENALTIES
     for degree in range(1, 6)
 ]
-each_case = pytest.mark.parametrize("case", CASES)
+each_case = pytest.mark.parametrize("case", CASES, indirect=True)
+
+
+@pytest.fixture
+def case(request, pytestconfig):
+    if pytestconfig.getoption("--small") and request.param.degree > 2:
+        pytest.skip("too large for a rehearsal")
+    return request.param
 
 
 def enter(race, library, case, name, call, *, passes, **options):

@@ -14,6 +14,7 @@ from ._api.rolling import rolling
 from ._api.selection import Selection
 from ._api.summary import summary
 from ._api.summary_result import Summary
+from ._backends.devices import enter_devices as _enter_devices
 from ._data import Dataset, load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError
 from ._stored import publish as _publish
@@ -52,3 +53,4 @@ __all__ = [
 ]
 
 _publish(__name__, map(globals().get, __all__))
+_enter_devices(globals())

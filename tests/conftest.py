@@ -6,6 +6,7 @@ unoptimised, which halves that time, except in the tests marked `optimised`.
 """
 
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +30,16 @@ MOST_MAPS = 35_000
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="all tests on all libraries")
+    parser.addoption("--skip-missing", action="store_true", help="skip files that lack a package")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    missing = re.search("No module named '(?!normeq_xp).*'", str(report.longrepr))
+    if report.failed and missing and collector.config.getoption("--skip-missing"):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, missing[0])
+    return report
 
 
 def pytest_generate_tests(metafunc):

@@ -70,6 +70,11 @@ def to_numpy(array):
     return np.asarray(array)
 
 
+def polars_frame(*args, **kwargs):
+    """For the files whose other tests must run without Polars."""
+    return pytest.importorskip("polars").DataFrame(*args, **kwargs)
+
+
 def _strict(name, device):
     xp = pytest.importorskip("array_api_strict")
     convert = partial(xp.asarray, device=xp.Device(device))
@@ -97,7 +102,14 @@ def _cupy(name):
     cupy = pytest.importorskip("cupy")
     if not cupy.is_available():
         pytest.skip("CuPy sees no GPU")
-    return Library(name, cupy.asarray)
+    # With several, a device that is not the current one shows any call that forgets to enter it.
+    device = cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1)
+
+    def convert(values):
+        with device:
+            return cupy.asarray(values)
+
+    return Library(name, convert)
 
 
 def _read_only(values):

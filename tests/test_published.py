@@ -5,7 +5,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -17,6 +16,10 @@ from .libraries import to_numpy
 AUTO = "mpg cylinders displacement horsepower weight acceleration year origin name".split()  # noqa: SIM905
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
 NIST += [f"Wampler{number}" for number in range(1, 6)]
+
+
+def read_with_polars(path, **options):
+    return pytest.importorskip("polars").read_csv(path, **options)
 
 
 def split(table, target):
@@ -52,7 +55,10 @@ READERS = {
     "auto_mpg": complete_auto,
     "auto_mpg_quadratic": lambda path: (complete_auto(path)[0].horsepower, complete_auto(path)[1]),
     "california": read_california,
-    "concrete": lambda path: (pl.read_csv(path).drop("strength"), pl.read_csv(path)["strength"]),
+    "concrete": lambda path: (
+        read_with_polars(path).drop("strength"),
+        read_with_polars(path)["strength"],
+    ),
     "diabetes": lambda path: split(pd.read_csv(path, sep="\t"), "y"),
     "prostate": lambda path: read_prostate(path, 0),
 }
@@ -135,7 +141,7 @@ def test_auto_mpg_names_its_question_marks(reference_data):
 
 
 def test_california_names_its_text_and_its_blanks(reference_data, published):
-    table = pl.read_csv(reference_data / "real" / "california-housing.csv")
+    table = read_with_polars(reference_data / "real" / "california-housing.csv")
 
     def fit(table):
         return nq.ols(table.drop("median_house_value"), table["median_house_value"])
@@ -162,7 +168,7 @@ def test_bikes_name_their_dates_and_dependences(reference_data):
     path = reference_data / "real" / "bike-day.csv"
     with pytest.raises(TypeError, match="'dteday' holds text such as '2011-01-01'"):
         nq.ols(*split(pd.read_csv(path), "cnt"))
-    dated = pl.read_csv(path, try_parse_dates=True)
+    dated = read_with_polars(path, try_parse_dates=True)
     with pytest.raises(TypeError, match="'dteday' holds date values"):
         nq.ols(dated.drop("cnt"), dated["cnt"])
 
@@ -195,14 +201,15 @@ def test_gasoline_is_wide(reference_data):
 
 
 def test_prostate_in_polars_names_its_padded_column(reference_data):
-    table = pl.read_csv(reference_data / "real" / "prostate.data", separator="\t")
+    table = read_with_polars(reference_data / "real" / "prostate.data", separator="\t")
     with pytest.raises(TypeError, match=r"'lcavol' holds text such as ' 0\.751"):
         nq.ols(table.drop("", "lpsa", "train"), table["lpsa"])
+    pl = pytest.importorskip("polars")
     table = table.with_columns(pl.col(pl.String).str.strip_chars().cast(float))
     assert_exact(table.drop("", "lpsa", "train"), table["lpsa"])
 
 
-@pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
+@pytest.mark.parametrize("read", [pd.read_csv, read_with_polars])
 def test_wine_read_with_the_wrong_separator(reference_data, read):
     with pytest.raises(TypeError, match=r"fixed acidity.*holds text such as '7.4;0.7"):
         nq.ols(read(reference_data / "real" / "winequality-red.csv"), np.zeros(1599))
@@ -233,7 +240,7 @@ def test_boston_from_old_scikit_learn_has_its_typo(reference_data):
     path = reference_data / "boston" / "as-found" / "sklearn-0.17-boston_house_prices.csv"
     with pytest.raises(TypeError, match="column '506' holds text such as 'CRIM'"):
         nq.ols(pd.read_csv(path), np.zeros(507))
-    table = pl.read_csv(path, skip_rows=1, infer_schema_length=None)
+    table = read_with_polars(path, skip_rows=1, infer_schema_length=None)
     assert round(assert_exact(table.drop("MEDV"), table["MEDV"]).intercept, 3) == 36.491
 
 
@@ -241,7 +248,7 @@ def test_boston_from_kaggle_names_its_gaps(reference_data):
     path = reference_data / "boston" / "as-found" / "kaggle-HousingData.csv"
     with pytest.raises(ValueError, match=r"NaN or inf in columns 'CRIM', 'ZN', .* and 1 more"):
         nq.ols(*split(pd.read_csv(path), "Price"))
-    table = pl.read_csv(path, infer_schema_length=None)
+    table = read_with_polars(path, infer_schema_length=None)
     with pytest.raises(TypeError, match=r"'CRIM' holds text such as 'NA'.*goes for 'ZN'"):
         nq.ols(table.drop("Price"), table["Price"])
     assert_exact(*split(pd.read_csv(path).dropna(), "Price"))

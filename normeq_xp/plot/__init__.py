@@ -3,6 +3,7 @@
 Values are copied to the host. Where y had several columns, `target` says which one to show.
 """
 
+from .._backends.devices import enter_devices as _enter_devices
 from .._errors import require
 
 require("matplotlib", "matplotlib", __name__)
@@ -22,3 +23,5 @@ __all__ = [
     "residuals",
     "validation_curve",
 ]
+
+_enter_devices(globals())
