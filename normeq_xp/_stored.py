@@ -57,6 +57,12 @@ OLD_MODULES = {
     "Stream": "_rows.stream",
 }
 
+#: The fields of a summary in version 1 that are now among its `_diagnostics`.
+OLD_DIAGNOSTICS = """
+    r2 adj_r2 f log_likelihood aic bic skewness kurtosis jarque_bera breusch_pagan durbin_watson
+    standardized_residuals studentized_residuals cooks_distance importance vif correlation
+""".split()  # noqa: SIM905
+
 #: The error estimate of a stream has room for products that are rounded this many times as much.
 ROUNDINGS_COVERED = 8
 
@@ -97,7 +103,8 @@ def plain(state: State) -> State:
 def result_state(stored: State) -> State:
     """The attributes of a result, from what any version stored."""
     version, state = unstamped(stored)
-    state = _with_parts(_from_version_0(state) if version == 0 else state)
+    state = _from_version_0(state) if version == 0 else state
+    state = _with_parts(_old_summary(state) if version < 2 and "_covariance" in state else state)
     if version < 2 and "_stream" in state:
         state["_stream"] = backend_of(state["_stream"].merges).call(Stream.sealed, state["_stream"])
     return state
@@ -149,6 +156,18 @@ def _from_version_0(state: State) -> State:
     if "path" in state:
         return state | {"term_sd": None}
     return state
+
+
+def _old_summary(state: State) -> State:
+    """From version 1, which had each diagnostic as a field."""
+    basis = dict(state["_covariance"]["basis"])
+    cond = namespace(state["params"]).astype(basis.pop("cond"), state["params"].dtype)
+    figures = {name: state.pop(name) for name in OLD_DIAGNOSTICS}
+    return state | {
+        "_covariance": state["_covariance"] | {"basis": basis, "floor": None},
+        "_diagnostics": figures | {"within_r2": None, "_cond": cond[..., 0, 0]},
+        **dict.fromkeys(("n_clusters", "lags", "effects", "effect_labels")),
+    }
 
 
 def _old_local(fit: State) -> State:

@@ -1,27 +1,78 @@
 """`Summary`: a regression table, and what follows from it by SciPy's distributions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from math import prod
 from numbers import Real
 from typing import Any
 
 from scipy import special
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._backends.tree import Tree
 from .._design.plane import Local
 from .._design.polynomial import expand
-from .._inputs.arrays import as_arrays
+from .._inputs.arrays import as_arrays, to_host
 from .._inputs.frames import Names, check_aligned
 from .._inputs.options import broadcasts, check_choice, check_not_negative
-from .._inputs.problem import scalar_if_empty
+from .._inputs.problem import Layout, scalar_if_empty
+from .._inputs.restrictions import check_restrictions
+from .._numerics.dense import largest
+from .._stats import diagnostics
 from .._stats.covariance import Covariance
+from .._stats.diagnostics import Case, Figures
+from .._stats.inference import Evidence
+from .._stored import plain, stamped
 from .prediction import from_origin, new_rows, without_row_axis
-from .results import STATIC, Fit, Result, is_known
+from .results import STATIC, Fit, Result, _read_only, is_known
 from .summary_cells import notes, reports
 from .summary_report import as_html, as_text
 
 #: The fields with an entry for each parameter, or for each but the intercept.
 BY_TERM = ("params", "stderr", "tvalues", "pvalues", "importance", "vif")
+
+
+class _Diagnostic:
+    """An attribute that is computed with the rest of its `group`, when one is first read."""
+
+    def __init__(self, group: Callable[[Case], Figures]) -> None:
+        self.group = group
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, table: "Summary | None", owner: type) -> Array:
+        if table is None:
+            return self
+        if isinstance(table._diagnostics, dict):
+            return _read_only(table._diagnostics[self.name])
+        ops, parts = backend_of(table.params), (table._covariance, table.fit.coef, table._layout)
+        figures = map_arrays(
+            _read_only, ops.call(_diagnose, self.group, table._diagnostics, *parts)
+        )
+        if not any(map(ops.is_traced, figures.values())):  # a tracer must not outlive its trace
+            vars(table).update(figures)
+        return figures[self.name]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WaldTest(Result):
+    """An F test of linear restrictions on the parameters of a `Summary`.
+
+    Attributes:
+        f, pvalue: `([k])`. NaN if the data do not identify the restrictions, or if the covariance
+            is singular in them.
+        df_num: the number of independent restrictions.
+        df_denom: the summary's `df_inference`.
+
+    >>> nq.summary([0, 1, 2, 3, 4], [1, 3, 4, 8, 9]).wald("x0", 2)
+    WaldTest(f=0.1579, pvalue=0.7177, df_num=1, df_denom=3)
+    """
+
+    f: Array
+    pvalue: Array
+    df_num: Array
+    df_denom: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +106,9 @@ class Summary(Result):
         jarque_bera: `([k])`, the statistic for normality, from `skewness` and `kurtosis`.
         durbin_watson: `([k])`, near 2 if neighbouring residuals are uncorrelated.
         row_names: the pandas index of the rows, as text. None if that only counts them from 0.
+        n_clusters, lags: those that `cov` used. None for any other `cov`.
+        effects: `(groups[, k])`, the intercept of each of the sorted `effect_labels`. Like
+            `within_r2`, the R² about the groups' means, they are None without `absorb`.
 
     >>> import normeq_xp as nq
     >>> boston = nq.load_boston()
@@ -70,34 +124,54 @@ class Summary(Result):
     has_weights: bool = field(repr=False, metadata=STATIC)
     params: Array
     stderr: Array
-    importance: Array = field(repr=False)
-    vif: Array = field(repr=False)
-    correlation: Array = field(repr=False)
     n_obs: Array
     df_model: Array = field(repr=False)
     df_resid: Array = field(repr=False)
+    df_breusch_pagan: Array = field(repr=False)
     residual_sd: Array
     is_exact: Array = field(repr=False)
-    r2: Array
-    adj_r2: Array = field(repr=False)
-    f: Array = field(repr=False)
-    log_likelihood: Array = field(repr=False)
-    aic: Array = field(repr=False)
-    bic: Array = field(repr=False)
     fitted: Array = field(repr=False)
     residuals: Array = field(repr=False)
     leverage: Array = field(repr=False)
-    standardized_residuals: Array = field(repr=False)
-    studentized_residuals: Array = field(repr=False)
-    cooks_distance: Array = field(repr=False)
-    breusch_pagan: Array = field(repr=False)
-    df_breusch_pagan: Array = field(repr=False)
-    jarque_bera: Array = field(repr=False)
-    skewness: Array = field(repr=False)
-    kurtosis: Array = field(repr=False)
-    durbin_watson: Array = field(repr=False)
     _covariance: Covariance = field(repr=False)
+    _diagnostics: Evidence | Figures = field(repr=False)  #: a pickle holds the finished figures
     row_names: Names | None = field(default=None, repr=False, metadata=STATIC)
+    n_clusters: Array | None = field(default=None, repr=False)
+    lags: Array | None = field(default=None, repr=False)
+    effects: Array | None = field(default=None, repr=False)
+    effect_labels: tuple[Any, ...] | None = field(default=None, repr=False, metadata=STATIC)
+
+    r2 = _Diagnostic(diagnostics.explained)
+    adj_r2 = _Diagnostic(diagnostics.explained)
+    within_r2 = _Diagnostic(diagnostics.explained)
+    f = _Diagnostic(diagnostics.overall_test)
+    log_likelihood = _Diagnostic(diagnostics.likelihood)
+    aic = _Diagnostic(diagnostics.likelihood)
+    bic = _Diagnostic(diagnostics.likelihood)
+    skewness = _Diagnostic(diagnostics.residual_tests)
+    kurtosis = _Diagnostic(diagnostics.residual_tests)
+    jarque_bera = _Diagnostic(diagnostics.residual_tests)
+    breusch_pagan = _Diagnostic(diagnostics.residual_tests)
+    durbin_watson = _Diagnostic(diagnostics.residual_tests)
+    standardized_residuals = _Diagnostic(diagnostics.influence)
+    studentized_residuals = _Diagnostic(diagnostics.influence)
+    cooks_distance = _Diagnostic(diagnostics.influence)
+    importance = _Diagnostic(diagnostics.of_terms)
+    vif = _Diagnostic(diagnostics.of_terms)
+    correlation = _Diagnostic(diagnostics.of_terms)
+    _cond = _Diagnostic(diagnostics.conditioning)
+
+    def __post_init__(self) -> None:
+        # No caller can reach the many arrays of the private parts.
+        vars(self).update({name: _read_only(value) for name, value in vars(self).items()})
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {f.name: getattr(self, f.name) for f in fields(self)}
+        return stamped(plain(state | {"_diagnostics": self._all_diagnostics()}))
+
+    def _all_diagnostics(self) -> Figures:
+        names = (name for name, value in vars(Summary).items() if isinstance(value, _Diagnostic))
+        return {name: getattr(self, name) for name in names}
 
     @property
     def terms(self) -> Names:
@@ -130,10 +204,22 @@ class Summary(Result):
     @property
     def cond(self) -> Array:
         """The condition number of the weighted, centred columns at unit norm."""
-        if self.fit.degree > 1:  # the basis is of the products about the centre
-            return self.fit.cond
-        cond = self._covariance.basis.cond
-        return scalar_if_empty(namespace(cond).astype(cond, self.params.dtype)[..., 0, 0])
+        # With a degree, the basis is of the products about the centre.
+        return self.fit.cond if self.fit.degree > 1 else scalar_if_empty(self._cond)
+
+    @property
+    def rss(self) -> Array:
+        """The weighted sum of the squared residuals, `([k])`."""
+        ops, sd = backend_of(self.params), self.residual_sd
+        with ops.scope(sd):
+            freedom = ops.xp.astype(self._like(self.df_resid, sd), sd.dtype)
+            is_saturated = self.is_exact & (freedom == 0)
+            return scalar_if_empty(ops.xp.where(is_saturated, 0.0, sd * sd * freedom))
+
+    @property
+    def df_inference(self) -> Array:
+        """The degrees of freedom of t and F: `df_resid`, or one less than the clusters."""
+        return self.df_resid if self.n_clusters is None else self.n_clusters - 1
 
     @property
     def tvalues(self) -> Array:
@@ -144,15 +230,15 @@ class Summary(Result):
 
     @property
     def pvalues(self) -> Array:
-        """Two-sided, from Student's t with `df_resid` degrees of freedom for every `cov`."""
+        """Two-sided, from Student's t with `df_inference` degrees of freedom for every `cov`."""
         return self._evaluate(
-            lambda df, t: 2 * special.stdtr(df, -abs(t)), self.df_resid, self.tvalues
+            lambda df, t: 2 * special.stdtr(df, -abs(t)), self.df_inference, self.tvalues
         )
 
     @property
     def f_pvalue(self) -> Array:
         """The chance of so large an `f` if no term has an effect."""
-        return self._evaluate(special.fdtrc, self.df_model, self.df_resid, self.f)
+        return self._evaluate(special.fdtrc, self.df_model, self.df_inference, self.f)
 
     @property
     def breusch_pagan_pvalue(self) -> Array:
@@ -181,8 +267,7 @@ class Summary(Result):
         """
         from scipy.sparse.csgraph import connected_components  # slow to import, and seldom needed
 
-        if self.n_obs.ndim:
-            raise ValueError("This is the summary of a batch. Summarise one problem for its names.")
+        self._check_single("its names")
         ops, basis = backend_of(self.params), self._covariance.basis
         with ops.scope(self.params):
             unseen = ops.to_host(basis.unseen(basis.parameters()[0]))
@@ -196,6 +281,55 @@ class Summary(Result):
             + tuple(terms[i] for i in group)
             for group in groups
         )
+
+    def to_dict(self, *, level: float = 0.95) -> dict[str, Any]:
+        """The coefficient table, as columns on the host for `pandas.DataFrame` or Polars'.
+
+        Several targets follow one another, and are told apart by a column `"target"`.
+
+        >>> list(nq.summary([0, 1, 2, 3], [1, 3, 4, 8]).to_dict())
+        ['term', 'coef', 'stderr', 't', 'pvalue', 'lower', 'upper', 'importance', 'vif']
+        """
+        self._check_single("its table")
+        np, terms, k = host.xp, self.terms, prod(self.residual_sd.shape)
+        limits = self.conf_int(level=level)
+        figures = {"coef": self.params, "stderr": self.stderr, "t": self.tvalues}
+        figures |= {"pvalue": self.pvalues, "lower": limits[..., 0], "upper": limits[..., 1]}
+        figures |= {"importance": self.importance, "vif": self.vif}
+        targets = [target for target in self.target_names or range(k) for _ in terms]
+        table = {"target": targets} if self._has_targets else {}
+        table["term"] = list(terms) * k
+        for name, values in map_arrays(to_host, figures).items():
+            column = np.full((k, len(terms)), np.nan, values.dtype)  # the intercept has no `vif`
+            column[:, len(terms) - len(values) :] = values.T
+            table[name] = column.ravel()
+        return table
+
+    def wald(self, restrictions: Any, value: Any = 0) -> WaldTest:
+        """Test `restrictions @ params == value`, with the covariance that `cov` chose.
+
+        Args:
+            restrictions: the name of one of `terms`, or a list of them; or a matrix `(r, q)`, with
+                a column for each of `params`.
+            value: a number, or one for each restriction.
+
+        >>> boston = nq.load_boston()
+        >>> round(float(nq.summary(boston.X, boston.y).wald(["x2", "x6"]).pvalue), 3)
+        0.944
+        """
+        ops, like, layout = backend_of(self.params), self._covariance.scale, self._layout
+        matrix, value = check_restrictions(restrictions, value, self.terms)
+        matrix = host.xp.pad(matrix, ((0, 0), (int(not self.has_intercept), 0)))
+        with ops.scope(like):
+            given = (ops.asarray(a, like, like.dtype) for a in (matrix, value))
+            f = ops.call(_wald, *given, self.fit._local, self._covariance, layout)
+            df_num = ops.xp.full_like(self.df_resid, len(value))
+            is_moot = self.is_exact
+            if self.n_clusters is not None:  # their scores sum to zero, so they span one less
+                is_moot = is_moot | self._like(df_num >= self.n_clusters, f)
+            f = scalar_if_empty(ops.xp.where(is_moot, ops.xp.nan, f))
+        pvalue = self._evaluate(special.fdtrc, df_num, self.df_inference, f)
+        return WaldTest(f, pvalue, scalar_if_empty(df_num), self.df_inference)
 
     def conf_int(self, *, level: float = 0.95) -> Array:
         """The lower and upper confidence limits of `params`, `(q[, k], 2)`."""
@@ -256,7 +390,20 @@ class Summary(Result):
 
     @property
     def _has_targets(self) -> bool:
-        return bool(self.r2.ndim > self.n_obs.ndim)
+        return bool(self.residual_sd.ndim > self.n_obs.ndim)
+
+    @property
+    def _layout(self) -> Layout:
+        batch, sd = tuple(self.n_obs.shape), self.residual_sd
+        rows, targets = self.leverage.shape[-1], tuple(sd.shape[len(batch) :])
+        return Layout(batch, rows, self.fit.n_features, targets, sd.dtype)
+
+    def _check_single(self, what: str) -> None:
+        if self.n_obs.ndim:
+            raise ValueError(f"This is the summary of a batch. Summarise one problem for {what}.")
+
+    def _like(self, per_problem: Array, other: Array) -> Array:
+        return per_problem[(..., *[None] * (other.ndim - self.n_obs.ndim))]
 
     def _by_row(self, per_target: Array) -> Array:
         """With an axis for rows, so that it broadcasts against `params` or a prediction."""
@@ -264,6 +411,8 @@ class Summary(Result):
 
     def _predict(self, X: Any) -> tuple[Array, Array]:
         """The prediction at each row, and its standard error."""
+        if self.effects is not None:
+            raise ValueError("A summary with absorb has no intervals for new rows. Use dummies.")
         fit = self.fit
         pieces, local = new_rows(X, fit._local, fit.feature_names, fit.n_features)
         predicted, X = fit._predict_rows(X), pieces[0]
@@ -279,8 +428,8 @@ class Summary(Result):
     def _interval(self, centre: Array, stderr: Array, level: float) -> Array:
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        tail = namespace(self.r2).full_like(self.r2, (1 - level) / 2)
-        quantile = -self._evaluate(special.stdtrit, self.df_resid, tail)
+        tail = namespace(self.params).full_like(self.residual_sd, (1 - level) / 2)
+        quantile = -self._evaluate(special.stdtrit, self.df_inference, tail)
         quantile, _ = as_arrays(fit=quantile, X=centre)
         margin = stderr * self._by_row(quantile)
         return namespace(centre).stack([centre - margin, centre + margin], axis=-1)
@@ -288,13 +437,56 @@ class Summary(Result):
     def _evaluate(self, distribution: Callable[..., Array], *arguments: Array) -> Array:
         """SciPy's `distribution` of some degrees of freedom and then a statistic."""
         *freedoms, at = arguments
-        spread = (..., *[None] * (at.ndim - self.n_obs.ndim))
-        values = backend_of(at).on_host(distribution, *(df[spread] for df in freedoms), at)
+        values = backend_of(at).on_host(distribution, *(self._like(df, at) for df in freedoms), at)
         return values[()] if values.ndim == 0 else values
+
+
+def _stacked(tree: Tree, batch: tuple[int, ...], axes: int | None = None) -> Tree:
+    """With one axis for the `batch`, to which the first `axes` of each array broadcast."""
+
+    def stacked(a: Array) -> Array:
+        xp, rest = namespace(a), a.shape[len(batch) if axes is None else axes :]
+        return xp.reshape(xp.broadcast_to(a, (*batch, *rest)), (prod(batch), *rest))
+
+    return map_arrays(stacked, tree)
+
+
+def _diagnose(
+    group: Callable[[Case], Figures],
+    evidence: Evidence,
+    covariance: Covariance,
+    coef: Array,
+    layout: Layout,
+) -> Figures:
+    xp, problems = namespace(coef), prod(layout.batch)
+    # The evidence of a lone problem keeps its axis for the batch, also inside that of a `vmap`.
+    evidence = map_arrays(lambda a: xp.reshape(a, (problems, *a.shape[-2:])), evidence)
+    coef = xp.astype(xp.reshape(coef, (problems, -1, prod(layout.targets))), evidence.sd.dtype)
+    return group(Case(evidence, _stacked(covariance, layout.batch), coef, layout))
+
+
+def _wald(
+    matrix: Array, value: Array, local: Local, covariance: Covariance, layout: Layout
+) -> Array:
+    (local, covariance), xp = _stacked((local, covariance), layout.batch), namespace(matrix)
+    points = matrix @ covariance.basis.raw
+    sizes = largest(xp.abs(points), -1)
+    points, params = points / sizes, [local.level, local.coef / covariance.basis.unit.mT]
+    misses = points @ xp.concat(params, axis=1) - value[:, None] / sizes
+    return layout.per_target(covariance.distance_to(points, misses) / matrix.shape[0])
 
 
 def _stderr_at(
     pieces: tuple[Array, ...], local: Local, covariance: Covariance, degree: int
 ) -> Array:
-    terms = expand(from_origin(pieces, local.origin, local.origin_low), degree)
-    return covariance.stderr(covariance.basis.points(terms))
+    """Block by block, so that the expanded rows are never all held."""
+    ops, given, fitted = backend_of(pieces[0]), pieces[0].shape[:-2], local.coef.shape[:-2]
+    batch = host.xp.broadcast_shapes(tuple(given), tuple(fitted))
+    local, covariance = _stacked((local, covariance), batch, len(fitted))
+
+    def kernel(rows: tuple[Array, ...]) -> Array:
+        terms = expand(from_origin(rows, local.origin, local.origin_low), degree)
+        return covariance.stderr(covariance.basis.points(terms))
+
+    stderr = ops.map_rows(kernel, _stacked(pieces, batch, len(given)), sum(local.coef.shape[1:]))
+    return ops.xp.reshape(stderr, (*batch, *stderr.shape[1:]))

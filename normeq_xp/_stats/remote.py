@@ -13,9 +13,9 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
 from .._design.rounding import negligible, worst_eps
-from .._design.scaling import Scaling
 from .._numerics.dense import floored, total
-from .basis import Basis
+from .absorb import Absorbed
+from .survey import Survey
 
 #: A row is remote if `1 - h` is under this. The leverages sum to the rank, so few are.
 WIDEST_GAP = 1e-3
@@ -28,24 +28,41 @@ STILL_FALLING = 2
 
 
 class Remote(NamedTuple):
-    """A place for each of `n = p + 1` remote rows. Spare places hold zeros."""
+    """A place for each of `n` remote rows. Spare places hold zeros."""
 
     gaps: Array  #: (batch, n, 1), `1 - h`; 0 if the row is fitted by force
     errors: Array  #: (batch, n, k)
     coordinates: Array  #: (batch, p + 1, n), of the rows in the basis
     moves: Array  #: (batch, p + 1, n), the parameters for `Basis.points`
 
+    @staticmethod
+    def none(errors: Array, columns: int, absorbed: Absorbed | None) -> "Remote":
+        """With room for all. In a group of two, the effect takes half of each row's leverage."""
+        ops, (batch, _, k), size = backend_of(errors), errors.shape, columns + 1
+        n = 2 * size if absorbed else size
+        gaps, errors, zeros = (
+            ops.full((batch, *shape), 0.0, errors) for shape in ((n, 1), (n, k), (size, n))
+        )
+        return Remote(gaps, errors, zeros, zeros)
+
+
+def are_remote(leverage: Array, absorbed: Absorbed | None) -> Array:
+    """A row that outweighs the rest of its group is not counted: there can be too many."""
+    near_one = leverage > 1 - WIDEST_GAP
+    return near_one & (absorbed.shares < 0.5 + WIDEST_GAP) if absorbed else near_one
+
 
 def remote_rows(
-    design: Design, places: Array, errors: Array, basis: Basis, scaling: Scaling
+    design: Design, places: Array, errors: Array, survey: Survey, absorbed: Absorbed | None
 ) -> Remote:
     """`places` is `(batch, m, 1)`: the remote rows counted from 1, and 0 for the others."""
-    ops, size = backend_of(errors), design.columns + 1
-    zeros = ops.full((errors.shape[0], size, size), 0.0, errors)
-    no_errors = ops.full((errors.shape[0], size, errors.shape[-1]), 0.0, errors)
-    none = Remote(zeros[..., :1], no_errors, zeros, zeros)
-    marked = design._replace(y=ops.xp.concat([places, errors], axis=-1))
-    return ops.patch(total(places) > 0, none, _refined, marked, basis, scaling, none)
+    ops, none = backend_of(errors), Remote.none(errors, design.columns, absorbed)
+    xp, columns, groups = ops.xp, [places, errors], None
+    if absorbed:
+        columns += [xp.astype(absorbed.groups.codes, errors.dtype), xp.sqrt(absorbed.shares)]
+        groups = gathered(xp.concat(columns[2:], axis=-1), places, none.gaps.shape[1]).mT
+    marked = design._replace(y=xp.concat(columns, axis=-1))
+    return ops.patch(total(places) > 0, none, _refined, marked, survey, groups, none)
 
 
 def gathered(values: Array, places: Array, size: int) -> Array:
@@ -55,8 +72,12 @@ def gathered(values: Array, places: Array, size: int) -> Array:
     def kernel(rows: _Marked) -> Array:
         return (_in_places(rows.places, size) * rows.weights).mT @ rows.values
 
-    marked = _Marked(values, places, ops.xp.ones_like(places))
-    return ops.fold_rows(kernel, ops.xp.add, marked, size + values.shape[-1])
+    def gather(values: Array, places: Array) -> Array:
+        marked = _Marked(values, places, ops.xp.ones_like(places))
+        return ops.fold_rows(kernel, ops.xp.add, marked, size + values.shape[-1])
+
+    none = ops.full((values.shape[0], size, values.shape[-1]), 0.0, values)
+    return ops.patch(total(places) > 0, none, gather, values, places)
 
 
 class _Marked(NamedTuple):
@@ -71,23 +92,29 @@ def _in_places(places: Array, size: int) -> Array:
     return ops.xp.astype(places == ops.arange(size, places) + 1, places.dtype)
 
 
-def _refined(design: Design, basis: Basis, scaling: Scaling, start: Remote) -> Remote:
-    ops, size = backend_of(start.gaps), design.columns + 1
-    xp = ops.xp
+def _refined(design: Design, survey: Survey, groups: Array | None, start: Remote) -> Remote:
+    """`groups` has the code of each remote row's absorbed group, above the root of its share."""
+    ops, (_, size, k), basis = backend_of(start.gaps), start.errors.shape, survey.basis
+    xp, units = ops.xp, survey.spread.units
     State = tuple[Array, Array, Remote]
 
     def refine(state: State) -> State:
         done, before, now = state
 
         def kernel(rows: Design) -> tuple[Array, ...]:
-            terms, _, weights = rows._replace(y=rows.y[..., :1]).block().scaled(scaling.units)
+            terms, _, weights = rows._replace(y=rows.y[..., :1]).block().scaled(units)
             points = xp.concat([xp.ones_like(weights), terms], axis=-1)
             offsets, points = basis.offsets(points) * xp.sqrt(weights), points * xp.sqrt(weights)
             own = _in_places(rows.y[..., :1], size)
-            misses = (own - 1) * (points @ now.moves)
+            fitted = points @ now.moves
+            if groups is not None:  # after the first pass, the row's own group has moved too
+                codes, roots = rows.y[..., -2:-1], rows.y[..., -1:] * xp.sign(weights * done)
+                fitted += xp.where(codes == groups[:, :1, :], roots * groups[:, 1:, :], 0.0)
+            misses = (own - 1) * fitted
             sizes = (1 - own) * (xp.abs(points) @ xp.abs(now.moves))
             squares = total(misses * misses).mT, total(sizes * sizes).mT
-            return *squares, misses.mT @ rows.y[..., 1:], offsets.mT @ own, offsets.mT @ misses
+            errors = misses.mT @ rows.y[..., 1 : 1 + k]
+            return *squares, errors, offsets.mT @ own, offsets.mT @ misses
 
         squares, sizes, errors, own, others = design.fold(
             kernel, lambda a, b: map_arrays(xp.add, a, b)
