@@ -48,6 +48,18 @@ def batched(solver: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+@jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
+def in_any_task(needed: Array) -> Array:
+    """`needed`, but shared by the tasks of a `vmap`, so that a branch on it stays a branch."""
+    return needed
+
+
+@in_any_task.def_vmap  # type: ignore[untyped-decorator]
+def _(count: int, mapped: list[bool], needed: Array) -> tuple[Array, bool]:
+    is_spread = mesh_of([needed]) is not None  # devices would have to ask each other
+    return (needed, True) if is_spread else (in_any_task(jnp.any(needed)), False)
+
+
 def _solve_tasks(solve: Callable[..., Result], mapped: list[bool], *arrays: Array) -> Result:
     """`solve` for each entry along the first axis of the `arrays` that are `mapped`."""
     tasks = {i: a for i, a in enumerate(arrays) if mapped[i]}

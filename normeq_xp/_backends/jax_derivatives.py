@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import ad, batching, mlir
 
+from .jax_batches import in_any_task
 from .jax_programs import call_compiled, join, split
 from .tree import Array
 
@@ -73,8 +74,10 @@ ad.primitive_transposes[_tangent] = lambda cotangent, _, **options: (
 
 
 def root_at(equations: Callable[[Array], Array], zero: Array, rough: Array) -> Array:
+    needed = in_any_task(jnp.any(rough))
+
     def solve(jacobian: Callable[[Array], Array], b: Array) -> Array:
-        return lax.cond(jnp.any(rough), lambda: b + (b - jacobian(b)), lambda: b)
+        return lax.cond(needed, lambda: b + (b - jacobian(b)), lambda: b)
 
     def newton(equations: Callable[[Array], Array], zero: Array) -> Array:
         # Zero too, but with the root's derivative where JAX drops the rule of `custom_root`. The

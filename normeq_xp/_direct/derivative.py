@@ -12,13 +12,12 @@ least-norm answer is `S @ dual` for some vector over the rows. So with a step `u
 stays in the row space as that moves: the derivative is the one at constant rank.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import Columns, Plane
-from .._numerics.dense import anywhere, everywhere, finite, norm, or_one, pick_rows, total
+from .._numerics.dense import anywhere, everywhere, finite, largest, norm, or_one, pick_rows, total
 from .._numerics.pair import Pair
 from .solution import Solution
 
@@ -48,6 +47,7 @@ class _Centred(NamedTuple):
     x_offset: Array  #: of the terms' mean from the centre of the plane
     y_mean: Array
     is_centred: bool
+    is_weighted: bool
 
     def metric_squared(self) -> Array:
         return namespace(self.y).where(self.alpha > 0, self.variances, 1.0)
@@ -104,7 +104,7 @@ def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> 
     if model.intercept:
         shift, y_mean = finite(pick_rows(fixed, heaviest)), shares.mT @ y
     # This copy needs nothing from the solver, so a compiler can make it at the same time.
-    shifted = ops.with_derivatives(ops.stored(finite(fixed - shift)), _itself, raw, None)
+    shifted = _known(ops.stored(finite(fixed - shift)), raw)
     offset = masked((columns.centre - shift) + columns.offset)
     if model.intercept:  # the solver has found its value, which saves a pass
         offset = ops.with_derivatives(offset, _weighted_mean, (shares, shifted), None)
@@ -115,7 +115,13 @@ def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> 
         varies = columns.deviations > 0
         variances = xp.where(varies, measured, or_one(level * level)).mT
     terms, x_offset = _Design(shifted, offset), masked(shift - columns.centre) + offset
-    return _Centred(terms, y - y_mean, weights, alpha, variances, x_offset, y_mean, model.intercept)
+    flags = model.intercept, design.weights is not None
+    return _Centred(terms, y - y_mean, weights, alpha, variances, x_offset, y_mean, *flags)
+
+
+def _known(value: Array, formula: Array) -> Array:
+    """`value`, with the derivatives of `formula`, which a compiler then need not evaluate."""
+    return backend_of(value).with_derivatives(value, _itself, formula, None)
 
 
 def _itself(terms: Array, _: None) -> Array:
@@ -125,24 +131,6 @@ def _itself(terms: Array, _: None) -> Array:
 def _weighted_mean(inputs: tuple[Array, Array], _: None) -> Array:
     shares, columns = inputs
     return shares.mT @ columns
-
-
-def _moved(data: _Centred, held: _Centred, dual: Array) -> Array:
-    """`(S - S₀) @ dual`, with the difference taken first: a wide `dual` can reach 1 / alpha."""
-    terms = map_arrays(namespace(dual).subtract, data.terms, held.terms)
-    change = terms.transposed_times(data.weights * dual)
-    change = change + held.terms.transposed_times((data.weights - held.weights) * dual)
-    metric, held_metric = data.metric_squared(), held.metric_squared()
-    return (change - (metric - held_metric) * held.to_coef(dual)) / metric
-
-
-def _solve_for(
-    coef_of: Callable[[Array], Array],
-    equations: Callable[[Array, Array], Array],
-    zero: Array,
-    rough: Array,
-) -> Array:
-    return coef_of(backend_of(zero).implicit_root(lambda u: equations(u, coef_of(u)), zero, rough))
 
 
 def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
@@ -158,8 +146,8 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
     def coef_of(unknowns: Array) -> Array:
         return solution.plane.coef + whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
 
-    def equations(unknowns: Array, coef: Array) -> Array:
-        drift = unknowns[:, :p, :]
+    def equations(unknowns: Array) -> Array:
+        coef, drift = coef_of(unknowns), unknowns[:, :p, :]
         pulled = xp.where(solution.verdict.rank < p, held.metric_squared() * (coef - drift), 0.0)
         dual = held.terms.times(whitener @ (whitener.mT @ pulled))
         astray = drift - (data.to_coef(dual) - held.to_coef(dual))
@@ -171,7 +159,8 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
         return xp.concat([astray, whitener.mT @ gradient], axis=-2)
 
     zero = xp.zeros_like(xp.concat([solution.plane.coef, solution.plane.coef], axis=-2))
-    return _solve_for(coef_of, equations, zero, solution.verdict.cond > WELL_CONDITIONED)
+    rough = solution.verdict.cond > WELL_CONDITIONED
+    return coef_of(backend_of(zero).implicit_root(equations, zero, rough))
 
 
 def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
@@ -179,42 +168,52 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
 
     The tall form would divide the rounding of the gradient by alpha.
     """
-    xp, (_, whitener, dropped) = namespace(data.y), solution.inverse
+    ops, (root, whitener, dropped) = backend_of(data.y), solution.inverse
+    xp, coef = ops.xp, solution.plane.coef
     present, roots = held.weights > 0, xp.sqrt(held.weights)
     over_alpha = xp.where(held.alpha > 0, 1 / or_one(held.alpha), 0.0)
     # Centring cancels one combination of the rows. It is no dependence, and is kept apart.
     cancelled = roots / or_one(norm(roots)) * float(held.is_centred)
     dropped = dropped - cancelled * (cancelled.mT @ dropped)
+    terms = data.terms.shifted - data.terms.offset
+    fixed, metric, held_metric = (
+        ops.stop_gradient(terms),
+        *(a.metric_squared() for a in (data, held)),
+    )
+    # `Sᵀ`, and `Sᵀ - S₀ᵀ` with each difference taken first: `dual` can reach 1 / alpha.
+    spread = held.weights * fixed / held_metric.mT
+    turn = data.weights * (terms - fixed) + (data.weights - held.weights) * fixed
+    turn = (turn - (metric - held_metric).mT * spread) / metric.mT
 
     def through(factor: Array, misfit: Array) -> Array:
         return xp.where(present, factor @ (factor.mT @ (roots * misfit)) / or_one(roots), 0.0)
 
     def outside(misfit: Array, unfitted: Array) -> Array:
         """The part of `dual` that moves no coefficient until the data move."""
-        return xp.where(present, through(dropped, misfit), unfitted) * over_alpha
+        idle = through(dropped, misfit)
+        return (xp.where(present, idle, unfitted) if held.is_weighted else idle) * over_alpha
 
     dual = through(whitener, held.y)
-    dual = dual + through(
-        whitener, held.y - held.terms.times(held.to_coef(dual)) - held.alpha * dual
-    )
-    residual = held.y - held.terms.times(solution.plane.coef)
+    dual = dual + through(whitener, held.y - fixed @ ops.cross(spread, dual) - held.alpha * dual)
+    residual = held.y - fixed @ coef
     dual = dual + outside(residual, residual)
 
     def parts(step: Array) -> tuple[Array, Array]:
         level = through(cancelled, step)
         inside = through(whitener, step - level)
-        change = held.to_coef(inside)
-        idle = outside(step, step - held.terms.times(change)) + level * over_alpha
-        return change, dual + inside + idle
+        change = ops.cross(spread, inside)
+        idle = outside(step, step - fixed @ change) + level * over_alpha
+        moved = _known(dual, dual + inside + idle)
+        return _known(coef, coef + change + ops.cross(turn, moved)), moved
 
-    def coef_of(step: Array) -> Array:
-        change, moved_dual = parts(step)
-        return solution.plane.coef + change + _moved(data, held, moved_dual)
-
-    def equations(step: Array, coef: Array) -> Array:
-        misfit = data.y - data.terms.times(coef) - data.alpha * parts(step)[1]
+    def equations(step: Array) -> Array:
+        coef, moved = parts(step)
+        misfit = data.y - terms @ coef - data.alpha * moved
+        misfit = _known(residual - held.alpha * dual, misfit)
         # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
-        turned = through(whitener, held.terms.times(_moved(data, held, misfit)))
+        turned = through(whitener, fixed @ ops.cross(turn, misfit))
         return -(misfit + xp.where(held.alpha > 0, 0.0, turned))
 
-    return _solve_for(coef_of, equations, xp.zeros_like(data.y), present)
+    cond = largest(norm(root)) * largest(norm(whitener, -1))  # of the rows, in the caller's units
+    rough = (cond > WELL_CONDITIONED) | (solution.verdict.cond > WELL_CONDITIONED)
+    return parts(ops.implicit_root(equations, xp.zeros_like(data.y), rough))[0]
