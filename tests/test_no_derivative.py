@@ -14,9 +14,6 @@ GRID = [0.1, 1.0]
 
 #: Results that have no derivative at all.
 WHOLE = {
-    "lasso": lambda X: nq.lasso(X, y, 0.01).coef,
-    "lasso_cv": lambda X: nq.lasso_cv(X, y, GRID, cv=2).fit.coef,
-    "lasso_cv-mse": lambda X: nq.lasso_cv(X, y, GRID, cv=2).mse,
     "summary": lambda X: nq.summary(X, y).stderr,
     "summary-pvalues": lambda X: nq.summary(X, y).pvalues,
     "Moments": lambda X: nq.Moments.of(X, y).factor,
@@ -29,6 +26,8 @@ BESIDE = {
     "error": lambda X: nq.ols(X, y, method="cholesky").error,
     "singular-values": lambda X: nq.lstsq(X, y, method="cholesky")[3],
     "optimality": lambda X: nq.conjugate_gradient(X, y).optimality,
+    "lasso-optimality": lambda X: nq.lasso(X, y, 0.01).optimality,
+    "lasso_cv-mse": lambda X: nq.lasso_cv(X, y, GRID, cv=2).mse,
     "ridge_cv-standardised": lambda X: nq.ridge_cv(X, y, GRID, standardize=True).mse,
     "ridge_cv-fold_r2": lambda X: nq.ridge_cv(X, y, GRID, cv=2).fold_r2,
 }

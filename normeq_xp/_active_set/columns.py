@@ -72,6 +72,22 @@ def take(a: Array, rows: Array) -> Array:
     return namespace(a).take(a, rows[0, :, 0], axis=1) if a.shape[0] == 1 else pick_rows(a, rows)
 
 
+def put(a: Array, places: Array, values: Array) -> Array:
+    """The column `a`, with `values` at `places`."""
+    ops, (lanes, p, _) = backend_of(a), a.shape
+    xp = ops.xp
+    numbers = xp.arange(lanes * p, dtype=places.dtype, device=ops.device(a))
+    places = xp.reshape(places + numbers[::p][:, None, None], (-1,))
+    order = xp.argsort(places, stable=False)
+    nearest = xp.searchsorted(xp.take(places, order)[:-1], numbers)
+    nearest = xp.take(order, nearest)
+    isput, values = (
+        xp.take(places, nearest) == numbers,
+        xp.take(xp.reshape(values, (-1,)), nearest),
+    )
+    return xp.reshape(xp.where(isput, values, xp.reshape(a, (-1,))), a.shape)
+
+
 def repeated(a: Array, times: int) -> Array:
     """Each entry of the first axis, so many times in a row."""
     if times == 1:

@@ -4,14 +4,14 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from .._backends import Array, map_arrays, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.scaling import Scaling, centred_rows, survey
 from .._design.scatter import Scatter, scatter
 from .._direct.normal_equations import NormalEquations
 from .._numerics.dense import capped, or_one, smallest_normal, total
 from .columns import Columns
-from .search import Box
+from .search import Box, Lasso
 
 
 class Normalised(NamedTuple):
@@ -57,6 +57,17 @@ class Normalised(NamedTuple):
         )
         return problem, scaling
 
+    def lasso(self, alpha: Array, l1_ratio: float) -> Lasso:
+        """The problem of a lone target."""
+        (to_threshold, to_ridge), rows = self.penalty_units(), self.columns.rows
+        threshold = _short_of_overflow(alpha * l1_ratio * self.y_scale * to_threshold)
+        ridge, capacity = backend_of(alpha).full(threshold.shape, 0.0, alpha), threshold.shape[1]
+        if l1_ratio < 1:
+            ridge = _short_of_overflow(alpha * (1 - l1_ratio) * to_ridge)
+        elif rows is not None:  # an answer needs no more columns than rows, and one more to enter
+            capacity = min(rows.shape[1] + 1, capacity)
+        return Lasso(self.columns, self.correlations, threshold, ridge, self.box(), capacity)
+
     def penalty_units(self) -> tuple[Array, Array]:
         """What alpha comes to on each column: as a threshold, before `y_scale`; and as a ridge."""
         unit = self.x_scale * self.metric
@@ -82,6 +93,6 @@ class Normalised(NamedTuple):
         return bounds.nearest(coef)
 
 
-def short_of_overflow(penalty: Array) -> Array:
+def _short_of_overflow(penalty: Array) -> Array:
     """A penalty past this holds its coefficient at rest, and squaring it is still safe."""
     return capped(penalty, smallest_normal(penalty) ** -0.5)

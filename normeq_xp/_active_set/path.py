@@ -12,8 +12,8 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import capped, finite, pick_rows
 from . import search
 from .columns import repeated
-from .normalised import Normalised, short_of_overflow
-from .search import Lasso, Outcome
+from .normalised import Normalised
+from .search import Outcome
 
 #: The lanes' systems fill this share of a block, so that they and their copies stay in cache.
 SHARE_OF_BLOCK = 0.5
@@ -52,27 +52,13 @@ def in_own_units(problem: Normalised, alphas: Array, settings: Settings) -> Outc
     """`solve`, in the units of the search."""
     xp, (batch, p, k), length = namespace(alphas), problem.correlations.shape, alphas.shape[1]
     if length == k == 1:
-        return map_arrays(lambda a: a[:, None, ...], _at(problem, settings, alphas, None))
+        outcome = search.solve(problem.lasso(alphas, settings.l1_ratio), None, settings.max_iter)
+        return map_arrays(lambda a: a[:, None, ...], outcome)
     lanes = max(lanes_for(p, alphas) // batch, 1)
     walk = partial(_walk, problem, settings, _even_share(length, max(lanes // k, 1)))
     targets = problem.correlations, problem.y_scale, xp.broadcast_to(alphas, (batch, length, k))
     runs = map_arrays(lambda a: xp.moveaxis(_cut(a.mT, _even_share(k, lanes)), 1, 0), targets)
     return map_arrays(partial(_by_target, k), backend_of(alphas).map(walk, runs))
-
-
-def _at(problem: Normalised, settings: Settings, alpha: Array, start: Array | None) -> Outcome:
-    """One search in each lane of `problem`."""
-    ops, (_, p, _), rows = backend_of(alpha), problem.correlations.shape, problem.columns.rows
-    (to_threshold, to_ridge), box = problem.penalty_units(), problem.box()
-    threshold = short_of_overflow(alpha * settings.l1_ratio * problem.y_scale * to_threshold)
-    ridge = ops.full(threshold.shape, 0.0, alpha)
-    if settings.l1_ratio < 1:
-        ridge = short_of_overflow(alpha * (1 - settings.l1_ratio) * to_ridge)
-    # The lasso has an answer with no more columns than rows, and one more must fit to enter.
-    capacity = p if rows is None or settings.l1_ratio < 1 else min(rows.shape[1] + 1, p)
-    lasso = Lasso(problem.columns, problem.correlations, threshold, ridge, box, capacity)
-    start = ops.full(threshold.shape, 0.0, alpha) if start is None else start
-    return search.solve(lasso, start if box is None else box.nearest(start), settings.max_iter)
 
 
 def _walk(
@@ -98,7 +84,8 @@ def _walk(
     def advance(state: _Walk) -> _Walk:
         done, last, before, outcomes = state
         alpha = xp.take(grid, xp.astype(done, order.dtype), axis=1)
-        outcome = _at(problem, settings, alpha, _extrapolated(before, last, alpha))
+        start = _extrapolated(before, last, alpha)
+        outcome = search.solve(problem.lasso(alpha, settings.l1_ratio), start, settings.max_iter)
         point, here = _Point(alpha, outcome.coef), places == done
         outcomes = map_arrays(lambda new, old: xp.where(here, new.mT, old), outcome, outcomes)
         return done + 1, point, last, outcomes

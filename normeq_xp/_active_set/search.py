@@ -30,7 +30,7 @@ from .._numerics.dense import (
     norm,
     total,
 )
-from .columns import DAMPING, Columns, take
+from .columns import DAMPING, Columns, put, take
 
 #: The rounding of a gradient, in eps of the terms that it is made of.
 GRADIENT_NOISE = 4
@@ -99,9 +99,11 @@ class _Search(NamedTuple):
     unsolved: Array
 
 
-def solve(problem: Lasso, start: Array, max_iter: int) -> Outcome:
-    """`start` is in the box."""
-    ops, (lanes, p, _) = backend_of(start), start.shape
+def solve(problem: Lasso, start: Array | None, max_iter: int) -> Outcome:
+    """From the point of the box that is nearest to `start`, or to zero."""
+    ops, (lanes, p, _) = backend_of(problem.ridge), problem.ridge.shape
+    start = ops.full((lanes, p, 1), 0.0, problem.ridge) if start is None else start
+    start = start if problem.box is None else problem.box.nearest(start)
     xp, no_steps = ops.xp, ops.full((lanes, 1, 1), 0.0, start)
     if p <= FEW_COLUMNS or (ops.compiles and problem.capacity == p):
         problem = problem._replace(columns=problem.columns.for_lanes(lanes))
@@ -134,7 +136,7 @@ def _by_steps(problem: Lasso, start: Array, steps: Array, max_iter: int) -> _Sea
 def _on_working_set(problem: Lasso, max_iter: int, now: _Search) -> _Search:
     ops, before, wanted = backend_of(now.slope), now.course, _unfinished(max_iter)(now)
     xp, coef = ops.xp, before.coef
-    is_active, breach = ~_rests(problem.box, coef), xp.abs(now.slope)
+    is_active, breach = ~rests(problem.box, coef), xp.abs(now.slope)
     active = count(is_active, coef)
     entrants = xp.minimum(count(breach > now.noise, coef), floored(active, FIRST_ENTRANTS))
     most = min(problem.capacity + FIRST_ENTRANTS, coef.shape[1])
@@ -152,32 +154,14 @@ def _on_working_set(problem: Lasso, max_iter: int, now: _Search) -> _Search:
     part = Lasso(columns, correlations, threshold, ridge, box, problem.capacity)
     found = _by_steps(part, start, xp.where(wanted, before.steps, max_iter), max_iter).course
 
-    coef = _put(coef, chosen, found.coef)
+    coef = put(coef, chosen, found.coef)
     steps = xp.where(wanted, xp.maximum(found.steps, before.steps + 1), before.steps)
-    return _search_at(problem, before, coef, ~_rests(problem.box, coef), wanted, steps)
-
-
-def _put(a: Array, places: Array, values: Array) -> Array:
-    """The column `a`, with `values` at `places`."""
-    ops, (lanes, p, _) = backend_of(a), a.shape
-    xp = ops.xp
-    numbers = xp.arange(lanes * p, dtype=places.dtype, device=ops.device(a))
-    places = xp.reshape(places + numbers[::p][:, None, None], (-1,))
-    order = xp.argsort(places, stable=False)
-    nearest = xp.searchsorted(xp.take(places, order)[:-1], numbers)
-    nearest = xp.take(order, nearest)
-    is_put, values = (
-        xp.take(places, nearest) == numbers,
-        xp.take(xp.reshape(values, (-1,)), nearest),
-    )
-    return xp.reshape(xp.where(is_put, values, xp.reshape(a, (-1,))), a.shape)
+    return _search_at(problem, before, coef, ~rests(problem.box, coef), wanted, steps)
 
 
 def _first(problem: Lasso, start: Array, steps: Array) -> _Search:
     leeway = backend_of(start).full(steps.shape, 1.0, start)
-    return _assessed(
-        problem, _Course(start, ~_rests(problem.box, start), leeway > 0, leeway, steps)
-    )
+    return _assessed(problem, _Course(start, ~rests(problem.box, start), leeway > 0, leeway, steps))
 
 
 def _search_at(
@@ -191,11 +175,16 @@ def _search_at(
 
 def _assessed(problem: Lasso, course: _Course) -> _Search:
     xp, coef = namespace(course.coef), course.coef
-    gradient = problem.correlations - problem.columns.times(coef) - problem.ridge * coef
+    gradient, noise = gradient_at(problem, coef)
     slope = gradient - Box(*_allowed_pulls(problem, coef)).nearest(gradient)
-    noise = GRADIENT_NOISE * epsilon(coef) * (1 + total(xp.abs(coef)))
     unsolved = largest(xp.abs(slope)) > noise * course.leeway  # NaN ends the search too
     return _Search(course, gradient, slope, noise, unsolved)
+
+
+def gradient_at(problem: Lasso, coef: Array) -> tuple[Array, Array]:
+    """Downhill, of the smooth part of the objective; and its rounding."""
+    gradient = problem.correlations - problem.columns.times(coef) - problem.ridge * coef
+    return gradient, GRADIENT_NOISE * epsilon(coef) * (1 + total(namespace(coef).abs(coef)))
 
 
 def _allowed_pulls(problem: Lasso, coef: Array) -> tuple[Array, Array]:
@@ -211,14 +200,14 @@ def _allowed_pulls(problem: Lasso, coef: Array) -> tuple[Array, Array]:
     return xp.where(coef > box.lower, least, -inf), xp.where(coef < box.upper, greatest, inf)
 
 
-def _rests(box: Box | None, coef: Array) -> Array:
+def rests(box: Box | None, coef: Array) -> Array:
     return coef == 0 if box is None else (coef == 0) | (coef == box.lower) | (coef == box.upper)
 
 
 def _step(problem: Lasso, now: _Search) -> _Search:
     ops, before, box = backend_of(now.slope), now.course, problem.box
     xp, coef, breach = ops.xp, before.coef, ops.xp.abs(now.slope)
-    moving = ~_rests(box, coef)
+    moving = ~rests(box, coef)
     enters = (before.active | (before.arrived | (before.steps < HASTY_STEPS))) & (
         breach > now.noise
     )
@@ -270,8 +259,8 @@ def _best_stop(
     gains = total(moves * (slope - (columns.times(moves) + ridge * moves) / 2))
     gains = gains if crowded is None else xp.where(crowded, 0.0, gains)
     length = take(lengths.mT, xp.argmax(gains, axis=-1, keepdims=True))
-    rests = shares <= length
-    return xp.where(rests, rest, coef + length * direction), active & ~rests
+    stopped = shares <= length
+    return xp.where(stopped, rest, coef + length * direction), active & ~stopped
 
 
 def _where_needed(needed: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:

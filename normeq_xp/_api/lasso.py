@@ -3,14 +3,14 @@
 from math import inf
 from typing import Any
 
-from .._active_set import grid
+from .._active_set import derivative, grid
 from .._active_set import path as lasso_path
 from .._active_set.normalised import Normalised
 from .._active_set.path import Settings
-from .._active_set.search import Outcome
+from .._active_set.search import Box, Outcome
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._design.plane import Parameters, parameters_of
+from .._design.plane import parameters_of
 from .._design.rounding import input_rounding
 from .._design.scaling import Scaling
 from .._direct.expansion import product_rounding, raw_spread
@@ -41,6 +41,8 @@ def lasso(
     alpha: Any,
     *,
     l1_ratio: float = 1.0,
+    penalty: Any = None,
+    bounds: Any = None,
     weights: Any = None,
     intercept: bool = True,
     degree: int = 1,
@@ -59,6 +61,8 @@ def lasso(
 
     Args:
         l1_ratio: from 0, which is ridge, to 1, which is the lasso.
+        penalty: `(p,)`, a factor for each term's part in both sums, or factors by name. 0 leaves
+            a term free.
         max_iter: the most steps to take. The default grows with the size of the problem.
         tol: the largest `optimality` that is `ok`; by default 1e-9, or 1e-4 in float32. That is
             the worst breach of an optimality condition, relative to the norms of its centred
@@ -71,7 +75,9 @@ def lasso(
     array([2., 0.])
     """
     model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
-    problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
+    problem = check_problem(
+        X, y, weights=weights, alpha=alpha, penalty=penalty, bounds=bounds, **model
+    )
     settings = _checked_settings(problem, l1_ratio, max_iter, tol)
     return _fit(problem, settings, *backend_of(problem.X).call(_solve, problem, settings))
 
@@ -84,6 +90,8 @@ def lasso_cv(
     cv: Any = 5,
     seed: int | None = None,
     l1_ratio: float = 1.0,
+    penalty: Any = None,
+    bounds: Any = None,
     weights: Any = None,
     intercept: bool = True,
     degree: int = 1,
@@ -97,8 +105,9 @@ def lasso_cv(
     and `fit.optimality` answer for every alpha in every fold.
 
     Args:
-        alphas: `(n_alphas,)`. None is 100 values, from the least that zeroes every coefficient
-            down to where the penalty holds back no column, whatever its units.
+        alphas: `(n_alphas,)`. None is 100 values, from the least that brings every penalised
+            coefficient to zero, or as near as its bounds allow, down to where the penalty holds
+            back no column, whatever its units.
 
     >>> boston = nq.load_boston()
     >>> selection = nq.lasso_cv(boston.X, boston.y, [1, 0.1, 0.01], standardize=True)
@@ -106,6 +115,7 @@ def lasso_cv(
     (0.1, array([ 4, 11, 12]))
     """
     model = {"intercept": intercept, "degree": degree, "standardize": standardize}
+    model |= {"penalty": penalty, "bounds": bounds}
     problem, alphas = check_grid(X, y, alphas, DEFAULT_ALPHAS, weights=weights, **model)
     settings = _checked_settings(problem, l1_ratio, max_iter, tol)
     if alphas is None and settings.l1_ratio == 0:
@@ -120,6 +130,10 @@ def lasso_cv(
 
 
 def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -> Settings:
+    if problem.penalty is not None and problem.penalty.ndim > 1:
+        raise ValueError(
+            "The lasso takes no penalty matrix. Give a factor for each term, or use ridge."
+        )
     if max_iter is None:
         max_iter = STEPS_PER_COLUMN * (min(problem.columns, problem.layout.rows) + STEPS_PER_COLUMN)
     tol = TOLERANCE[problem.result_bits] if tol is None else tol
@@ -132,47 +146,40 @@ def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) 
 
 def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array]:
     design, alpha = problem.design(), problem.penalties()
-    outcome, parameters = backend_of(alpha).solve_batch(_solve_one, design, alpha, settings)
-    fields = _fit_fields(problem, settings, outcome, parameters)
-    return backend_of(alpha).without_derivatives(fields, problem, "lasso", whole=True)
+    solved = backend_of(alpha).solve_batch(_solve_one, design, alpha, problem.box(), settings)
+    return _fit_fields(problem, design, alpha, settings, *solved)
 
 
-def _solve_one(design: Design, alpha: Array, settings: Settings) -> tuple[Outcome, Parameters]:
-    normalised, scaling = Normalised.of(design, all_sums(design), None)
+def _solve_one(
+    design: Design, alpha: Array, bounds: Box | None, settings: Settings
+) -> tuple[Outcome, Scaling]:
+    normalised, scaling = Normalised.of(design, all_sums(design), bounds)
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    return _doubted(design, outcome), _parameters(design, scaling, outcome.coef)
-
-
-def _parameters(design: Design, scaling: Scaling, coef: Array) -> Parameters:
-    return parameters_of(design, scaling.plane(coef), scaling.columns)
+    return _doubted(design, outcome), scaling
 
 
 def _select(
     problem: Problem, alphas: Array | None, folds: Folds, settings: Settings
 ) -> tuple[dict[str, Array], tuple[dict[str, Array], Array]]:
-    design, layout = problem.design(), problem.layout
-    scores, outcome, parameters = backend_of(design.X).solve_batch(
-        _score,
-        design,
-        as_grid(alphas, problem),
-        folds.for_batch(design.X.shape[0]),
-        settings,
-        layout,
-    )
-    fields = (
-        scores.fields(layout, per_target=False),
-        _fit_fields(problem, settings, outcome, parameters),
-    )
-    return backend_of(design.X).without_derivatives(
-        fields, (problem, alphas), "lasso_cv", whole=True
-    )
+    design, layout, given = problem.design(), problem.layout, as_grid(alphas, problem)
+    ops, folds = backend_of(design.X), folds.for_batch(design.X.shape[0])
+    scores, *solved = ops.solve_batch(_score, design, given, problem.box(), folds, settings, layout)
+    alpha = scores._replace(alphas=scores.alphas if given is None else given).best_alpha(False)
+    fields = scores.fields(layout, per_target=False)
+    fields = ops.without_derivatives(fields, (problem, alphas), "lasso_cv's scores and path")
+    return fields, _fit_fields(problem, design, alpha, settings, *solved)
 
 
 def _score(
-    design: Design, alphas: Array | None, folds: Folds, settings: Settings, layout: Layout
-) -> tuple[Scores, Outcome, Parameters]:
+    design: Design,
+    alphas: Array | None,
+    bounds: Box | None,
+    folds: Folds,
+    settings: Settings,
+    layout: Layout,
+) -> tuple[Scores, Outcome, Scaling]:
     sums = all_sums(design)
-    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, sums, None)
+    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, sums, bounds)
     y_unit = scaling.units.y
     if alphas is None:
         ends = grid.ends(whole, settings, design.freedom(scaling.weight))
@@ -186,7 +193,7 @@ def _score(
     _, steps, optimality, finished = paths
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    return scores, _doubted(design, Outcome(coef, *worst)), _parameters(design, scaling, coef)
+    return scores, _doubted(design, Outcome(coef, *worst)), scaling
 
 
 def _doubted(design: Design, outcome: Outcome) -> Outcome:
@@ -200,12 +207,21 @@ def _doubted(design: Design, outcome: Outcome) -> Outcome:
 
 
 def _fit_fields(
-    problem: Problem, settings: Settings, outcome: Outcome, parameters: Parameters
+    problem: Problem,
+    design: Design,
+    alpha: Array,
+    settings: Settings,
+    outcome: Outcome,
+    scaling: Scaling,
 ) -> tuple[dict[str, Array], Array]:
     """The arrays of the fit, and whether there is an answer at all."""
-    xp, layout = namespace(outcome.coef), problem.layout
-    fields, representable = linear_fields(parameters, problem)
+    ops, layout, plane = backend_of(alpha), problem.layout, scaling.plane(outcome.coef)
+    xp = ops.xp
+    if ops.differentiates:
+        plane = derivative.of_lasso(design, plane, scaling, alpha, settings.l1_ratio, problem.box())
+    fields, representable = linear_fields(parameters_of(design, plane, scaling.columns), problem)
     optimality = xp.where(representable, largest(outcome.optimality), xp.nan)
+    optimality = ops.without_derivatives(optimality, plane.coef, "A fit's optimality")
     fields |= {
         "ok": layout.per_problem(everywhere(outcome.finished) & (optimality <= settings.tol)),
         "n_iter": layout.per_problem(xp.astype(largest(outcome.steps), xp.int32)),

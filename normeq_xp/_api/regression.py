@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._active_set import bounded
 from .._backends import Array, backend_of
 from .._backends.tree import arrays_in
 from .._direct import per_target
@@ -18,6 +19,7 @@ def ols(
     y: Any,
     *,
     method: str = "auto",
+    bounds: Any = None,
     weights: Any = None,
     intercept: bool = True,
     degree: int = 1,
@@ -31,6 +33,8 @@ def ols(
         y: `(..., m)`, or `(..., m, k)` for `k` targets.
         method: `"auto"` refines a Cholesky solution, and moves to a stabler factorisation when it
             must. `"cholesky"`, `"lu"`, `"qr"` and `"svd"` do neither.
+        bounds: `(lower, upper)` on the coefficients, each a number, `(p,)`, or values by name. They
+            may be infinite or equal. `rank` and `cond` are then those of the free columns.
         weights: `(..., m)`. A row of weight 0 is absent.
         intercept: whether to fit one.
         degree: fit all products of the columns up to this degree, formed block by block.
@@ -43,7 +47,14 @@ def ols(
     (array([2.]), 1.0)
     """
     return ridge(
-        X, y, NO_PENALTY, method=method, weights=weights, intercept=intercept, degree=degree
+        X,
+        y,
+        NO_PENALTY,
+        method=method,
+        bounds=bounds,
+        weights=weights,
+        intercept=intercept,
+        degree=degree,
     )
 
 
@@ -53,6 +64,7 @@ def ridge(
     alpha: Any,
     *,
     method: str = "auto",
+    bounds: Any = None,
     weights: Any = None,
     intercept: bool = True,
     degree: int = 1,
@@ -76,6 +88,7 @@ def ridge(
         y,
         weights=weights,
         alpha=alpha,
+        bounds=bounds,
         intercept=intercept,
         degree=degree,
         standardize=standardize,
@@ -92,6 +105,9 @@ def fit_problem(problem: Problem, method: str = "auto") -> Fit:
 
 def solved_fields(problem: Problem, method: str = "auto") -> dict[str, Array]:
     ops = backend_of(problem.X)
+    if problem.bounds is not None:
+        _check_bounded(problem, method)
+        return ops.call(_solve_bounded, problem)
     # An eager call can read the certificate, and so need not compile the rungs that it never runs.
     if ops.compiles and method == "auto" and not any(map(ops.is_traced, arrays_in(problem))):
         fields = ops.call(_solve, problem, EASY)
@@ -102,3 +118,17 @@ def solved_fields(problem: Problem, method: str = "auto") -> dict[str, Array]:
 
 def _solve(problem: Problem, method: str) -> dict[str, Array]:
     return fit_fields(per_target.solve(problem.design(), problem.penalties(), method), problem)
+
+
+def _solve_bounded(problem: Problem) -> dict[str, Array]:
+    return fit_fields(bounded.solve(problem.design(), problem.penalties(), problem.box()), problem)
+
+
+def _check_bounded(problem: Problem, method: str) -> None:
+    if method != "auto":
+        raise ValueError(f'bounds do not combine with method={method!r}. Use method="auto".')
+    if problem.model.degree > 1:
+        raise ValueError(
+            "In ols and ridge, bounds do not combine with degree. Pass polynomial_features(X, "
+            "degree) in place of X."
+        )

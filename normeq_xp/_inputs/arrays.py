@@ -17,7 +17,7 @@ KINDS_REFUSED = {"m": "date", "M": "date", "S": "text", "U": "text", "T": "text"
 LISTS = (list, tuple, deque)
 
 #: The arguments that may be None, and then stay None.
-OPTIONAL = ("weights", "learning_rate")
+OPTIONAL = ("weights", "learning_rate", "penalty", "bounds")
 
 
 def as_arrays(*, allow_complex: bool = False, **arguments: Any) -> list[Any]:

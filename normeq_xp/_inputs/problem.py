@@ -6,6 +6,7 @@ from math import inf, prod
 from numbers import Real
 from typing import Any, NamedTuple
 
+from .._active_set.search import Box
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.design import Design, Model
 from .._design.plane import Local
@@ -14,6 +15,7 @@ from .._numerics.dense import float_limits, may_hold
 from .._numerics.pair import Pair
 from . import frames
 from .arrays import as_arrays, common_backend, float_type, known_shape
+from .bounds import checked_bounds, stacked_bounds
 from .options import (
     check_alpha_shape,
     check_expansion_solvable,
@@ -84,6 +86,7 @@ class Problem(NamedTuple):
     base: Pair | None = None  #: what has been taken from X, `(batch, 1, features)`
     y_base: Pair | None = None
     penalty: Array | None = None  #: factors `(p,)` or a matrix `(p, p)`, which a batch shares
+    bounds: Array | None = None  #: `(2, p)`, likewise
 
     @property
     def columns(self) -> int:
@@ -114,6 +117,11 @@ class Problem(NamedTuple):
         if penalty is not None:
             penalty = stacked_penalty(penalty, problems, self.model.dtype)
         return Design(X, y, weights, self.model, base, origin, penalty)
+
+    def box(self) -> Box | None:
+        if self.bounds is None:
+            return None
+        return Box(*stacked_bounds(self.bounds, prod(self.layout.batch), self.model.dtype))
 
     def about(self, local: Local) -> tuple[Design, Array, Array]:
         """The design about the origin of a fit, and the fit's coefficients and level there."""
@@ -148,6 +156,7 @@ def check_problem(
     weights: Any = None,
     alpha: Any = NO_PENALTY,
     penalty: Any = None,
+    bounds: Any = None,
     intercept: bool = True,
     degree: int = 1,
     standardize: bool = False,
@@ -168,10 +177,12 @@ def check_problem(
     x_given, y_given = Numbers.of(X, x_name), Numbers.of(y, y_name)
     data = {x_name: x_given.values, y_name: y_given.values}
     X, y, weights, alpha = as_arrays(**data, weights=weights, alpha=alpha)
-    if penalty is not None:
-        penalty = checked_penalty(penalty, X.shape[-1] if X.ndim > 1 else 1, names[0], degree)
-        given = {x_name: X, y_name: y, "weights": weights, "alpha": alpha, "penalty": penalty}
-        X, y, weights, alpha, penalty = as_arrays(**given)
+    if penalty is not None or bounds is not None:
+        terms = X.shape[-1] if X.ndim > 1 else 1, names[0], degree
+        penalty = None if penalty is None else checked_penalty(penalty, *terms)
+        bounds = None if bounds is None else checked_bounds(bounds, *terms)
+        given = {x_name: X, y_name: y, "weights": weights, "alpha": alpha}
+        X, y, weights, alpha, penalty, bounds = as_arrays(**given, penalty=penalty, bounds=bounds)
     ops = common_backend(X, y, weights)
     X, y, weights = ops.paired((X, y, weights), counted=counted)
 
@@ -195,7 +206,7 @@ def check_problem(
     )
     X, base = _near_zero(x_given, X, weights, layout, model)
     y, y_base = _near_zero(y_given, y, weights, layout, model)
-    return Problem(X, y, weights, alpha, model, layout, base, y_base, penalty)
+    return Problem(X, y, weights, alpha, model, layout, base, y_base, penalty, bounds)
 
 
 def _checked_alpha(alpha: Any, target_names: frames.Names | None) -> Array:

@@ -1,0 +1,126 @@
+"""The direct fit of some columns while the others are held: on a face of the box of bounds."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._design.design import Design
+from .._design.scaling import Scaling
+from .._direct import per_target
+from .._direct.solution import Verdict
+from .._numerics.dense import (
+    anywhere,
+    diagonal,
+    epsilon,
+    floored,
+    may_hold,
+    or_one,
+    total,
+)
+from .._numerics.pair import Pair, exact_sum
+from .._numerics.sliced import FULL_DEPTH, Sliced
+from .columns import Columns, take
+
+
+class Face(NamedTuple):
+    """One target's coefficients, `(batch, p, 1)`, of which those that are not `free` are held."""
+
+    coef: Array
+    free: Array
+
+
+def fit(design: Design, alpha: Array, scaling: Scaling, face: Face) -> tuple[Array, Verdict]:
+    """The best coefficients on the face, and the verdict on the free ones. Differentiable."""
+    xp, (coef, free) = namespace(alpha), face
+    offset = xp.where(free, 0.0, coef)
+    if design.has_penalty_matrix:
+        offset = offset + _least_penalised(design.penalty, scaling.metric, free, offset)
+    if may_hold(offset != 0) or backend_of(offset).may_move(offset):
+        design = design._replace(y=_target_less(design, scaling, offset))
+    part, chosen = _only(design, free)
+    parameters, verdict = per_target.solve(part, alpha, "auto")
+    found = total(parameters.coef, -1)
+    if chosen is not None:
+        found = take(
+            found, floored(xp.cumulative_sum(xp.astype(free, chosen.dtype), axis=1) - 1, 0)
+        )
+    else:  # a penalty gives each emptied column a direction of its own
+        emptied = ~free & (alpha > 0) & (True if design.penalty is None else _factors(part) > 0)
+        verdict = verdict._replace(rank=verdict.rank - total(xp.astype(emptied, alpha.dtype)))
+    if design.has_penalty_matrix:
+        rounding = xp.where(anywhere(free & (offset != 0)), epsilon(alpha) * verdict.cond**2, 0.0)
+        verdict = verdict._replace(error=verdict.error + rounding)
+    return offset + xp.where(free, found, 0.0), verdict
+
+
+def _factors(design: Design) -> Array:
+    return diagonal(design.penalty) if design.has_penalty_matrix else design.penalty
+
+
+def _least_penalised(matrix: Array, metric: Array, free: Array, held: Array) -> Array:
+    """The free coefficients about which the penalty is a plain quadratic form again."""
+    xp = namespace(held)
+    marks, sizes = xp.astype(free, held.dtype), xp.sqrt(or_one(diagonal(matrix)))
+    system, v = Columns(matrix / sizes / sizes.mT, None), held * (metric * sizes)
+    for _ in range(2):  # the second undoes the damping
+        v = v - system.solve(marks, xp.zeros_like(held), marks * system.times(v))
+    return marks * v / (metric * sizes)
+
+
+def _target_less(design: Design, scaling: Scaling, coef: Array) -> Array:
+    """`y - X @ coef` less a constant, as two targets: the nearest floats, and what they miss."""
+    ops = backend_of(coef)
+    xp, (centre, _, level), units = ops.xp, scaling.plane(ops.stop_gradient(coef)), scaling.units.x
+
+    def kernel(rows: Design) -> Array:
+        terms, y, weights = rows.block()
+        if weights is not None:  # an absent row may hold any number, and would set the slices' grid
+            terms, y = xp.where(weights > 0, terms, centre), xp.where(weights > 0, y, level)
+        parts = (terms, centre, y, level, coef, units)
+        exact = _exactly(*map(ops.stop_gradient, parts))
+        return ops.with_derivatives(exact, _plainly, parts, None)
+
+    return design.map(kernel, design.columns)
+
+
+def _exactly(
+    terms: Array, centre: Array, y: Array, level: Array, coef: Array, units: Array
+) -> Array:
+    high, low = exact_sum(terms, -centre)
+    matrix = Sliced.of(high * units.mT, FULL_DEPTH, low * units.mT)
+    return namespace(y).concat(
+        exact_sum(y, -level).minus(matrix.times(Pair.of(coef / units))), axis=-1
+    )
+
+
+def _plainly(parts: tuple[Array, ...], _: None) -> Array:
+    terms, centre, y, _, coef, _ = parts
+    return namespace(y).concat([y - (terms - centre) @ coef, namespace(y).zeros_like(y)], axis=-1)
+
+
+def _only(design: Design, free: Array) -> tuple[Design, Array | None]:
+    """The free columns and their numbers. If their count may vary: all, with the rest emptied."""
+    ops, model, penalty = backend_of(free), design.model, design.penalty
+    xp, rows, p = ops.xp, backend_of(design.X), design.columns
+    if ops.compiles or free.shape[0] > 1 or not xp.any(free):
+
+        def emptied(a: Array) -> Array:
+            return xp.where(free.mT, a, xp.zeros_like(a))
+
+        if design.has_penalty_matrix:
+            penalty = emptied(emptied(penalty).mT)
+        X = design.X.scaled(None, free) if design.is_sparse else rows.map_rows(emptied, design.X, p)
+        return design._replace(X=X, base=map_arrays(emptied, design.base), penalty=penalty), None
+    (chosen,) = xp.nonzero(free[0, :, 0])
+
+    def columns(a: Array) -> Array:
+        return xp.take(a, chosen, axis=-1)
+
+    if isinstance(model.rounding, tuple):
+        model = replace(model, rounding=tuple(model.rounding[i] for i in ops.to_host(chosen)))
+    if penalty is not None:
+        penalty = columns(penalty.mT).mT
+        penalty = columns(penalty) if design.has_penalty_matrix else penalty
+    X = design.X[..., chosen] if design.is_sparse else rows.map_rows(columns, design.X, p)
+    base = map_arrays(columns, design.base)
+    return design._replace(X=X, model=model, base=base, penalty=penalty), chosen
