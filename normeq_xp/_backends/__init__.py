@@ -10,6 +10,7 @@ from typing import Any
 
 import array_api_compat
 
+from .numpy_inverse import ImplicitInverse
 from .portable import Backend
 from .tree import Array, map_arrays
 
@@ -56,3 +57,5 @@ def register_result(cls: type) -> None:
 
 host = _load("numpy")
 """The backend of lists, data frames and files."""
+
+_by_array_type[ImplicitInverse] = host

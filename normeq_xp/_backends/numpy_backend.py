@@ -1,6 +1,7 @@
 """NumPy and memory maps: cache-sized blocks, run on threads."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from math import prod
 from typing import Any
@@ -8,10 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_lapack_funcs, qr
 
-from . import numpy_small
+from .numpy_batches import cholesky_across, invert_upper_across
 from .numpy_buffers import SMALLEST_BUFFER, buffer_like, shared_buffers
+from .numpy_inverse import SMALLEST_IMPLICIT, ImplicitInverse
+from .numpy_pointwise import pointwise
 from .portable import Backend
 from .portable.arrays import LARGEST_KEPT, MOST_KEPT
+from .probes import probes
 from .threads import blas_threads_borrowed, fold_on_threads
 from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays, slice_rows
 
@@ -21,6 +25,9 @@ BLOCK_ELEMENTS = 2**18
 
 #: NumPy pays for each row of a broadcast, so this many short rows are treated as one long one.
 ROWS_JOINED = 128
+
+#: Fewer rows than this would make a kernel's products wait for memory.
+FEWEST_MAPPED = 64
 
 #: From this width on, BLAS threads one block well, and a summary per thread wastes memory.
 WIDEST_POOLED = 1536
@@ -44,8 +51,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class NumPyBackend(Backend):
-    gains_from_float32 = True
-    pointwise = staticmethod(numpy_small.pointwise)
+    gains_from_float32 = reads_freely = True
+    pointwise = staticmethod(pointwise)
 
     def device(self, array: Array) -> None:
         return None
@@ -92,7 +99,7 @@ class NumPyBackend(Backend):
 
         # BLAS threads spin after each call, and would take cores from the next pass over the
         # rows. So they are borrowed for the whole solve, not pass by pass.
-        with blas_threads_borrowed():
+        with blas_threads_borrowed(), shared_buffers() if batch > length else nullcontext():
             parts = fold_on_threads(solve_part, list.__iadd__, range(0, batch, length))
         return parts[0] if len(parts) == 1 else map_arrays(lambda *a: np.concat(a), *parts)
 
@@ -126,8 +133,25 @@ class NumPyBackend(Backend):
             )
 
     def map_rows(self, kernel: Callable[[Tree], Result], rows: Tree, width: int) -> Result:
+        batch, count, _ = first_array(rows).shape
+        length = max(BLOCK_ELEMENTS // (batch * width), FEWEST_MAPPED)
+        if count <= length:
+            return kernel(rows)
+        length -= length % ROWS_JOINED if length > ROWS_JOINED else 0
+
+        def store(start: int, part: Result | None = None) -> None:
+            part = kernel(slice_rows(rows, start, start + length)) if part is None else part
+            map_arrays(np.copyto, slice_rows(whole, start, start + length), part)
+
         with shared_buffers():
-            return super().map_rows(kernel, rows, width)
+            first = kernel(slice_rows(rows, 0, length))
+            whole = map_arrays(
+                lambda a: np.empty_like(a, shape=(len(a), count, *a.shape[2:])), first
+            )
+            store(0, first)
+            del first  # so that its buffers are free
+            fold_on_threads(store, lambda *_: None, range(length, count, length))
+        return whole
 
     def sum_by_group(self, a: Array, codes: Array, count: int) -> Array:
         from scipy.sparse import csc_array  # slow to import, and few calls need it
@@ -138,15 +162,19 @@ class NumPyBackend(Backend):
 
     def joined(self, parts: Sequence[Array], dtype: Any = None) -> Array:
         dtype = parts[0].dtype if dtype is None else dtype
-        out = buffer_like(parts[0], sum([a.shape[-1] for a in parts]), dtype)
+        widths = [a.shape[-1] for a in parts]
+        out = buffer_like(parts[widths.index(max(widths))], sum(widths), dtype)
         return np.concat(parts, axis=-1, out=out, dtype=dtype if out is None else None)
 
     def elementwise(self, function: Callable[..., Array], a: Array, b: Array) -> Array:
         return function(a, b, out=buffer_like(a, a.shape[-1], a.dtype))
 
     def chosen(self, a: Array, columns: Array) -> Array:
-        out = buffer_like(a, len(columns), a.dtype)
-        return np.take(a, columns, axis=-1, out=out, mode="wrap")  # "raise" would copy `out`
+        # In Fortran's order each is one copy, and the rows of an expansion are short.
+        a = np.ascontiguousarray(a.mT)
+        out = buffer_like(a.mT, len(columns), a.dtype)
+        out = out.mT if out is not None and out.mT.flags.c_contiguous else None
+        return np.take(a, columns, axis=-2, out=out, mode="wrap").mT  # "raise" would copy `out`
 
     def cross(self, a: Array, b: Array) -> Array:
         # `matmul` keeps the GIL when its result is small, however long the sums. `dot` never
@@ -156,19 +184,24 @@ class NumPyBackend(Backend):
         return a.mT @ b
 
     def gram(self, a: Array) -> Array:
-        is_small = a.shape[-1] <= LONGEST_SHORT_ROW and a.shape[-2] <= LONGEST_SMALL_PRODUCT
-        return self.cross(a, a.copy("K") if is_small else a)
+        _, rows, columns = a.shape
+        if columns > LONGEST_SHORT_ROW or rows > LONGEST_SMALL_PRODUCT:
+            return self.cross(a, a)
+        return a.mT @ np.positive(a, buffer_like(a, columns, a.dtype))  # a copy hides the symmetry
 
     def less_row(self, a: Array, row: Array) -> Array:
-        if (long_rows := _long_rows(a)) is None:
-            _, rows, columns = a.shape
-            is_short = columns <= LONGEST_SHORT_ROW and a.size <= BLOCK_ELEMENTS
-            if is_short and len(a) == len(row) and a.dtype == row.dtype and a.flags.c_contiguous:
-                repeated = row.repeat(rows, axis=1)
-                return np.subtract(a, repeated, out=repeated if repeated.shape == a.shape else None)
+        batch, rows, columns = a.shape
+        is_plain = a.flags.c_contiguous and row.shape == (batch, 1, columns)
+        if is_plain and (long_rows := _long_rows(a)) is not None:
+            long_row = row[0].repeat(ROWS_JOINED, axis=0).ravel()
+            return self.elementwise(np.subtract, long_rows, long_row).reshape(a.shape)
+        if not (is_plain and 1 < columns <= LONGEST_SHORT_ROW and a.dtype == row.dtype):
             return self.elementwise(np.subtract, a, row)
-        long_row = row[0].repeat(ROWS_JOINED, axis=0).ravel()
-        return self.elementwise(np.subtract, long_rows, long_row).reshape(a.shape)
+        if (out := buffer_like(a, columns, a.dtype)) is None:
+            out = row.repeat(rows, axis=1)
+        else:
+            np.take(row, np.zeros(rows, int), axis=1, out=out, mode="wrap")
+        return np.subtract(a, out, out)
 
     def column_ends(self, a: Array) -> tuple[Array, Array]:
         if (long_rows := _long_rows(a)) is not None:
@@ -188,13 +221,28 @@ class NumPyBackend(Backend):
 
     def cholesky(self, a: Array) -> Array:
         if len(a) > 1 and a.shape[-1] < SMALLEST_TRIANGULAR:
-            return numpy_small.cholesky_across(a) if _are_many(a) else super().cholesky(a)
+            return cholesky_across(a) if _are_many(a) else super().cholesky(a)
         return _each_upper("potrf", a)
 
     def invert_upper(self, r: Array) -> Array:
         if len(r) > 1 and r.shape[-1] < SMALLEST_TRIANGULAR:
-            return numpy_small.invert_upper_across(r) if _are_many(r) else super().invert_upper(r)
+            return invert_upper_across(r) if _are_many(r) else super().invert_upper(r)
         return _each_upper("trtri", r)
+
+    def inverse_operator(self, r: Array) -> Array:
+        is_large = len(r) == 1 and r.shape[-1] >= SMALLEST_IMPLICIT and r.dtype == _FLOAT64
+        return ImplicitInverse(r) if is_large else self.invert_upper(r)
+
+    def row_squares(self, a: Array) -> Array:
+        a = a @ probes(a.shape[-1]) if isinstance(a, ImplicitInverse) else a
+        return np.vecdot(a, a)[..., None]
+
+    def plus_diagonal(self, a: Array, column: Array) -> Array:
+        if a.shape[-1] ** 2 <= LARGEST_KEPT or a.shape[:-1] != column.shape[:-1]:
+            return super().plus_diagonal(a, column)
+        a = a.copy()
+        np.einsum("...ii->...i", a)[...] += column[..., 0]
+        return a
 
     def qr_upper(self, a: Array) -> Array:
         batch, rows, columns = a.shape

@@ -107,7 +107,8 @@ class Design(NamedTuple):
     def is_one_block(self) -> bool:
         """Whether a pass over the rows costs little beside the calls that make it."""
         (batch, rows, k), ops = self.y.shape, backend_of(self.X)
-        return bool(batch * rows * (self.columns + k) <= 2 * ops.block_elements(self.X))
+        size, block = rows * (self.columns + k), ops.block_elements(self.X)
+        return bool(batch * size <= 2 * block and (2 * size <= block or not ops.reads_freely))
 
     def freedom(self, like: Array) -> Array:
         """The rows that have weight, less one for an intercept. `like` is `(batch, 1, 1)`."""

@@ -27,7 +27,7 @@ class Penalty(NamedTuple):
         return self.diagonal * coef
 
     def added_to(self, gram: Array) -> Array:
-        return gram + diagonal_matrix(self.diagonal)
+        return backend_of(gram).plus_diagonal(gram, self.diagonal)
 
     @property
     def roots(self) -> Array:

@@ -21,6 +21,10 @@ LONGEST_PLAIN_SUM = 16384
 #: is put beside the terms, and one product gives all the sums.
 LARGEST_JOINED = 2**16
 
+#: Terms are multiplied as they are if their mean has at most this share of the sum of squares of
+#: their first rows. Those are one in `SAMPLED`. Centring would then save under a bit.
+NEAR_ZERO, SAMPLED = 1 / 3, 8
+
 
 class Mean(NamedTuple):
     """A weighted mean of rows, as `shift + offset`, with the offset's error small on its scale."""
@@ -123,6 +127,8 @@ def scatter(
         block = transform(rows.block()) if transform else rows.block()
         ops, (_, m, p), k = backend_of(block.y), block.terms.shape, block.y.shape[-1]
         if not products or k > p or m * p > LARGEST_JOINED:
+            if centred and block.weights is None and ops.reads_freely:
+                return _of_unweighted(block, products)
             return Scatter.of(*deviations(block, centred), products=products)
         columns, mean = less_mean(ops.joined(block[:2]), block.weights, centred)
         sums = ops.gram(columns)
@@ -131,6 +137,25 @@ def scatter(
         return Scatter(mean, diagonal(sums).mT, sums[:, :p, :p], sums[:, :p, p:])
 
     return design.fold(kernel, Scatter.merged, LONGEST_PLAIN_SUM)
+
+
+def _of_unweighted(block: Block, products: bool) -> Scatter:
+    """With no centred copy of terms that are near zero already, as standardised ones are."""
+    (terms, y, _), ops, rows = block, backend_of(block.y), block.y.shape[1]
+    xp, shares = ops.xp, ops.full((y.shape[0], rows, 1), 1 / rows, y)
+    shift, (y, y_mean) = ops.cross(shares, terms), less_mean(y, None, centred=True)
+    sampled = ops.column_squares(terms[:, : rows // SAMPLED, :])
+    if xp.all(rows * shift * shift <= NEAR_ZERO * sampled):
+        left, offset = shift, xp.zeros_like(shift)
+    else:
+        terms = ops.less_row(terms, shift)
+        left = offset = ops.cross(shares, terms)
+    shift, left, offset = (
+        xp.concat(pair, axis=-1)
+        for pair in ((shift, y_mean.shift), (left, y_mean.offset), (offset, y_mean.offset))
+    )
+    sums = Scatter.of(terms, y, Mean(y_mean.weight, shift, left), products=products)
+    return sums._replace(mean=Mean(y_mean.weight, shift, offset))
 
 
 def _of_sparse(block: Block, centred: bool, products: bool) -> Scatter:

@@ -94,7 +94,7 @@ class Factor(NamedTuple):
         The bounds are `sharp`, for some more calls, if that is asked or the columns are many.
         """
         ops, p = backend_of(root), whitener.shape[-2]
-        gains = sizes.norms(ops.column_products(whitener.mT, whitener.mT).mT)
+        gains = sizes.norms(ops.row_squares(whitener))
         frobenius, eps = gains.scaled, epsilon(root)
         if p <= FEW_COLUMNS and not sharp:
             cond, contraction = ops.pointwise(_by_frobenius, frobenius, p - 1.0, eps)

@@ -62,7 +62,7 @@ def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Atte
     sizes, centre = _sizes(sums, penalty, model.degree)
     root = ops.cholesky(penalty.added_to(sums.gram) if penalty else sums.gram)
     factor = Factor.of(
-        sizes, root, ops.invert_upper(root), squared=True, sharp=not design.is_one_block
+        sizes, root, ops.inverse_operator(root), squared=True, sharp=not design.is_one_block
     )
 
     least = smallest(ops.xp.concat([sizes.scaled, sums.squares[..., design.columns :]], axis=-1))

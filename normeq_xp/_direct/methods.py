@@ -6,7 +6,7 @@ Each has a form for tall problems, `m p²`, and one for wide ones, `m² p`. All 
 
 from functools import partial
 
-from .._backends import Array
+from .._backends import Array, backend_of
 from .._design.design import Design
 from .._design.scaling import survey
 from .._design.scatter import scatter
@@ -14,7 +14,7 @@ from .._numerics.pair import Pair
 from . import expansion, ladder
 from .factor import Sizes
 from .normal_equations import NormalEquations
-from .solution import FACTORISATIONS, Solution
+from .solution import FACTORISATIONS, Inverse, Solution
 from .stable import qr, svd
 from .wide import dual
 
@@ -38,6 +38,8 @@ def solve(
     else:
         raw, again = _by_name(design, alpha, method), partial(_by_name, method=method)
     if design.model.degree == 1:
+        if alpha.shape[0] > 1 and not (keeps_factor or backend_of(alpha).differentiates):
+            raw = raw._replace(inverse=Inverse(None, None, None))  # most of a batch's solution
         return raw, None
     return expansion.reconsidered(design, alpha, raw, again)
 

@@ -36,10 +36,10 @@ class Pair(NamedTuple):
         return _pair(_subtracted, *self, *other)
 
     def times(self, factor: "Pair | Array") -> "Pair":
+        splitter = _splitter(self.high)
         if isinstance(factor, Pair):
-            return self.times(factor.high).plus(self.high * factor.low)
-        high, low = exact_product(self.high, factor)
-        return exact_sum(high, low + self.low * factor)
+            return _pair(_multiplied, *self, *factor, splitter)
+        return _pair(_scaled, *self, factor, splitter)
 
     def total(self) -> "Pair":
         """The sum along the second of four axes, by halves."""
@@ -58,11 +58,15 @@ def exact_sum(a: Array, b: Array) -> Pair:
 
 
 def exact_product(a: Array, b: Array) -> Pair:
-    return _pair(_two_product, a, b, 2.0 ** ceil(significant_bits(namespace(a), a.dtype) / 2))
+    return _pair(_two_product, a, b, _splitter(a))
 
 
 def significant_bits(xp: Any, dtype: Any) -> int:
     return 1 - round(log2(float_limits(xp, dtype)[0]))
+
+
+def _splitter(a: Array) -> float:
+    return 2.0 ** ceil(significant_bits(namespace(a), a.dtype) / 2)
 
 
 # Each formula below is one kernel on a GPU.
@@ -98,6 +102,16 @@ def _two_product(xp: Any, a: Array, b: Array, splitter: float) -> Parts:
     (a_high, a_low), (b_high, b_low) = _halves(a, splitter), _halves(b, splitter)
     high, low = _two_sum(xp, a_high * b_high, a_high * b_low + a_low * b_high)
     return high, low + a_low * b_low
+
+
+def _scaled(xp: Any, a: Array, a_low: Array, b: Array, splitter: float) -> Parts:
+    high, low = _two_product(xp, a, b, splitter)
+    return _two_sum(xp, high, low + a_low * b)
+
+
+def _multiplied(xp: Any, a: Array, a_low: Array, b: Array, b_low: Array, splitter: float) -> Parts:
+    high, low = _two_product(xp, a, b, splitter)
+    return _two_sum(xp, high, low + (a_low * b + a * b_low))
 
 
 def _halves(a: Array, splitter: float) -> Parts:

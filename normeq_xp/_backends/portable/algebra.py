@@ -57,6 +57,13 @@ class Algebra(Arrays):
         """The inner product of each column of `a` with that of `b`, as a row."""
         return self.xp.sum(a * b, axis=-2, keepdims=True)
 
+    def row_squares(self, a: Array) -> Array:
+        """The sum of squares of each row, as a column. For an `inverse_operator`, an estimate."""
+        return self.column_products(a.mT, a.mT).mT
+
+    def plus_diagonal(self, a: Array, column: Array) -> Array:
+        return a + self.eye(a.shape[-1], a) * column
+
     def cholesky(self, a: Array) -> Array:
         """The upper factor. It has NaN on its diagonal if `a` is not positive definite."""
         return self._or_nan(lambda part: self.xp.linalg.cholesky(part).mT, a)
@@ -71,6 +78,10 @@ class Algebra(Arrays):
 
     def invert_upper(self, r: Array) -> Array:
         return self._or_nan(self.xp.linalg.inv, r)
+
+    def inverse_operator(self, r: Array) -> Array:
+        """`invert_upper`, for a caller that may need only its products and its `row_squares`."""
+        return self.invert_upper(r)
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
         return self.xp.linalg.eigh(a)  # type: ignore[no-any-return]

@@ -25,6 +25,9 @@ class Rows(Arrays):
     #: Whether arrays are recipes for values, which may be too many to hold at once.
     is_lazy = False
 
+    #: Whether a value can be read with no wait for a device, and no branch to compile.
+    reads_freely = False
+
     def block_elements(self, array: Array) -> int:
         """The number of elements that a block of `array` should have."""
         return DEVICE_BLOCK_ELEMENTS

@@ -1,25 +1,31 @@
 """Rank and condition number of a wide problem, without the `p × p` matrix that defines them.
 
-Most problems need only a few products with the design, `m p`. Uneven columns or penalties cost
-`m² p`. `cond` is an estimate, within a factor of 10.
+Most problems need only a few products with the design, `m p`. Very uneven columns or penalties
+cost `m² p`. `cond` is an estimate, within a factor of 10.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, namespace
 from ..._design.rounding import negligible
 from ..._numerics.dense import (
+    POWER_STEPS,
+    arbitrary_column,
     diagonal_matrix,
     entry,
     epsilon,
     finite,
     floored,
     largest,
+    norm,
     or_one,
     pick_rows,
     singular_values,
+    smallest,
     spectral_norm,
 )
+from ..convergence import TRUSTED_CONTRACTION
 
 #: Column norms within this ratio change `cond` by less, so they need not be divided out.
 SIMILAR_NORMS = 4
@@ -28,11 +34,27 @@ SIMILAR_NORMS = 4
 CLOSE_BOUNDS = 16
 
 
+#: With fewer rows, a decomposition costs less than the calls of the power method.
+FEWEST_ROWS_ITERATED = 64
+
+
+class Rows(NamedTuple):
+    """A factor of `K + alpha`, whose `cond` is that of the columns as they are."""
+
+    varying: Array  #: the norms to divide out, with 0 for a constant column
+    whitener: Array
+    contraction: Array
+    top: Array  #: the largest singular value, with the penalty rows
+
+    def solve(self, target: Array) -> Array:
+        return self.whitener @ (self.whitener.mT @ target)
+
+
 class _Columns(NamedTuple):
     terms: Array
     inverses: Array  #: of the norms with the penalty rows
     held: Array  #: the penalty's share of each norm
-    varying: Array | None
+    rows: Rows | None
     rank: Array
     cond: Array
     least: Array  #: a guess at the smallest singular value that the penalty holds up
@@ -44,12 +66,12 @@ def rank_and_cond(
     penalty_roots: Array,
     rank: Array,
     cond: Array,
-    varying: Array | None = None,
+    rows: Rows | None = None,
 ) -> tuple[Array, Array]:
     """From those of the row space. The other directions count if the penalty holds them up.
 
-    `norms` are those of the columns of `design` with their penalty rows. If `cond` is of `design`
-    unscaled, `varying` must have the norms to divide out, with 0 for a constant column.
+    `norms` are those of the columns of `terms` with their penalty rows. Without `rows`, `cond` has
+    them divided out already.
     """
     ops, inverses = backend_of(terms), 1 / or_one(norms)
     xp, eps, held = ops.xp, epsilon(norms), penalty_roots * inverses
@@ -61,19 +83,23 @@ def rank_and_cond(
     loose = (upper > CLOSE_BOUNDS * lower) & (upper > negligible(1.0, eps))
 
     def by_bounds(columns: _Columns) -> tuple[Array, Array]:
-        top = floored(spectral_norm(columns.terms, columns.inverses), 1.0)
+        top = floored(_quickly(_top_by_rows, _top_of_scaled_rows, columns), 1.0)
         counts = columns.least > negligible(top, eps)
         rank = xp.where(counts, float(terms.shape[-1]), columns.rank)
         return rank, xp.where(counts, top / columns.least, columns.cond)
 
     def by_least_value(columns: _Columns) -> tuple[Array, Array]:
-        return by_bounds(columns._replace(least=_least_value(columns)))
+        least = _quickly(_least_by_rows, _least_value, columns)
+        return by_bounds(columns._replace(least=least))
+
+    def of_scaled_rows(columns: _Columns) -> tuple[Array, Array]:
+        return columns.rank, _quickly(_cond_by_rows, _cond_of_scaled_rows, columns)
 
     cases = [(penalised & ~loose, by_bounds), (loose, by_least_value)]
-    if varying is not None:
-        uneven = largest(varying) * largest(_inverses(varying)) > SIMILAR_NORMS
-        cases.append((uneven & (rank > 0) & (penalty_roots == 0), _of_scaled_rows))
-    columns = _Columns(terms, inverses, held, varying, rank, cond, xp.sqrt(lower * upper))
+    if rows is not None:
+        uneven = largest(rows.varying) * largest(_inverses(rows.varying)) > SIMILAR_NORMS
+        cases.append((uneven & (rank > 0) & (penalty_roots == 0), of_scaled_rows))
+    columns = _Columns(terms, inverses, held, rows, rank, cond, xp.sqrt(lower * upper))
     return ops.patch_cases(cases, (rank, cond), columns)
 
 
@@ -81,12 +107,66 @@ def _inverses(norms: Array) -> Array:
     return namespace(norms).where(norms > 0, 1 / norms, 0.0)
 
 
-def _of_scaled_rows(columns: _Columns) -> tuple[Array, Array]:
-    terms, rank, ops = columns.terms, columns.rank, backend_of(columns.terms)
-    kernel = ops.gram(terms.mT * _inverses(columns.varying))
+def _quickly(
+    estimate: Callable[[_Columns, Rows], tuple[Array, Array]],
+    decompose: Callable[[_Columns], Array],
+    columns: _Columns,
+) -> Array:
+    """What `estimate` finds from the factor of the rows, wherever it is sure of that."""
+    if columns.rows is None or columns.terms.shape[-2] < FEWEST_ROWS_ITERATED:
+        return decompose(columns)
+    found, is_sure = estimate(columns, columns.rows)
+    return backend_of(found).patch(~is_sure, found, decompose, columns)
+
+
+def _dominant(apply: Callable[[Array], Array], vector: Array) -> Array:
+    """The leading eigenvector of a symmetric map, with about the length of its eigenvalue."""
+    for _ in range(POWER_STEPS + 1):
+        vector = apply(vector / or_one(norm(vector)))
+    return vector
+
+
+def _top_by_rows(columns: _Columns, rows: Rows) -> tuple[Array, Array]:
+    most, least = largest(columns.inverses), smallest(columns.inverses)
+    return rows.top * most**0.5 * least**0.5, most < SIMILAR_NORMS * least
+
+
+def _top_of_scaled_rows(columns: _Columns) -> Array:
+    return spectral_norm(columns.terms, columns.inverses)
+
+
+def _cond_by_rows(columns: _Columns, rows: Rows) -> tuple[Array, Array]:
+    """The least singular value lies between what a right inverse allows and what a row attains."""
+    terms, inverses = columns.terms, _inverses(rows.varying)
+
+    def there_and_back(target: Array) -> Array:
+        return rows.solve(terms @ (rows.varying**2 * (terms.mT @ rows.solve(target))))
+
+    hardest = _dominant(there_and_back, arbitrary_column(terms.shape[-2], terms))
+    lower, upper = norm(hardest) ** -0.5, norm(inverses * (terms.mT @ hardest)) / norm(hardest)
+    is_sure = (upper < CLOSE_BOUNDS * lower) & (rows.contraction < TRUSTED_CONTRACTION)
+    return spectral_norm(terms, inverses) / (lower * upper) ** 0.5, is_sure
+
+
+def _cond_of_scaled_rows(columns: _Columns) -> Array:
+    terms, rows, ops = columns.terms, columns.rows, backend_of(columns.terms)
+    assert rows is not None
+    kernel = ops.gram(terms.mT * _inverses(rows.varying))
     squares = ops.xp.linalg.eigvalsh(finite(kernel))[:, None, :]
-    top, least = largest(squares), entry(squares, terms.shape[-2] - rank)
-    return rank, ops.xp.sqrt(top / floored(least, epsilon(terms) * top))
+    top, least = largest(squares), entry(squares, terms.shape[-2] - columns.rank)
+    return ops.xp.sqrt(top / floored(least, epsilon(terms) * top))
+
+
+def _least_by_rows(columns: _Columns, rows: Rows) -> tuple[Array, Array]:
+    """By Woodbury's inverse of the normal equations, if that outweighs the factor's error."""
+    terms, held = columns.terms, columns.held
+
+    def inverse_times(vector: Array) -> Array:
+        vector = vector / held
+        return (vector - terms.mT @ rows.solve(terms @ vector)) / held
+
+    value = norm(_dominant(inverse_times, arbitrary_column(terms.shape[-1], terms)))
+    return value**-0.5, rows.contraction < value * smallest(held) ** 2
 
 
 def _least_value(columns: _Columns) -> Array:

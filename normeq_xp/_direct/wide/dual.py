@@ -8,7 +8,7 @@ rows depend on each other without a penalty. `svd.factorise_wide` takes those.
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, namespace
-from ..._design.design import Design, Model
+from ..._design.design import Block, Design, Model
 from ..._design.extent import Extent
 from ..._design.rounding import Resolution, coarsest_rounding, input_rounding, negligible
 from ..._design.scaling import Scaling, in_range, least_ranges, scaling_of, unscaled
@@ -32,7 +32,7 @@ from ..._numerics.sliced import rounding
 from ..convergence import Estimate
 from ..factor import GRAM_NOISE, STABLE_NOISE
 from ..solution import Inverse, Solution, Verdict, code_of, no_low
-from .cond import rank_and_cond
+from .cond import Rows, rank_and_cond
 
 
 class DualParams(NamedTuple):
@@ -44,6 +44,7 @@ class DualParams(NamedTuple):
 class DualFactor(NamedTuple):
     """In the caller's units, but for `scaling`. Energy is the norm of `K + alpha`."""
 
+    block: Block
     scaling: Scaling
     alpha: Array
     roots: Array  #: (batch, m, 1), of the weights
@@ -51,6 +52,7 @@ class DualFactor(NamedTuple):
     energy: Array  #: of `params`
     contraction: Array
     gain: Array  #: the most that a unit of energy can move `metric * coef`
+    exposure: Array  #: the energy of a unit of error in each row's misfit
     longest_row: Array  #: uncentred and unweighted, as the residual meets it
     keeps_all_directions: Array
     rank: Array
@@ -83,7 +85,7 @@ class DualFactor(NamedTuple):
         in_misfit = self.longest_row * norm(scaling.metric * params.coef) + y_level
         in_coef = self.longest_row * norm(roots * roots * params.dual.high) / or_one(self.gain)
         unit = rounding(roots, depth, params.coef.shape[-2])
-        return unit * (in_misfit * frobenius(roots * self.inverse.whitener) + in_coef)
+        return unit * (in_misfit * self.exposure + in_coef)
 
     def floor(self, depth: int, model: Model) -> Array:
         return self.noise(self.params, depth) * self.sensitivity(self.params.coef, model)
@@ -122,7 +124,8 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
         terms, raw = terms / scaling.metric.mT, raw / scaling.metric.mT
 
     matrix, root, lengths = _factor_rows(terms, roots, alpha, model.intercept, method)
-    whitener = ops.invert_upper(root)
+    whitener = ops.inverse_operator(root)
+    row_gains = xp.sqrt(ops.row_squares(whitener))
     whitened = whitener.mT @ y
     solved = ops.solve(matrix, y) if method == "lu" else whitener @ whitened
     dual = per_weight(solved, roots, model)
@@ -136,24 +139,31 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     reach, rounded = spectral_norm(whitener), of_input + negligible(size, epsilon(size))
     varying = xp.where(norms > rounded, norms, 0.0)
     rank = count(roots > 0, alpha) - float(model.intercept)
-    cond = spectral_norm(root) * reach
-    rank, cond = rank_and_cond(terms, norms, xp.sqrt(alpha), rank, cond, varying)
-    offset_ratio = frobenius(size) / or_one(frobenius(norms))
+    top = spectral_norm(root)
+    noise = STABLE_NOISE * (1 + frobenius(size) / or_one(frobenius(norms)))
+    if method != "qr":  # these norms are those of the rows scaled to unit length
+        noise = noise + GRAM_NOISE * spectral_norm(whitener.mT, lengths)
+    magnified = spectral_norm(root, 1 / lengths) * norm(lengths * row_gains)
+    contraction = epsilon(root) * noise * magnified
+    rows = Rows(varying, whitener, contraction, top)
+    rank, cond = rank_and_cond(terms, norms, xp.sqrt(alpha), rank, top * reach, rows)
     return DualFactor(
+        block=block,
         scaling=scaling,
         alpha=alpha,
         roots=roots,
         params=DualParams(Pair.of(dual), Pair.of(intercept), coef),
         energy=norm(whitened),
-        contraction=_contraction(root / lengths.mT, lengths * whitener, offset_ratio, method),
+        contraction=contraction,
         gain=frobenius(spread) / or_one(xp.hypot(frobenius(spread), xp.sqrt(alpha))),
+        exposure=norm(roots * row_gains),
         longest_row=xp.sqrt(largest(xp.where(roots.mT > 0, ops.column_squares(raw.mT), 0.0))),
         keeps_all_directions=_is_in_range(design, alpha, sums, block.y)
         & (largest(rounded) * reach < 1),
         rank=rank,
         cond=cond,
         factorisation=code_of(method, alpha),
-        inverse=Inverse(root, whitener, xp.zeros_like(root)),
+        inverse=Inverse(root, whitener, ops.full(root.shape, 0.0, root)),
     )
 
 
@@ -196,13 +206,6 @@ def _factor_rows(
     if matrix is None:
         rows = [terms.mT, diagonal_matrix(xp.sqrt(ridge)), cancelled.mT]
         return None, ops.qr_upper(xp.concat(rows, axis=-2)), lengths
-    matrix = matrix + diagonal_matrix(ridge) + cancelled * cancelled.mT
+    matrix += cancelled * cancelled.mT
+    matrix = ops.plus_diagonal(matrix, ridge)
     return matrix, ops.cholesky(matrix), lengths
-
-
-def _contraction(root: Array, whitener: Array, offset_ratio: Array, method: str) -> Array:
-    """From the factor of the rows scaled to unit norm, and its inverse."""
-    noise = STABLE_NOISE * (1 + offset_ratio)
-    if method != "qr":
-        noise = noise + GRAM_NOISE * spectral_norm(whitener)
-    return epsilon(root) * noise * spectral_norm(root) * frobenius(whitener)

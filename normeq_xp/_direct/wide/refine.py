@@ -18,7 +18,8 @@ def solve_plainly(design: Design, alpha: Array, _: None) -> tuple[Solution, Arra
     factor = factorise(design, alpha, "cholesky")
     first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
     trusted = _is_trusted(factor)
-    return _refine(design, factor, first.if_worthwhile(trusted, floor, design), 0), trusted, factor
+    first = first.if_worthwhile(trusted, floor, design)
+    return _refine(design, factor, first, 0), trusted, factor
 
 
 def solve_precisely(design: Design, _: Array, factor: DualFactor) -> tuple[Solution, Array, None]:
@@ -41,7 +42,7 @@ def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> 
         factor.inverse.whitener,
         design.model,
     )
-    (terms, y, weights), low = design.exact_block()
+    (terms, y, weights), low = design.exact_block() if depth else (factor.block, None)
     # Columns go to the slices at about the size that the penalty sees, and absent rows not at all.
     present, lift = namespace(roots).sign(roots), 1 / power_of_two(scaling.metric)
     if model.standardize or weights is not None:

@@ -1,0 +1,90 @@
+"""Shortcuts that only tables of some size take, against exact answers or a direct decomposition."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import normeq_xp as nq
+from normeq_xp._backends import host
+from normeq_xp._backends.numpy_inverse import SMALLEST_IMPLICIT
+from normeq_xp._numerics.pair import Pair
+
+from . import exact, problems
+from .test_honesty import true_error
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_an_implicit_inverse_acts_as_the_formed_one(rng):
+    n = SMALLEST_IMPLICIT
+    root = host.cholesky(np.cov(rng.normal(size=(n, 2 * n)))[None])
+    implicit, formed, b = host.inverse_operator(root), np.linalg.inv(root), rng.normal(size=(n, 3))
+    uses = (
+        lambda a: a @ b,
+        lambda a: a.mT @ b[None, :, :1],
+        lambda a: b.T @ a,
+        lambda a: b[:, :1].T @ a.mT,
+        lambda a: 2 * a.mT / b[:, :1],
+        lambda a: np.concat([a, a[:, ::-1]]),
+    )
+    for use in uses:
+        assert_allclose(use(implicit), use(formed), atol=1e-9)
+    assert_allclose(host.row_squares(implicit).sum(), (formed**2).sum(), rtol=0.3)
+
+
+@pytest.mark.parametrize("cond", [1.0, 1e4, 1e8])
+@pytest.mark.parametrize("rows", [600, 280], ids=["tall", "wide"])
+def test_fits_with_an_implicit_inverse(rng, rows, cond):
+    """Whole numbers, and an answer in the span of the centred rows, which is so the least."""
+    X = problems.conditioned(rng, rows, 300, cond)[0]
+    X = np.round(X * 2**36 / abs(X).max())
+    mix = rng.integers(-1, 2, rows)
+    coef = rng.integers(-3, 4, 300) if rows > 300 else None
+    if coef is None:
+        X = np.round(X / 2**18)
+        coef = (mix - np.roll(mix, 1)) @ X
+    fit, norms = nq.ols(X, X @ coef + 5), X.std(axis=0)
+    error = np.linalg.norm(norms * (fit.coef - coef)) / np.linalg.norm(norms * coef)
+    assert error <= min(1e-12, 10 * fit.error)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1e-3, 1.0, 1e3])
+@pytest.mark.parametrize("decades", [0, 1, 3, 5])
+@pytest.mark.parametrize("shape", [(70, 90), (70, 300)])
+def test_cond_of_a_wide_table(rng, shape, decades, alpha):
+    X = rng.normal(size=shape) + rng.normal(size=(shape[0], 1))
+    X *= 10 ** rng.uniform(0, decades, shape[1])
+    rows = np.vstack([X - X.mean(axis=0), np.sqrt(alpha) * np.eye(shape[1])])
+    values = np.linalg.svdvals(rows / np.linalg.norm(rows, axis=0))
+    cond = values[0] / values[-1 if alpha else shape[0] - 2]
+    assert cond / 5 < nq.ridge(X, rng.normal(size=shape[0]), alpha).cond < cond * 5
+
+
+@pytest.mark.parametrize("level", [0, 0.15, 1e6])
+def test_columns_are_centred_unless_they_are_near_zero(rng, level):
+    X = np.round(rng.normal(size=(50_000, 2)) * 2**20) / 2**20 + np.float32(level)
+    fit = nq.ols(X, X @ [2.0, -3.0] + 7)
+    assert_allclose(fit.coef, [2, -3], rtol=10 * fit.error)
+    assert fit.error < 1e-12
+    assert_allclose(fit.intercept, 7, atol=10 * fit.error * (7 + 5 * level))
+
+
+def test_a_long_batch_fails_problem_by_problem(rng):
+    X, y = rng.normal(size=(40, 12, 3)), rng.normal(size=(40, 12))
+    X[1, :, 2], X[2, 0, 0] = X[1, :, 0], np.nan
+    with pytest.warns(nq.AccuracyWarning, match="1 of the problems"):
+        fit = nq.ols(X, y)
+    assert list(fit.rank[:4]) == [3, 2, 0, 3]
+    for i in 0, 1, 39:
+        one = nq.Fit(**vars(fit) | {"coef": fit.coef[i], "intercept": fit.intercept[i]})
+        assert true_error(one, exact.ridge(X[i], y[i])) <= min(1e-12, 10 * fit.error[i])
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_formula_in_pieces(rng, order):
+    a, b = (np.asarray(rng.integers(2**31, size=(1, 300, 150)), float, order) for _ in range(2))
+    high, low = Pair.of(a).times(Pair.of(b))
+    assert (high.astype(int) + low.astype(int) == a.astype(int) * b.astype(int)).all()
