@@ -6,10 +6,10 @@ running sums along the arms serve them all, nothing is ever subtracted, and no w
 outside it. The arms are centred by Welford's method, about their own first row.
 """
 
-from math import log2
+from math import ceil, log2
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._numerics.dense import diagonal, largest, or_one
 from .._numerics.pair import exact_sum
 from .scatter import Mean, Scatter
@@ -18,6 +18,10 @@ from .triangle import Triangle, square_factor
 
 #: Arms are factored in runs of this many rows. Each window then factors two part runs itself.
 RUN = 16
+
+#: A running sum of few distinct values drifts by an eps in ten terms or so. So it is cut into
+#: runs of this many at most, which keeps it within `GRAM_NOISE`.
+LONGEST_SUM = 128
 
 
 class Spans(NamedTuple):
@@ -56,8 +60,9 @@ class Arms(NamedTuple):
     def scatter(self, count: int, p: int, *, centred: bool) -> tuple[Scatter, Array]:
         """Of the first `count` windows of each span, as one batch; and their `_growth`."""
         xp, (mean, gap, reach) = namespace(self.steps), self._merged_means(count)
-        back, forth = _by_window(_running_sum(self.steps[:, None, ...] * self.steps), count)
-        sums = back + forth + gap.mT * gap
+        back, forth = _by_window(_running_sum(_products(self.steps)), count)
+        sums = _symmetric(back + forth, gap.shape[-1])
+        sums += gap.mT * gap
         if not centred:
             sums += (mean.weight * mean.shift).mT * mean.shift
             mean = Mean(mean.weight, xp.zeros_like(gap), xp.zeros_like(gap))
@@ -68,9 +73,12 @@ class Arms(NamedTuple):
     def _merged_means(self, count: int) -> tuple[Mean, Array, Array]:
         """As `Mean.merged`; and the weighted norm of the arms' offsets from their first rows."""
         xp = namespace(self.steps)
-        back, forth = zip(*(_by_window(a[None, ...], count) for a in self.mean), strict=True)
-        (weight, *mean), gap = Mean(*back).merged(Mean(*forth))
-        reach = sum(xp.sqrt(arm[0]) * xp.abs(arm[2]) for arm in (back, forth))
+        arms = zip(*(_by_window(a, count) for a in self.mean), strict=True)
+        back, forth = (
+            Mean(*(xp.reshape(a, (a.shape[0], -1)).T[:, None, :] for a in arm)) for arm in arms
+        )
+        (weight, *mean), gap = back.merged(forth)
+        reach = sum(xp.sqrt(arm.weight) * xp.abs(arm.offset) for arm in (back, forth))
         return Mean(weight, *exact_sum(*mean)), gap, reach
 
 
@@ -141,9 +149,7 @@ class Factors(NamedTuple):
 
 def _growth(reach: Array, norms: Array) -> Array:
     """How much more the rows were rounded about an arm's first row than about their mean."""
-    return namespace(reach).hypot(
-        largest(reach / or_one(norms)), namespace(reach).ones_like(norms[..., :1])
-    )
+    return namespace(reach).sqrt(1 + largest(reach / or_one(norms)) ** 2)
 
 
 def _by_arm(a: Array) -> Array:
@@ -151,11 +157,27 @@ def _by_arm(a: Array) -> Array:
     return xp.reshape(xp.moveaxis(a, -1, 0), (a.shape[-1], a.shape[0], 2, -1))
 
 
-def _by_window(a: Array, count: int) -> tuple[Array, ...]:
-    """From `(r, c, spans, 2, w)`, the part of each arm in each window: `(windows, r, c)`."""
-    xp = namespace(a)
-    parts = xp.flip(a[..., 0, :], axis=-1)[..., :count], a[..., 1, :count]
-    return tuple(xp.moveaxis(xp.reshape(part, (*a.shape[:2], -1)), -1, 0) for part in parts)
+def _by_window(a: Array, count: int) -> tuple[Array, Array]:
+    """Of running sums, the part of each arm in each window: `(·, spans, count)`."""
+    return namespace(a).flip(a[..., 0, :], axis=-1)[..., :count], a[..., 1, :count]
+
+
+def _products(a: Array) -> Array:
+    """Of each entry on the first axis with itself and each later one."""
+    ops = backend_of(a)
+    left, right = (
+        ops.xp.take(a, ops.asarray(i, a), axis=0) for i in host.xp.triu_indices(a.shape[0])
+    )
+    left *= right
+    return left
+
+
+def _symmetric(products: Array, n: int) -> Array:
+    """`_products` as matrices, `(windows, n, n)`."""
+    ops, places = backend_of(products), host.xp.zeros((n, n), int)
+    places[host.xp.triu_indices(n)] = range(products.shape[0])
+    places = ops.asarray(host.xp.maximum(places, places.T).ravel(), products)
+    return ops.xp.moveaxis(ops.xp.reshape(ops.xp.take(products, places, axis=0), (n, n, -1)), -1, 0)
 
 
 def _delayed(a: Array) -> Array:
@@ -164,7 +186,11 @@ def _delayed(a: Array) -> Array:
 
 
 def _running_sum(a: Array) -> Array:
-    """With a second sum of what rounding took from the first, so that it does not drift."""
-    xp = namespace(a)
-    sums = xp.cumulative_sum(a, axis=-1, include_initial=True)
-    return sums[..., 1:] + xp.cumulative_sum(a - (sums[..., 1:] - sums[..., :-1]), axis=-1)
+    xp, (*leading, length) = namespace(a), a.shape
+    if (runs := ceil(length / LONGEST_SUM)) == 1:
+        return xp.cumulative_sum(a, axis=-1)
+    if missing := -length % runs:
+        a = xp.concat([a, a[..., :missing]], axis=-1)
+    sums = xp.cumulative_sum(xp.reshape(a, (*leading, runs, -1)), axis=-1)
+    sums += _delayed(_running_sum(sums[..., -1]))[..., None]
+    return xp.reshape(sums, a.shape)[..., :length]
