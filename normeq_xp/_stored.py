@@ -23,6 +23,7 @@ from ._design.scatter import Mean
 from ._design.stream import Stream
 from ._design.triangle import Triangle
 from ._inputs.columns import Columns
+from ._inputs.labels import Labels
 from ._numerics.dense import diagonal_matrix, largest, norm, or_one, unit_for
 from ._stats.basis import Basis
 from ._stats.covariance import Covariance
@@ -36,6 +37,7 @@ VERSION_KEY = "_format_version"
 PARTS: dict[str, Any] = {
     "_local": Local,
     "_columns": Columns,
+    "_labels": Labels,
     "_stream": Stream,
     "sums": Triangle,
     "mean": Mean,

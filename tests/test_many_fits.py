@@ -136,6 +136,15 @@ def test_long_integers_keep_their_digits_in_each_part():
         assert_allclose(fit[start].predict(x[rows]), np.polyval(line, i[rows]), 1e-12, 1e-12)
 
 
+def test_sparse_rows_are_refused():
+    X, y = np.eye(40), table()[1]
+    sparse = pytest.importorskip("scipy.sparse").csr_array(X)
+    with pytest.raises(TypeError, match="rolling takes only dense"):
+        nq.rolling(sparse, y, 5)
+    with pytest.raises(TypeError, match="one dense table"):
+        nq.grouped(X, y, GROUPS).predict(sparse, GROUPS)
+
+
 def test_groups_of_a_frame():
     X, y = table()
     frame = pd.DataFrame(X, columns=["a", "b"]).assign(y=y, firm=pd.Categorical(GROUPS.astype(str)))
@@ -185,6 +194,13 @@ def test_a_window_remembers_nothing(kind):
         "tiny": x * 1e-170,
     }[kind]
     assert_as_alone(nq.rolling(x, y, 20), x, y, windows(90, 20), 1e-12)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-170])
+def test_a_dummy_counts_only_where_it_changes(unit):
+    X, y = table()
+    X[:, 0] = unit * (7 + (np.arange(40) >= 20))
+    assert_as_alone(nq.rolling(X, y, 5), X, y, windows(40, 5), 1e-12)
 
 
 @pytest.mark.parametrize("window", [1, 2, 3, 7, 21, 40])

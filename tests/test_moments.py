@@ -243,6 +243,12 @@ def test_float32_chunks_keep_their_own_rank_rule():
     assert moments.ols().rank == 2
 
 
+def test_a_constant_far_from_zero_is_dropped_without_doubt():
+    x, y = table(columns=1)
+    X = np.column_stack([x / 1e4, np.full(24, 1e6)])
+    assert_right(nq.Moments.of(X, y).ols(), exact.ridge(X, y), 1e-13)
+
+
 def test_offset_costs_no_digits():
     i = np.arange(60.0)
     x, y = 1.7e12 + 1000 * i, 20 + i / 2 + i % 3

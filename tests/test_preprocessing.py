@@ -46,6 +46,29 @@ def test_scaler_keeps_flat_input_flat_and_survives_extreme_units():
         assert_allclose(nq.Scaler.of(column).transform(column), [-1.0, 1.0], strict=True)
 
 
+@pytest.mark.parametrize("package", ["pandas", "polars"])
+def test_frames_can_keep_their_names(package):
+    columns = {"a": [1.0, 3.0], "b": [4.0, 0.0]}
+    make = pytest.importorskip(package).DataFrame
+    frame = make(columns, index=[7, 5]) if package == "pandas" else make(columns)
+    scaler = nq.Scaler.of(frame)
+    scaled = scaler.transform(frame[["b", "a"]], as_frame=True)
+    assert scaled["b"].to_list() == [1, -1]
+    assert scaler.inverse_transform(scaled, as_frame=True).equals(frame)
+    for only, names in (False, "a b a^2 a*b b^2"), (True, "a b a*b"):
+        terms = nq.polynomial_features(frame, 2, interaction_only=only, as_frame=True)
+        assert (list(terms.columns), terms["a*b"].to_list()) == (names.split(), [4, 0])
+    with pytest.raises(TypeError, match="needs X to be a data frame"):
+        scaler.transform([[1, 2]], as_frame=True)
+
+
+def test_scaler_of_many_blocks():
+    i = np.arange(200_000)
+    scaler = nq.Scaler.of(np.column_stack([1.7e9 + i % 2, np.full(len(i), 0.1), 1e300 * (i % 2)]))
+    assert scaler.center.tolist() == [1.7e9 + 0.5, 0.1, pytest.approx(5e299, 1e-14)]
+    assert_allclose(scaler.scale, [0.5, 1, 5e299], 1e-13)
+
+
 def test_scaler_names_a_bad_column():
     with pytest.raises(ValueError, match="X has NaN or inf in column 1"):
         nq.Scaler.of([[0, 1], [1, np.nan]])

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays
+from .._backends.sparse import is_sparse
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import by_target, check_aligned, index_of
 from .._inputs.labels import Labels, check_labels, on_host
@@ -54,11 +55,9 @@ class GroupedFit(Result):
         check_aligned(X=X, groups=groups)
         pieces, local = new_rows(X, fit._local, fit.feature_names, fit.n_features)
         ops, shape = backend_of(pieces[0]), tuple(pieces[0].shape)
-        if len(shape) > 2 or ops.is_lazy:
-            raise ValueError(
-                f"X must be one table in memory, but is a {ops.name} array of {shape}."
-            )
-        if not hasattr(groups, "__len__") or isinstance(groups, str | bytes):
+        if len(shape) > 2 or ops.is_lazy or is_sparse(pieces[0]):
+            raise TypeError("X must be one dense table in memory: not a batch, sparse or lazy.")
+        if isinstance(groups, str | bytes) or _is_scalar(groups):
             groups = np.broadcast_to(on_host(groups, "groups"), shape[:1])
         places = ops.asarray(self._labels.places_of(groups, "groups", shape[0]), pieces[0])
         local = map_arrays(lambda a: ops.xp.take(a, places, axis=0), local)
@@ -85,7 +84,7 @@ def grouped(
            [ 2.]])
     """
     check_aligned(X=X, y=y, weights=weights, groups=groups)
-    is_shared = not hasattr(alpha, "__len__") and not getattr(alpha, "ndim", 0)
+    is_shared = _is_scalar(alpha)
     table = check_table(
         "grouped", X, y, weights=weights, alpha=alpha if is_shared else 1.0, intercept=intercept
     )
@@ -107,6 +106,10 @@ def grouped(
     return GroupedFit(fit, Labels(labels))
 
 
+def _is_scalar(value: Any) -> bool:
+    return value.shape == () if hasattr(value, "shape") else not hasattr(value, "__len__")
+
+
 def _with_alphas(problem: Problem, alpha: Any, labels: Array) -> Problem:
     count, index = len(labels), index_of(alpha)
     if index is not None and not np.array_equal(index, labels):
@@ -121,8 +124,9 @@ def _with_alphas(problem: Problem, alpha: Any, labels: Array) -> Problem:
     alpha, _ = as_arrays(alpha=alpha, X=problem.X)
     check_not_negative("alpha", alpha)
     check_alpha_shape(tuple(alpha.shape), (count,), problem.layout.targets)
-    shape = (count, *alpha.shape[1:]) if alpha.ndim else ()
-    return problem._replace(alpha=backend_of(alpha).xp.broadcast_to(alpha, shape))
+    return problem._replace(
+        alpha=backend_of(alpha).xp.broadcast_to(alpha, (count, *alpha.shape[1:]))
+    )
 
 
 def _batches(codes: Array, free_rows: float) -> Iterator[tuple[Array, Array, Array]]:

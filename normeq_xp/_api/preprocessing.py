@@ -1,23 +1,30 @@
 """Polynomial features and scaling, for callers who want the transformed columns themselves."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
 from math import ceil, floor, prod
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._design.polynomial import expand
+from .._design.design import Block
+from .._design.extent import Extent
+from .._design.polynomial import expand, term_names
 from .._design.rounding import input_rounding
-from .._inputs.arrays import as_arrays, float_type, known_to_fail
+from .._design.scaling import in_range
+from .._design.scatter import scatter
+from .._inputs.arrays import as_arrays, float_type, known_to_fail, to_host
 from .._inputs.diagnose import raise_for_bad_values
-from .._inputs.frames import Names
+from .._inputs.frames import Names, column_names, frame_like, wants_frame
 from .._inputs.options import check_expansion_fits, checked_columns, flag, whole_number
 from .._inputs.problem import Problem, check_problem
-from .._numerics.dense import largest, or_one, power_of_two, smallest, total
+from .._numerics.dense import may_hold, or_one, power_of_two
 from .prediction import from_origin, given_shape, new_rows, without_row_axis
 from .results import STATIC, Result
 
 
-def polynomial_features(X: Any, degree: int, *, interaction_only: bool = False) -> Array:
+def polynomial_features(
+    X: Any, degree: int, *, interaction_only: bool = False, as_frame: bool = False
+) -> Array:
     """All products of the columns up to `degree`, in scikit-learn's order, without the constant.
 
     To fit them, `degree=` on the solvers is leaner and more accurate.
@@ -25,6 +32,7 @@ def polynomial_features(X: Any, degree: int, *, interaction_only: bool = False) 
     Args:
         X: `(..., m, features)`, or `(m,)` for one column. Integers become floats first.
         interaction_only: leave out products that repeat a column.
+        as_frame: return a data frame like `X`, with columns named as in `Fit.terms`.
 
     Returns:
         `(..., m, columns)`.
@@ -32,11 +40,19 @@ def polynomial_features(X: Any, degree: int, *, interaction_only: bool = False) 
     >>> nq.polynomial_features([[2, 3]], 2)
     array([[2., 3., 4., 6., 9.]])
     """
+    frame = X if wants_frame(flag("as_frame", as_frame), X) else None
     degree, X = whole_number("degree", degree, 1), _as_columns(X)
     interaction_only = flag("interaction_only", interaction_only)
     columns = checked_columns(X.shape[-1], degree, interaction_only)
     check_expansion_fits(degree, columns, prod(X.shape[:-1]))
-    return backend_of(X).call(_expand, X, degree, interaction_only)
+    terms = backend_of(X).call(_expand, X, degree, interaction_only)
+    if frame is None:
+        return terms
+    names = column_names(frame) or ()
+    if not interaction_only:
+        return frame_like(frame, terms, term_names(names, degree))
+    orders = range(1, min(degree, len(names)) + 1)
+    return frame_like(frame, terms, ["*".join(t) for n in orders for t in combinations(names, n)])
 
 
 def _expand(X: Array, degree: int, interaction_only: bool) -> Array:
@@ -73,18 +89,23 @@ class Scaler(Result):
             raise_for_bad_values(problem)
         return Scaler(center, scale, names)
 
-    def transform(self, X: Any) -> Array:
-        """`(X - center) / scale`, in the shape of `X`. Named columns come in the fitted order."""
-        return self._apply(X, inverse=False)
+    def transform(self, X: Any, *, as_frame: bool = False) -> Array:
+        """`(X - center) / scale`, in the shape of `X`. Named columns come in the fitted order.
 
-    def inverse_transform(self, Z: Any) -> Array:
+        With `as_frame`, a data frame stays one, and keeps its names and index.
+        """
+        return self._apply(X, as_frame, inverse=False)
+
+    def inverse_transform(self, Z: Any, *, as_frame: bool = False) -> Array:
         """`Z * scale + center`, in the shape of `Z`."""
-        return self._apply(Z, inverse=True)
+        return self._apply(Z, as_frame, inverse=True)
 
-    def _apply(self, X: Any, inverse: bool) -> Array:
+    def _apply(self, X: Any, as_frame: bool, inverse: bool) -> Array:
         about = _Placed(self.center[..., None, :], None, self.scale[..., None, :])
         pieces, about = new_rows(X, about, self.feature_names, self.center.shape[-1])
         moved, center = backend_of(pieces[0]).call(_move, pieces, about, inverse), self.center
+        if wants_frame(flag("as_frame", as_frame), X):
+            return frame_like(X, to_host(moved), self.feature_names or column_names(X) or ())
         axes = len(given_shape(X))
         if axes > 1:
             return moved
@@ -104,24 +125,34 @@ def _move(pieces: tuple[Array, ...], about: _Placed, inverse: bool) -> Array:
     center, low, scale = map_arrays(lambda a: namespace(a).astype(a, dtype), about)
     if inverse:
         return from_origin(pieces, xp.zeros_like(center), None) * scale + center
-    return from_origin(pieces, center, low) / scale
+    rows = from_origin(pieces, center, low)
+    rows /= scale
+    return rows
 
 
 def _learn(problem: Problem, robust: bool) -> tuple[Array, Array, Array]:
     ops, design = backend_of(problem.X), problem.design()
-    xp, X = ops.xp, design.block().terms
-    top, bottom = largest(ops.stop_gradient(X), -2), smallest(ops.stop_gradient(X), -2)
-    extent = xp.maximum(top, -bottom)
-    unit = power_of_two(or_one(extent))  # so that squares neither overflow nor vanish
-    X = X / unit
+    xp, p, design = ops.xp, design.columns, design._replace(y=design.X[..., :1])  # y is not used
+    ends = Extent.of(map_arrays(ops.stop_gradient, design))
+    top, minus_bottom, extent = (a[..., :p] for a in ends[:3])
+    is_safe = in_range(or_one(extent) ** 2)
+    unit = xp.where(
+        is_safe, 1.0, power_of_two(extent)
+    )  # so that squares neither overflow nor vanish
+    needs_unit = may_hold(~is_safe)
+
+    def scaled(block: Block) -> Block:
+        return block._replace(terms=block.terms / unit) if needs_unit else block
+
     if robust:
-        lower, center, upper = (_quantile(xp.sort(X, axis=-2), q) for q in (0.25, 0.5, 0.75))
+        ordered = xp.sort(scaled(design.block()).terms, axis=-2)
+        lower, center, upper = (_quantile(ordered, q) for q in (0.25, 0.5, 0.75))
         variance, ranges = (upper - lower) ** 2, upper - lower
     else:
-        center = total(X) / X.shape[-2]
-        center = center + total(X - center) / X.shape[-2]  # exact for a constant column
-        variance, ranges = total((X - center) ** 2) / X.shape[-2], top / unit - bottom / unit
-    varies = ranges > input_rounding(design, X) * xp.abs(center)
+        (rows, shift, offset), squares, *_ = scatter(design, scaled, centred=True, products=False)
+        center, variance = (shift + offset)[..., :p], squares[..., :p] / rows
+        ranges = top / unit + minus_bottom / unit
+    varies = ranges > input_rounding(design, unit) * xp.abs(center)
     scale = xp.where(varies, xp.sqrt(xp.where(varies, variance, 1.0)) * unit, 1.0)
     center = center * unit + (design.base.low + design.base.high if design.base else 0.0)
     finite = xp.all(xp.isfinite(extent))

@@ -70,13 +70,17 @@ class Arms(NamedTuple):
         scatter = Scatter(mean, squares, sums[:, :p, :p], sums[:, :p, p:])
         return scatter, _growth(reach, xp.sqrt(squares))
 
+    def are_still(self, count: int) -> Array:
+        """Whether each column is constant in each window. Squares that underflow cannot tell."""
+        xp = namespace(self.steps)
+        back, forth = _by_window(_running_sum(xp.abs(self.steps)), count)
+        return (_as_rows(back + forth) == 0) & (self._merged_means(count)[1] == 0)
+
     def _merged_means(self, count: int) -> tuple[Mean, Array, Array]:
         """As `Mean.merged`; and the weighted norm of the arms' offsets from their first rows."""
         xp = namespace(self.steps)
         arms = zip(*(_by_window(a, count) for a in self.mean), strict=True)
-        back, forth = (
-            Mean(*(xp.reshape(a, (a.shape[0], -1)).T[:, None, :] for a in arm)) for arm in arms
-        )
+        back, forth = (Mean(*map(_as_rows, arm)) for arm in arms)
         (weight, *mean), gap = back.merged(forth)
         reach = sum(xp.sqrt(arm.weight) * xp.abs(arm.offset) for arm in (back, forth))
         return Mean(weight, *exact_sum(*mean)), gap, reach
@@ -160,6 +164,11 @@ def _by_arm(a: Array) -> Array:
 def _by_window(a: Array, count: int) -> tuple[Array, Array]:
     """Of running sums, the part of each arm in each window: `(·, spans, count)`."""
     return namespace(a).flip(a[..., 0, :], axis=-1)[..., :count], a[..., 1, :count]
+
+
+def _as_rows(a: Array) -> Array:
+    """From `(n, spans, count)` to `(windows, 1, n)`."""
+    return namespace(a).reshape(a, (a.shape[0], -1)).T[:, None, :]
 
 
 def _products(a: Array) -> Array:

@@ -9,8 +9,9 @@ from .._backends.tree import Tree
 from .._design.design import Design, Model
 from .._design.plane import Plane, parameters_of
 from .._design.rounding import input_rounding
+from .._design.scatter import Mean, Scatter
 from .._design.windows import Arms, Factors, Spans
-from .._numerics.dense import anywhere, epsilon, times, worst
+from .._numerics.dense import anywhere, diagonal_matrix, epsilon, may_hold, times, total, worst
 from . import lean, one_pass
 from .solution import Answer, Verdict, code_of, constant_like
 
@@ -43,7 +44,11 @@ def _by_cholesky(
 ) -> tuple[Answer, Array]:
     alpha = namespace(alpha).repeat(alpha, count, axis=0)
     design = _without_rows(alpha, spans, model, p)
-    sums, growth = Arms.of(spans).scatter(count, p, centred=model.intercept)
+    arms, rank = Arms.of(spans), constant_like(alpha, p)
+    sums, growth = arms.scatter(count, p, centred=model.intercept)
+    if model.intercept and may_hold(sums.squares[..., :p] == 0):
+        idle = arms.are_still(count) & (alpha == 0)
+        sums, rank = _without_columns(sums, idle, p)
     attempt = lean.factorise(design, alpha, sums)
     factor, columns, (_, shift, offset) = attempt.factor, attempt.columns, sums.mean
     coef, _ = factor.solve(sums.cross)
@@ -51,9 +56,23 @@ def _by_cholesky(
     norms = factor.sizes.norms(coef * coef)
     energy = factor.first_error(norms, factor.sizes.y_spread, squared=True)
     error = growth * worst(energy * factor.sensitivity(norms, model))
-    verdict = Verdict(constant_like(coef, p), factor.cond, error, code_of("cholesky", coef))
+    verdict = Verdict(rank, factor.cond, error, code_of("cholesky", coef))
     answer = Answer(parameters_of(design, Plane(columns.centre, coef, level), columns), verdict)
     return answer, attempt.trusted & (error < epsilon(error) ** DIGITS_KEPT)
+
+
+def _without_columns(sums: Scatter, idle: Array, p: int) -> tuple[Scatter, Array]:
+    """With a unit column that fits nothing in place of each `idle` one; and the rank of the rest.
+
+    A dummy or a stale price is constant in many windows, which would all take the slow rung.
+    """
+    ops, (weight, *mean) = backend_of(idle), sums.mean
+    ones = ops.xp.where(
+        idle & (ops.arange(idle.shape[-1], weight) < p), ops.xp.ones_like(weight), 0.0
+    )
+    mean = [a * (1 - ones) for a in mean]
+    gram = sums.gram + diagonal_matrix(ones[..., :p].mT)
+    return Scatter(Mean(weight, *mean), sums.squares + ones, gram, sums.cross), p - total(ones, -1)
 
 
 def _without_rows(alpha: Array, spans: Spans, model: Model, p: int) -> Design:

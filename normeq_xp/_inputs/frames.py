@@ -95,6 +95,22 @@ def select(value: Any, names: Sequence[str]) -> Any:
     return value
 
 
+def frame_like(frame: Any, values: Array, names: Sequence[str]) -> Any:
+    """`values` as a frame of the library of `frame`, and with its index."""
+    made = nw.from_numpy(
+        values, schema=list(names), backend=_frame(frame).implementation
+    ).to_native()
+    if (index := index_of(frame)) is not None:
+        made.index = index
+    return made
+
+
+def wants_frame(as_frame: bool, X: Any) -> bool:
+    if as_frame and not _is_frame(X):
+        raise TypeError(f"as_frame needs X to be a data frame, but it is a {type(X).__name__}.")
+    return as_frame
+
+
 def by_target(value: Any, names: Names | None, argument: str) -> Any:
     """A frame, or one row of it, with its targets in the order of `names`."""
     if not names or len(names) == 1:  # a lone target is paired whatever it is called

@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from .._backends import Array
+from .._backends.sparse import is_sparse
 from .precision import Numbers
 from .problem import NO_PENALTY, Problem, check_problem
 
@@ -22,6 +23,8 @@ def check_table(
     alpha = NO_PENALTY if isinstance(alpha, Real) and alpha == 0 else alpha
     problem = check_problem(X, y, weights=weights, alpha=alpha, intercept=intercept)
     problem.check_in_memory(function)
+    if is_sparse(problem.X):
+        raise TypeError(f"X is sparse, but {function} takes only dense arrays. Densify it first.")
 
     def pieces(value: Any, name: str, converted: Array) -> tuple[Array, ...]:
         given = Numbers.of(value, name)

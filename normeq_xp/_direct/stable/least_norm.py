@@ -79,7 +79,7 @@ def least_norm_basis(
     pivot_rows = xp.where(spectrum.kept.mT, pivots.mT @ spectrum.right, spectrum.padding)
     # LU keeps the digits of the tiny shares of a column far from zero, which QR would lose.
     to_pivots = ops.solve(pivot_rows, xp.broadcast_to(ops.eye(n, sizes), pivot_rows.shape))
-    free = (total(pivots, -1) == 0) & spectrum.kept
+    free = (total(pivots, -1) == 0) & spectrum.kept & spectrum.live
     shares = xp.where(free, spectrum.right @ to_pivots, pivots)
     growth = floored(largest(xp.abs(shares), -2), 1.0)
     most_growth = largest(growth)
