@@ -64,7 +64,7 @@ def test_sums_by_group_keep_groups_apart(library):
     values[0, 1, 0], values[1, 3, 1] = 2.0**100, np.nan
     given = library.asarray(values)
     ops = backend_of(given)
-    sums = ops.sum_by_group(given, ops.asarray(codes, given), 5)
+    sums = ops.call(ops.sum_by_group, given, ops.asarray(codes, given), 5)
     expected = np.stack([values[:, codes == g].sum(axis=1) for g in range(5)], axis=1)
     np.testing.assert_array_equal(to_numpy(sums), expected)
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import normeq_xp as nq
 from benchmarks import tables
-from normeq_xp._backends import map_arrays
+from normeq_xp._backends import backend_of, map_arrays
 from normeq_xp._numerics.pair import Pair
 from normeq_xp._numerics.sliced import FULL_DEPTH, LONGEST_SUM, Sliced
 
@@ -27,7 +27,8 @@ def test_sliced_sums_of_any_length_are_exact(library, length):
     """Large terms of one sign fill every bit of a sum."""
     whole = np.random.default_rng(0).integers(2**52, 2**53, (2, length, 2))
     matrix, vector = (library.asarray(whole[..., i : i + 1] * 1.0) for i in (0, 1))
-    high, low = map_arrays(to_numpy, Sliced.of(matrix, FULL_DEPTH).cross(Pair.of(vector)))
+    with backend_of(matrix).scope(matrix):
+        high, low = map_arrays(to_numpy, Sliced.of(matrix, FULL_DEPTH).cross(Pair.of(vector)))
     for i, problem in enumerate(whole.tolist()):
         expected = sum(a * b for a, b in problem)
         assert abs(Fraction(high[i, 0, 0]) + Fraction(low[i, 0, 0]) - expected) < expected * 1e-30

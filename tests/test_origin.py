@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -10,7 +9,7 @@ import normeq_xp as nq
 from normeq_xp.sklearn import LinearRegression
 
 from . import exact
-from .libraries import to_numpy
+from .libraries import polars_frame, to_numpy
 
 YEARS = np.arange(1990, 2025)
 CUBIC = ((YEARS - 2007) / 17) ** 3 - 0.6 * (YEARS - 2007) / 17
@@ -75,7 +74,7 @@ ROUTES = {
     "Dask": lambda X, y, degree: nq.ols(
         pytest.importorskip("dask.array").from_array(X, 11), y, degree=degree
     ),
-    "Polars": lambda X, y, degree: nq.ols(pl.DataFrame(X.reshape(len(y), -1)), y, degree=degree),
+    "Polars": lambda X, y, degree: nq.ols(polars_frame(X.reshape(len(y), -1)), y, degree=degree),
     "summary": lambda X, y, degree: nq.summary(X, y, degree=degree).fit,
 }
 
@@ -224,7 +223,7 @@ def test_long_integers_as_targets_and_in_a_scaler():
     assert_allclose(np.diff(scaled), 1 / STEPS.std(), rtol=1e-13)
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("kind", [pd.DataFrame, polars_frame])
 def test_integers_beside_float32_in_a_frame(kind):
     other = np.float32(np.cos(YEARS))
     X = kind({"year": YEARS, "other": other})
@@ -262,7 +261,7 @@ def test_host_columns_are_centred_before_they_are_narrowed(library, x):
     assert_allclose(to_numpy(fit.predict(x)), np.arange(600) / 2, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("kind", [pd.DataFrame, polars_frame])
 def test_each_column_is_judged_by_its_own_type(kind):
     rng = np.random.default_rng(0)
     metres, close, y = rng.uniform(1, 9, 40), *rng.normal(size=(2, 40))

@@ -56,7 +56,10 @@ class CuPyBackend(Backend):
         return tuple(self.pointwise(_cut, a, unit, *lifts))
 
     def pointwise(self, formula: Callable[..., Any], *operands: Array | float) -> Any:
-        return _fused(formula)(*operands)
+        # In a fused kernel, arithmetic between two Python floats would be in half precision.
+        dtypes = (a.dtype for a in operands if isinstance(a, cupy.ndarray) and a.dtype.kind == "f")
+        number = next(dtypes, np.dtype(float)).type
+        return _fused(formula)(*(number(a) if isinstance(a, float) else a for a in operands))
 
     def product(self, a: Array, b: Array) -> Array:
         if a.shape[:-2] == b.shape[:-2] == (1,):

@@ -20,7 +20,11 @@ class Algebra(Arrays):
         return self.pointwise(_leading_bit, a, 1 / eps)
 
     def pointwise(self, formula: Callable[..., Any], *operands: Array | float) -> Any:
-        """`formula(xp, *operands)`, which works entry by entry, so that it can be one kernel."""
+        """`formula(xp, *operands)`, which works entry by entry, so that it can be one kernel.
+
+        Each operation in it must take an operand, or a value made from one: `where` between two
+        constants would have no float type.
+        """
         return formula(self.xp, *operands)
 
     def times(self, a: Array, b: Array) -> Array:
