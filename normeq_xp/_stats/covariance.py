@@ -15,6 +15,7 @@ from .._numerics.dense import (
     epsilon,
     floored,
     largest,
+    may_hold,
     norm,
     or_one,
     pick_rows,
@@ -56,7 +57,10 @@ class Covariance(NamedTuple):
             )
         if self.deviations is not None:
             variances = variances + (points @ self.moves) ** 2 @ self.deviations**2
-        return xp.where(self._is_fixed(points), xp.sqrt(variances) * self.scale, xp.nan)
+        stderr = xp.sqrt(variances) * self.scale
+        if not may_hold(self.basis.noise != 0):  # certified to have no dependence
+            return stderr
+        return xp.where(self._is_fixed(points), stderr, xp.nan)
 
     def matrix(self) -> Array:
         """Of the intercept and coefficients, `(..., p + 1, p + 1, k)`."""

@@ -74,8 +74,8 @@ def _plainly(design: Design, absorbed: Absorbed | None) -> tuple[tuple[Survey, R
 
     fitted = times(spread.sizes[..., :p] ** 2, coef * coef) + spread.spreads[..., p:] ** 2
     allowed = tolerance(design) * sqrt(min(m, MOST_AVERAGED)) / epsilon(errors)
-    certified &= everywhere(magnification * fitted < allowed**2 * ops.column_squares(errors))
-    certified &= ~anywhere(are_remote(leverage, absorbed))
+    keeps_digits = magnification * fitted < allowed**2 * ops.column_squares(errors)
+    certified &= everywhere(keeps_digits) & ~anywhere(are_remote(leverage, absorbed))
     places, remote = ops.full((batch, m, 1), 0.0, errors), Remote.none(errors, p, absorbed)
     return (survey, Residuals(errors, roots, leverage, 1 - leverage, places, remote)), certified
 

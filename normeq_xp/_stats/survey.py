@@ -200,8 +200,13 @@ def _raw_points(design: Design, unit: Array) -> Array:
     """Each raw parameter is a combination of those about the design's origin."""
     ops, origin = backend_of(unit), design.origin
     xp, one = ops.xp, ops.full((unit.shape[0], 1, 1), 1.0, unit)
+    if origin:
+        shift = -(origin.plus(design.base) if design.base else origin).high
+    if origin and design.model.degree > 1:
+        raw = diagonal_matrix(xp.concat([unit, one], axis=-1).mT)
+        raw = recentred(raw, shift, design.model.degree)
+        return xp.roll(raw, (1, 1), axis=(1, 2))  # the constant first
+    raw = diagonal_matrix(xp.concat([one, unit], axis=-1).mT)
     if not origin:
-        return diagonal_matrix(xp.concat([one, unit], axis=-1).mT)
-    shift = -(origin.plus(design.base) if design.base else origin).high
-    raw = recentred(diagonal_matrix(xp.concat([unit, one], axis=-1).mT), shift, design.model.degree)
-    return xp.roll(raw, (1, 1), axis=(1, 2))  # the constant first
+        return raw
+    return xp.concat([xp.concat([one, shift * unit], axis=-1), raw[:, 1:, :]], axis=1)
