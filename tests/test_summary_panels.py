@@ -282,7 +282,7 @@ def test_an_intercept_alone(sample, cov):
     assert_figures(ours, expected | {"aic": theirs.aic, "df_model": 0, "f": np.nan, "vif": []})
     assert (ours.terms, ours.dependent) == (("intercept",), ())
     assert abs(ours.r2) < 1e-15
-    assert_allclose(ours.confidence_interval(np.empty((5, 0))), [theirs.conf_int()[0]] * 5)
+    assert_allclose(ours.confidence_interval(np.empty((128, 0))), [theirs.conf_int()[0]] * 128)
     assert_wald(ours.wald("intercept", 1), theirs.f_test(([1], [1])))
     assert repr(pickle.loads(pickle.dumps(ours))) == repr(ours)
     means = nq.summary(np.empty((30, 0)), y, absorb=FIRMS, cov=cov)

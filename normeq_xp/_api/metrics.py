@@ -6,13 +6,18 @@ frames are matched by name.
 """
 
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._inputs.arrays import as_arrays, common_backend, float_type, shape_of
 from .._inputs.frames import by_target, check_aligned, column_names
 from .._inputs.options import check_weights
+from .._inputs.precision import Numbers
 from .._numerics.dense import explained_share, finite, or_one, power_of_two, total
+
+#: Arrays that add up to the caller's numbers, the largest first.
+Pieces = tuple[Array, ...]
 
 
 def mse(y_true: Any, y_pred: Any, *, weights: Any = None) -> Array:
@@ -92,11 +97,13 @@ def _unit(size: Array) -> Array:
 def _measure(formula: Callable[..., Array], y_true: Any, y_pred: Any, weights: Any) -> Array:
     check_aligned(y_true=y_true, y_pred=y_pred, weights=weights)
     y_pred = by_target(y_pred, column_names(y_true), "y_pred")
-    y_true, y_pred, weights = as_arrays(y_true=y_true, y_pred=y_pred, weights=weights)
+    true, pred = Numbers.of(y_true, "y_true"), Numbers.of(y_pred, "y_pred")
+    y_true, y_pred, weights = as_arrays(y_true=true.values, y_pred=pred.values, weights=weights)
     ops = common_backend(y_true, y_pred, weights)
-    y_true, y_pred, weights = ops.paired((y_true, y_pred, weights))
-    shapes = [tuple(y.shape) for y in (y_true, y_pred)]
-    y_true, y_pred = (y[:, None] if y.ndim == 1 else y for y in (y_true, y_pred))
+    *both, weights = ops.paired((_pieces(true, y_true), _pieces(pred, y_pred), weights))
+    shapes = [tuple(pieces[0].shape) for pieces in both]
+    both = [tuple(y[:, None] if y.ndim == 1 else y for y in pieces) for pieces in both]
+    y_true, y_pred = (pieces[0] for pieces in both)
     if shape_of(y_true) != shape_of(y_pred) or y_true.ndim == 0 or 0 in y_true.shape:
         raise ValueError(
             f"y_true has shape {shapes[0]} and y_pred has shape {shapes[1]}, "
@@ -104,20 +111,30 @@ def _measure(formula: Callable[..., Array], y_true: Any, y_pred: Any, weights: A
         )
     if weights is not None:
         check_weights(weights, shape_of(y_true)[:-1], values=y_true.ndim == 2)
-    return ops.computed(ops.call(_average, formula, y_true, y_pred, weights))
+    return ops.computed(ops.call(_average, formula, *both, weights))
 
 
-def _average(formula: Callable[..., Array], y: Array, predicted: Array, weights: Array) -> Array:
-    ops, dtype = backend_of(y), float_type(y, predicted)
-    xp, wide = ops.xp, ops.widest_float(y)
-    y, predicted = xp.astype(y, wide), xp.astype(predicted, wide)
+def _pieces(given: Numbers, converted: Array) -> Pieces:
+    """More than one only if a float would round the numbers, such as times in nanoseconds."""
+    is_long = converted.ndim and given.need_shift(converted, 0, weighted=True)
+    return given.pieces(converted) if is_long else (converted,)
+
+
+def _average(formula: Callable[..., Array], true: Pieces, pred: Pieces, weights: Array) -> Array:
+    ops, dtype = backend_of(true[0]), float_type(true[0], pred[0])
+    xp, wide = ops.xp, ops.widest_float(true[0])
+    true, pred = map_arrays(lambda a: xp.astype(a, wide), (true, pred))
+    y, errors = true[0], true[0] - pred[0]
+    for a, b in zip_longest(true[1:], pred[1:], fillvalue=0.0):  # large parts cancel first
+        errors = errors + a - b
     ones = xp.ones_like(y[..., :1])
     shares = ones / total(ones)
     if weights is not None:
         weights = xp.astype(weights, wide)[..., None]
         weights = weights / _unit(total(shares * weights))  # so that their sum cannot overflow
         shares = weights / or_one(total(weights))
-    per_target = formula(y, y - predicted, shares)
+    y = sum(true[1:], y - total(shares * y)) if true[1:] else y  # only its deviations count
+    per_target = formula(y, errors, shares)
     if weights is not None:  # no rows have no mean, and their NaN stays out of the gradient
         per_target = xp.where(total(weights) == 0, xp.nan, per_target)
     return xp.mean(xp.astype(per_target, dtype), axis=(-2, -1))

@@ -257,7 +257,7 @@ def _long_rows(a: Array) -> Array | None:
     batch, rows, columns = a.shape
     if batch > 1 or columns > ROWS_JOINED or rows % ROWS_JOINED or not a.flags.c_contiguous:
         return None
-    return a.reshape(-1, ROWS_JOINED * columns)
+    return a.reshape(rows // ROWS_JOINED, ROWS_JOINED * columns)
 
 
 def _are_many(matrices: Array) -> bool:

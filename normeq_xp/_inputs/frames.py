@@ -43,7 +43,11 @@ def read(value: Any, argument: str) -> tuple[Array, list[Any], Array | None]:
     """
     np = host.xp
     if not _is_frame(value):
-        values = _numbers(nw.from_native(value, series_only=True), argument)
+        series = nw.from_native(value, series_only=True)
+        if _has_gaps_in_integers(series):
+            values, dtypes, low = read(series.alias("values").to_frame().to_native(), argument)
+            return values[:, 0], dtypes, low if low is None else low[:, 0]
+        values = _numbers(series, argument)
         return values, [values.dtype], None
     frame = _frame(value)
     if frame.implementation.is_pandas() and len(types := set(frame.to_native().dtypes)) == 1:
@@ -51,10 +55,12 @@ def read(value: Any, argument: str) -> tuple[Array, list[Any], Array | None]:
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             return frame.to_native().to_numpy(), [dtype], None
 
-    columns, refused = [], {}
-    for name in frame.columns:
+    columns, refused, gaps = [], {}, {}
+    for place, name in enumerate(frame.columns):
+        if _has_gaps_in_integers(column := frame.get_column(name)):
+            gaps[place], column = column.is_null().to_numpy(), column.fill_null(0)
         try:
-            columns.append(_numbers(frame.get_column(name), f"{argument} column {str(name)!r}"))
+            columns.append(_numbers(column, f"{argument} column {str(name)!r}"))
         except TypeError as error:
             refused[str(name)] = error
     if refused:
@@ -77,6 +83,8 @@ def read(value: Any, argument: str) -> tuple[Array, list[Any], Array | None]:
         columns = [a - b if b.any() else a for a, b in zip(columns, lows, strict=True)]
         low = np.stack(lows, dtype=float).T
     values = np.stack(columns, dtype=np.result_type(np.float32, *types), casting="unsafe").T
+    for place, missing in gaps.items():
+        values[missing, place] = np.nan
     return values, [column.dtype for column in columns], low
 
 
@@ -228,6 +236,11 @@ def _places(labels: Sequence[Any], names: Sequence[str]) -> list[int]:
             f"X lacks columns that were fitted: {listed(missing)}. It has {listed(list(places))}."
         )
     return [places[name] for name in names]
+
+
+def _has_gaps_in_integers(column: "nw.Series[Any]") -> bool:
+    """Such a column would come out of its library as floats, and rounded."""
+    return column.dtype.is_integer() and column.null_count() > 0
 
 
 def _numbers(column: "nw.Series[Any]", label: str) -> Array:
