@@ -132,3 +132,80 @@ def test_the_whole_ladder(case, intercept, weighted):
         assert fit.rank == dense.rank
         assert fit.error < max(1e-12, 10 * dense.error)
         assert_same_fit(fit, dense, 10 * (fit.error + dense.error))
+
+
+def awkward_wide(case):
+    X, y = table(40, 400, 0.05, targets=(2,))
+    i = np.arange(40)
+    X = {
+        "plain": X,
+        "offset": np.c_[X, 1.7e9 + 86400 * i, 1.7e9 + i**2],
+        "repeated rows": np.r_[X[:30], X[:9], 0 * X[:1]],
+        "low rank": np.c_[one_hot(40, [6, 5])[0].toarray(), 0 * X][:, np.arange(300) % 15],
+        "units": X * np.geomspace(1e-6, 1e6, 400),
+        "close rows": np.r_[X[:39], X[:1] + 1e-8 * X[39:]],
+        "empty": 0 * X,
+    }[case]
+    return X, y
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    "case", ["plain", "offset", "repeated rows", "low rank", "units", "close rows", "empty"]
+)
+def test_wide(case, weighted):
+    X, y = awkward_wide(case)
+    weights = np.arange(40) % 5 * 0.3 + (case == "close rows") if weighted else None
+    for alpha, intercept, standardize in (0, True, False), (0, False, False), (0.1, True, weighted):
+        options = {"weights": weights, "intercept": intercept, "standardize": standardize}
+        fit, dense = (nq.ridge(a, y, alpha, **options) for a in (sparse.csr_array(X), X))
+        assert fit.rank == dense.rank
+        assert 0.05 < fit.cond / dense.cond < 20 or case == "close rows"
+        assert fit.error < (1e-6 if case == "close rows" else 1e-10)
+        assert_within(fit, dense, X)
+
+
+def assert_within(fit, dense, X):
+    """`error` covers the miss, with each coefficient weighed by its column."""
+    miss, size = (np.linalg.norm(X.std(axis=0) * a.T) for a in (fit.coef - dense.coef, dense.coef))
+    assert miss <= (fit.error + dense.error) * size
+    assert_allclose(fit.predict(sparse.csr_array(X)), dense.predict(X), atol=1e3 * fit.error + 1e-9)
+
+
+@pytest.fixture
+def never_factored(monkeypatch):
+    monkeypatch.setattr("normeq_xp._design.sparse.LARGEST_SIDE", 10)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1e-3, [0.1, 10.0]])
+@pytest.mark.parametrize("case", ["plain", "one-hot", "offset", "wide"])
+def test_large_tables_iterate(never_factored, case, alpha):
+    X, y = table(*((30, 200) if case == "wide" else (600, 60)), 0.1, targets=(2,))
+    if case in ("one-hot", "offset"):
+        X = one_hot(600, [50, 20, 3])[0].toarray()
+    X = np.c_[X, 1.7e9 + 86400 * np.arange(600), 0 * y] if case == "offset" else X
+    for options in (
+        {},
+        {"weights": np.arange(len(X)) % 3, "standardize": True},
+        {"intercept": False},
+    ):
+        fit, dense = (nq.ridge(a, y, alpha, **options) for a in (sparse.csr_array(X), X))
+        assert fit.method == "cg"
+        assert fit.error < 1e-8
+        assert fit.rank in (dense.rank, -1)
+        assert_within(fit, dense, X)
+
+
+def test_an_iteration_that_cannot_vouch_says_so(never_factored):
+    X, y = table(300, 30)
+    X[:, 0] = X[:, 1] * (1 + 1e-10 * np.cos(np.arange(300)))
+    with pytest.warns(nq.AccuracyWarning):
+        assert not nq.ols(sparse.csr_array(X), y).ok
+
+
+@pytest.mark.parametrize("solver", [nq.conjugate_gradient, nq.gradient_descent])
+def test_the_iterative_solvers(solver):
+    X, y = table(200, 20, targets=(2,))
+    X, options = np.c_[X, 1.7e9 + np.arange(200)], {"weights": np.arange(200) % 3}
+    fit = solver(sparse.csr_array(X), y, alpha=0.5, **options)
+    assert_same_fit(fit, nq.ridge(X, y, 0.5, **options), 1e-8)

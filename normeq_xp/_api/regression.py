@@ -5,11 +5,13 @@ from typing import Any
 from .._active_set import bounded
 from .._backends import Array, backend_of
 from .._backends.tree import arrays_in
+from .._design.sparse import is_too_large
 from .._direct import per_target
 from .._direct.methods import EASY, METHODS
 from .._inputs.arrays import known_to_fail
 from .._inputs.options import check_choice
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
+from .._iterative import sparse
 from .outcome import fit_fields, report_direct
 from .results import Fit
 
@@ -117,7 +119,10 @@ def solved_fields(problem: Problem, method: str = "auto") -> dict[str, Array]:
 
 
 def _solve(problem: Problem, method: str) -> dict[str, Array]:
-    return fit_fields(per_target.solve(problem.design(), problem.penalties(), method), problem)
+    design, alpha = problem.design(), problem.penalties()
+    if method == "auto" and is_too_large(design):
+        return fit_fields(sparse.solve(design, alpha), problem)
+    return fit_fields(per_target.solve(design, alpha, method), problem)
 
 
 def _solve_bounded(problem: Problem) -> dict[str, Array]:

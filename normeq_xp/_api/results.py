@@ -7,7 +7,7 @@ from typing import Any, Self
 from .._backends import Array, backend_of, host, map_arrays, namespace, register_result
 from .._design.plane import Local
 from .._design.polynomial import term_names
-from .._direct.solution import FACTORISATIONS
+from .._direct.solution import ROUTES
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import Names, by_target, check_aligned
 from .._inputs.problem import scalar_if_empty
@@ -172,7 +172,7 @@ class Fit(LinearFit):
     @property
     def method(self) -> str:
         """The factorisation that ran; in a batch, the most stable that any problem needed."""
-        return FACTORISATIONS[int(namespace(self.factorisation).max(self.factorisation))]
+        return ROUTES[int(namespace(self.factorisation).max(self.factorisation))]
 
     def __repr__(self) -> str:
         method = f"method={self.method!r}, " if is_known(self.factorisation) else ""

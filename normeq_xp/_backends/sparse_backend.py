@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from .numpy_backend import NumPyBackend
 from .sparse_table import SparseTable
@@ -36,6 +37,11 @@ class SparseBackend(NumPyBackend):
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
         places = np.flatnonzero(marks)
         return map_arrays(lambda a: a[:, places if places.size else [0], :], rows)
+
+    def pivoted_cholesky(self, a: Array) -> tuple[Array, Array]:
+        """`L` with `L Lᵀ = a` and as few columns as rounding allows; and its triangular rows."""
+        lower, order, rank, _ = dpstrf(a[0].T, lower=True)
+        return np.tril(lower[:, :rank])[None, np.argsort(order)], order[:rank] - 1
 
 
 def _dense(rows: Tree) -> Tree:

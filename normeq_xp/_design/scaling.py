@@ -35,6 +35,7 @@ from .rounding import (
     stored_origin,
 )
 from .scatter import Scatter, scatter
+from .sparse import Centred, block_of
 from .triangle import Triangle
 
 Sums = TypeVar("Sums", Scatter, Triangle)
@@ -131,6 +132,13 @@ def centred_rows(rows: Design, scaling: Scaling) -> Block:
         return columns
 
     return Block(centred(terms, *scaling.column_means), centred(y, *y_means), weights)
+
+
+def sparse_rows(design: Design, scaling: Scaling) -> tuple[Centred, Array]:
+    """The centred and weighted terms of a sparse design, and its targets, in the scaling."""
+    block = block_of(design, scaling.units)
+    terms = Centred.of(block, design.model.intercept)
+    return terms, (block.y - scaling.y_mean.high - scaling.y_mean.low) * terms.roots
 
 
 def survey(

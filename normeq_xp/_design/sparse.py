@@ -13,8 +13,16 @@ from .._numerics.dense import or_one, power_of_two, total
 from .._numerics.pair import Pair, significant_bits
 from .design import Block, Design, Units
 
+#: The most rows or columns of a sparse table for which a square dense matrix is formed: 200 MB.
+LARGEST_SIDE = 5_000
+
 #: The bits beyond a float's that each depth of `sliced` adds to a product.
 BITS_PER_DEPTH = 26
+
+
+def is_too_large(design: Design) -> bool:
+    """Whether the table is sparse, and neither its rows nor its columns can be factored."""
+    return design.is_sparse and min(design.X.shape[1:]) > LARGEST_SIDE
 
 
 def block_of(design: Design, units: Units | None = None) -> Block:
@@ -35,6 +43,8 @@ class Centred(NamedTuple):
     roots: Array  #: (1, m, 1), of the weights
     shift: Array  #: (1, 1, p), what has been taken from the columns of `table`
     mean: Array  #: (1, 1, p), what has not
+
+    __array_ufunc__ = None  # so that NumPy leaves `vectors @ self` to us
 
     @staticmethod
     def of(block: Block, centred: bool) -> "Centred":
@@ -58,6 +68,16 @@ class Centred(NamedTuple):
         """The row whose square the sums of `table` have too much."""
         return namespace(self.mean).sqrt(total(self.roots * self.roots)) * self.mean
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.table.shape)
+
+    def scaled(self, row: Array) -> "Centred":
+        return Centred(self.table.scaled(None, row), self.roots, self.shift * row, self.mean * row)
+
+    def __rmatmul__(self, rows: Array) -> Array:
+        return self.cross(rows.mT).mT
+
     def __matmul__(self, coef: Array) -> Array:
         product = self.table @ coef
         product -= self.roots * (self.mean @ coef)
@@ -70,6 +90,11 @@ class Centred(NamedTuple):
         gram, excess = self.table.gram(), self.excess
         gram -= excess.mT * excess
         return gram
+
+    def row_gram(self) -> Array:
+        kernel, pull = self.table.transposed.gram(), self.table @ self.mean.mT
+        pull = (pull - self.roots * (self.mean @ self.mean.mT) / 2) * self.roots.mT
+        return kernel - pull - pull.mT
 
 
 def ends_of(block: Block) -> tuple[Array, Array, Array]:

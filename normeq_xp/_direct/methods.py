@@ -16,7 +16,7 @@ from .factor import Sizes
 from .normal_equations import NormalEquations
 from .solution import FACTORISATIONS, Inverse, Solution
 from .stable import qr, svd
-from .wide import dual
+from .wide import dual, sparse
 
 METHODS = ("auto", *FACTORISATIONS)
 
@@ -31,6 +31,12 @@ def solve(
     design: Design, alpha: Array, method: str, keeps_factor: bool = True
 ) -> tuple[Solution, Pair | None]:
     """The solution, and the origin of its terms. A problem that is invalid or singular gets NaN."""
+    if design.is_sparse and design.is_wide:
+
+        def dense(reduced: Design, alpha: Array) -> Solution:
+            return solve(reduced, alpha, method, keeps_factor)[0]
+
+        return sparse.solve(design, alpha, dense), None
     if method == EASY:
         return ladder.solve_if_easy(design, alpha), design.origin
     if method == "auto":

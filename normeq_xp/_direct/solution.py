@@ -5,8 +5,9 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.plane import Columns, Parameters, Plane
 
-#: Compiled code cannot return a string, so it returns a place in this list.
+#: Compiled code cannot return a string, so it returns a place among the `ROUTES`.
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
+ROUTES = (*FACTORISATIONS, "cg")
 
 
 class Inverse(NamedTuple):
@@ -68,7 +69,7 @@ class Answer(NamedTuple):
 
 
 def code_of(factorisation: str, like: Array) -> Array:
-    return constant_like(like, FACTORISATIONS.index(factorisation))
+    return constant_like(like, ROUTES.index(factorisation))
 
 
 def constant_like(like: Array, value: float) -> Array:

@@ -36,8 +36,8 @@ class _State(NamedTuple):
 
 def probe(terms: Array, scaling: Scaling, max_iter: Array, enough: Array) -> Findings:
     """Gives up after `max_iter` steps, or on meeting a direction as flat as `enough`."""
-    ops = backend_of(terms)
-    xp, eps, (batch, m, p) = ops.xp, epsilon(terms), terms.shape
+    ops = backend_of(enough)
+    xp, eps, (batch, m, p) = ops.xp, epsilon(enough), terms.shape
     unit = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
     problem = Quadratic(terms, ops.full((batch, m, 1), 0.0, unit), 0 * unit, unit * unit)
 

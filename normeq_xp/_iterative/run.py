@@ -17,7 +17,7 @@ from .._design.design import Design
 from .._design.penalty import Penalty
 from .._design.plane import Parameters, parameters_of
 from .._design.rounding import INPUT_ROUNDINGS, input_rounding
-from .._design.scaling import Scaling, survey
+from .._design.scaling import Scaling, sparse_rows, survey
 from .._design.scatter import scatter
 from .._direct.expansion import is_buried, product_rounding, raw_spread
 from .._direct.per_target import like_exact
@@ -65,6 +65,8 @@ class Outcome(NamedTuple):
     error: Array  #: a bound, relative; infinite if nothing is known of the conditioning
     valid: Array  #: false for bad input
     diverged: Array
+    flattest: Array  #: the least eigenvalue that counts, with the columns at unit norm
+    is_deficient: Array
 
 
 def solve(design: Design, alpha: Array, settings: Settings) -> Outcome:
@@ -101,6 +103,8 @@ def _iterate(design: Design, alpha: Array, settings: Settings) -> Outcome:
         error=error,
         valid=valid,
         diverged=diverged,
+        flattest=smallest(run.flattest),
+        is_deficient=run.is_deficient,
     )
 
 
@@ -123,7 +127,7 @@ class Run:
             namespace(alpha),
             design.model,
             settings.tol,
-            _scaling(design, alpha),
+            scaling_for(design, alpha),
         )
         self.valid = scaling.is_valid & everywhere(alpha >= 0)
         settings = settings._replace(max_iter=xp.where(self.valid, settings.max_iter, 0))
@@ -204,7 +208,7 @@ class Run:
         return _State(point, offset, steps, stray, misfit, noise, moving, running)
 
 
-def _scaling(design: Design, alpha: Array) -> Scaling:
+def scaling_for(design: Design, alpha: Array) -> Scaling:
     """One set of units for all targets, with a column of `penalty` and `metric` for each alpha."""
     strongest = largest(alpha)
     scaling, _, _ = survey(design, strongest, partial(scatter, products=False))
@@ -219,6 +223,8 @@ def _scaling(design: Design, alpha: Array) -> Scaling:
 
 def _centred(design: Design, scaling: Scaling) -> tuple[Array, Array]:
     """`Z` and its target, in the scaling."""
+    if design.is_sparse:
+        return sparse_rows(design, scaling)
     terms, y, weights = design.block().scaled(scaling.units)
     roots = namespace(y).sqrt(weights)
     terms -= scaling.mean.mT  # in place, as `scaled` made a copy

@@ -7,8 +7,8 @@ from operator import add
 
 from ..._backends import Array, backend_of
 from ..._design.design import Design
-from ..._design.scaling import Scaling
-from ..._design.sparse import Centred, block_of, exact_products
+from ..._design.scaling import Scaling, sparse_rows
+from ..._design.sparse import exact_products
 from ..._numerics.dense import largest, or_one, total
 from ..._numerics.pair import Pair
 from ..._numerics.sliced import FULL_DEPTH
@@ -32,9 +32,7 @@ def rotated_equations(
     count = int(ops.xp.sum(FIRM_RATIO * values < largest(values)))  # they rise
     if not count:
         return second, target
-    block, weak = block_of(design, scaling.units), rotation[..., :count]
-    terms = Centred.of(block, design.model.intercept)
-    y = (block.y - scaling.y_mean.high - scaling.y_mean.low) * terms.roots
+    (terms, y), weak = sparse_rows(design, scaling), rotation[..., :count]
     length = max(ops.block_elements(y) // count, design.columns)
     sums = 0.0, 0.0, 0.0, 0.0
     for start in range(0, y.shape[1], length):
