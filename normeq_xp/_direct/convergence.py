@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._numerics.dense import may_hold
+from .._numerics.dense import capped, epsilon, floored, may_hold
 from .._numerics.sliced import FULL_DEPTH
 
 #: An estimated error that is safely inside the promised 1e-12.
@@ -14,6 +14,10 @@ FLOAT64_TOLERANCE = 3e-13
 
 #: The same for float32's 1e-5, in eps.
 FLOAT32_TOLERANCE = 64
+
+#: Without float64 the promise grows with `cond`, and so does the tolerance, up to this: a tenth of
+#: the worst error that is `ok`.
+LOOSEST_TOLERANCE = 1e-3
 
 #: Rounding averages out over many rows, but in a small problem it reaches the small
 #: coefficients whole. Extra precision is cheap there, so the tolerance is this times √size.
@@ -30,6 +34,9 @@ SPARE_BITS = 2.0**-8
 #: A Cholesky factor that gains fewer digits than this per pass costs more than a stable one.
 TRUSTED_CONTRACTION = 1e-3
 
+#: The same without float64, where there are far fewer digits to gain.
+TRUSTED_IN_FLOAT32 = 0.1
+
 #: A correction larger than this share of the one before is rounding, not progress.
 SLOWEST_CONTRACTION = 0.5
 
@@ -42,6 +49,22 @@ def tolerance(design: Design) -> float:
     if design.model.result_eps > FLOAT64_TOLERANCE:
         return FLOAT32_TOLERANCE * design.model.result_eps
     return float64_tolerance(design)
+
+
+def tolerance_at(design: Design, cond: Array) -> Array | float:
+    """The same for a problem whose `cond` is known."""
+    if has_float64(cond):
+        return tolerance(design)
+    return capped(tolerance(design) * floored(cond, 1.0), LOOSEST_TOLERANCE)
+
+
+def trusted_contraction(like: Array) -> float:
+    return TRUSTED_CONTRACTION if has_float64(like) else TRUSTED_IN_FLOAT32
+
+
+def has_float64(like: Array) -> bool:
+    """Whether that is the working type, which `like` has."""
+    return epsilon(like) < FLOAT64_TOLERANCE
 
 
 def float64_tolerance(design: Design) -> float:
@@ -68,9 +91,9 @@ class Estimate(NamedTuple):
     def error(self) -> Array:
         return self.remaining + self.floor
 
-    def if_worthwhile(self, trusted: Array, floor: Array, design: Design) -> "Estimate":
-        """To be corrected only if that could bring it within the tolerance."""
-        worthwhile = trusted & (floor < FLOOR_SHARE * tolerance(design))
+    def if_worthwhile(self, trusted: Array, floor: Array, allowed: Array | float) -> "Estimate":
+        """To be corrected only if that could bring it within the `allowed` error."""
+        worthwhile = trusted & (floor < FLOOR_SHARE * allowed)
         return self._replace(floor=floor, improving=worthwhile)
 
     def cheapest_depth(self, floor_of_one: Array, aim: Array | float) -> int:

@@ -21,7 +21,7 @@ from typing import Any
 from .._backends import Array, backend_of
 from .._design.design import Design
 from . import float32_gram, lean, precise
-from .convergence import tolerance
+from .convergence import has_float64, tolerance_at
 from .solution import Solution
 from .wide import refine
 
@@ -32,7 +32,7 @@ Rung = Callable[[Design, Array, Any], Any]
 
 def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solution:
     """Unless it `keeps_factor`, the solution's `inverse` may be too rough to use."""
-    rungs = _rungs_for(design)
+    rungs = _rungs_for(design, alpha)
     if not keeps_factor and float32_gram.is_worth_trying(design, alpha):
         rungs = float32_gram.solve, *rungs
     return _climb(rungs, design, alpha, None)
@@ -40,9 +40,9 @@ def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solutio
 
 def solve_if_easy(design: Design, alpha: Array) -> Solution:
     """By the first rung alone. What that cannot certify gets NaN."""
-    solution, trusted, _ = _rungs_for(design)[0](design, alpha, None)
+    solution, trusted, _ = _rungs_for(design, alpha)[0](design, alpha, None)
     error = solution.verdict.error
-    certified = trusted & (error <= tolerance(design))
+    certified = trusted & (error <= tolerance_at(design, solution.verdict.cond))
     return Solution.with_error(solution, backend_of(alpha).xp.where(certified, error, nan))
 
 
@@ -51,13 +51,15 @@ def solve_fully(design: Design, alpha: Array) -> Solution:
     return (precise.solve_wide if design.is_wide else precise.solve_tall)(design, alpha, None, 0.0)
 
 
-def _rungs_for(design: Design) -> tuple[Rung, ...]:
-    if design.is_wide:
-        return refine.solve_plainly, refine.solve_precisely, precise.solve_wide
-    return lean.solve, precise.solve_tall
+def _rungs_for(design: Design, alpha: Array) -> tuple[Rung, ...]:
+    if not design.is_wide:
+        return lean.solve, precise.solve_tall
+    # In float32, plain products with a trusted factor seldom miss the tolerance.
+    between = (refine.solve_precisely,) if has_float64(alpha) else ()
+    return refine.solve_plainly, *between, precise.solve_wide
 
 
-def _has_failed(xp: Any, trusted: Array, error: Array, tolerance: float) -> Array:
+def _has_failed(xp: Any, trusted: Array, error: Array, tolerance: Array | float) -> Array:
     return xp.logical_not(trusted & (error <= tolerance))
 
 
@@ -66,5 +68,6 @@ def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) ->
         return rungs[0](design, alpha, below)  # type: ignore[no-any-return]
     solution, trusted, made = rungs[0](design, alpha, below)
     ops, higher = backend_of(alpha), partial(_climb, rungs[1:])
-    failed = ops.pointwise(_has_failed, trusted, solution.verdict.error, tolerance(design))
+    _, cond, error, _ = solution.verdict
+    failed = ops.pointwise(_has_failed, trusted, error, tolerance_at(design, cond))
     return ops.patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]

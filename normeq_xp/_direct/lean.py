@@ -25,7 +25,15 @@ from .._numerics.dense import (
     times,
     worst,
 )
-from .convergence import TRUSTED_CONTRACTION, Correction, Estimate, float64_tolerance, goal, iterate
+from .convergence import (
+    Correction,
+    Estimate,
+    float64_tolerance,
+    goal,
+    iterate,
+    tolerance_at,
+    trusted_contraction,
+)
 from .factor import Factor, Norms, Sizes
 from .probes import FEWEST_TARGETS, probed_step
 from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
@@ -67,7 +75,11 @@ def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Atte
 
     least = smallest(ops.xp.concat([sizes.scaled, sums.squares[..., design.columns :]], axis=-1))
     least = least if design.weights is None else ops.xp.minimum(least, sizes.weight)
-    limits = sqrt(smallest_normal(root)), model.degree * coarsest_rounding(design)
+    limits = (
+        sqrt(smallest_normal(root)),
+        trusted_contraction(root),
+        model.degree * coarsest_rounding(design),
+    )
     trusted = ops.pointwise(_is_trusted, least, factor.contraction, *factor.gains[1:], *limits)
     columns = Columns(centre, sizes.offset, deviations)
     return Attempt(sums, penalty, columns, root, factor, trusted)
@@ -116,7 +128,8 @@ def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solu
         start = Estimate.first(
             (first, level, sums.mean.offset[..., p:]), factor.sizes.y_spread, error
         )
-        start = start.if_worthwhile(trusted & (error > float64_tolerance(design)), floor, design)
+        allowed = tolerance_at(design, factor.cond)
+        start = start.if_worthwhile(trusted & (error > float64_tolerance(design)), floor, allowed)
         final = iterate(start, correct, factor.contraction, goal(design))
         (coef, level, lift), error = final.params, final.error
 
@@ -143,13 +156,14 @@ def _is_trusted(
     read: Array,
     level: Array,
     tiny: float,
+    slowest: float,
     rounding: float,
 ) -> Array:
     """Whether every direction is far above underflow, our rounding and that of the input.
 
     Overflow has left NaN by now, which fails every comparison.
     """
-    return (least > tiny) & (contraction < TRUSTED_CONTRACTION) & ((read + level) * rounding < 1)
+    return (least > tiny) & (contraction < slowest) & ((read + level) * rounding < 1)
 
 
 def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | None, Array | None]:

@@ -9,7 +9,7 @@ from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._design.design import Design
 from ..._numerics.dense import norm, power_of_two
 from ..._numerics.sliced import Sliced
-from ..convergence import TRUSTED_CONTRACTION, Correction, Estimate, goal, iterate
+from ..convergence import Correction, Estimate, goal, iterate, tolerance_at, trusted_contraction
 from ..solution import Solution
 from .dual import DualFactor, DualParams, factorise, level_of, per_weight
 
@@ -18,7 +18,7 @@ def solve_plainly(design: Design, alpha: Array, _: None) -> tuple[Solution, Arra
     factor = factorise(design, alpha, "cholesky")
     first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
     trusted = _is_trusted(factor)
-    first = first.if_worthwhile(trusted, floor, design)
+    first = first.if_worthwhile(trusted, floor, tolerance_at(design, factor.cond))
     return _refine(design, factor, first, 0), trusted, factor
 
 
@@ -32,7 +32,7 @@ def solve_precisely(design: Design, _: Array, factor: DualFactor) -> tuple[Solut
 
 
 def _is_trusted(factor: DualFactor) -> Array:
-    return (factor.contraction < TRUSTED_CONTRACTION) & factor.keeps_all_directions
+    return (factor.contraction < trusted_contraction(factor.alpha)) & factor.keeps_all_directions
 
 
 def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> Solution:
