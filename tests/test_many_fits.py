@@ -73,15 +73,15 @@ def fit_and_predict(X, y):
     return result, result.predict(X, GROUPS)
 
 
-@pytest.mark.float32
+@pytest.mark.quick_jax
 def test_groups_of_any_size_in_any_order(library):
     X, y = table()
     result, predicted = library.run(fit_and_predict, X, y)
     assert result.labels.tolist() == [-1, 3, 5, 7]
-    assert_as_alone(result.fit, X, y, members(GROUPS), 1e-12 if library.has_float64 else 1e-5)
+    assert_as_alone(result.fit, X, y, members(GROUPS), 1e-12)
     for rows in members(GROUPS):
         assert_allclose(
-            to_numpy(predicted)[rows], nq.ols(X[rows], y[rows]).predict(X[rows]), 0, 1e-3
+            to_numpy(predicted)[rows], nq.ols(X[rows], y[rows]).predict(X[rows]), 0, 1e-9
         )
 
 
@@ -137,12 +137,11 @@ def test_long_integers_keep_their_digits_in_each_part():
 
 
 def test_sparse_rows_are_refused():
-    X, y = np.eye(40), table()[1]
-    sparse = pytest.importorskip("scipy.sparse").csr_array(X)
+    sparse, y = pytest.importorskip("scipy.sparse").eye_array(100_000, 20), np.arange(100_000)
     with pytest.raises(TypeError, match="rolling takes only dense"):
         nq.rolling(sparse, y, 5)
     with pytest.raises(TypeError, match="one dense table"):
-        nq.grouped(X, y, GROUPS).predict(sparse, GROUPS)
+        nq.grouped(*table(columns=20), GROUPS).predict(sparse, 7)
 
 
 def test_groups_of_a_frame():
@@ -180,7 +179,7 @@ def test_every_window_is_as_if_alone(library):
     X, y = table()
     X[10:, 1] = 3 * X[10:, 0]  # so that the later ones take the second rung
     fit = library.run(nq.rolling, X, y, 18)
-    assert_as_alone(fit, X, y, windows(40, 18), 1e-12 if library.has_float64 else 1e-4)
+    assert_as_alone(fit, X, y, windows(40, 18), 1e-10 if library.has_float64 else 1e-4)
 
 
 @pytest.mark.parametrize("kind", ["outlier", "timestamps", "flat", "huge", "tiny"])

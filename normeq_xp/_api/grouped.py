@@ -99,7 +99,9 @@ def grouped(
     batches, fields = list(_batches(codes, free)), []
     for batch in batches:
         members, rows, real = (ops.asarray(a, problem.X) for a in batch)
-        fields.append(solved_fields(ops.call(_problem_of, table, members, rows, real)))
+        shape = replace(layout, batch=(rows.shape[0],), rows=rows.shape[1])
+        arrays = ops.call(_gathered, table, members, rows, real)
+        fields.append(solved_fields(problem._replace(layout=shape, **arrays)))
     order = ops.asarray(np.argsort(np.concat([members for members, *_ in batches])), problem.X)
     fit = Fit(**ops.call(_in_order, tuple(fields), order), **problem.labels())
     report_batch(fit.ok)
@@ -143,9 +145,9 @@ def _batches(codes: Array, free_rows: float) -> Iterator[tuple[Array, Array, Arr
         yield members, ordered[starts[members, None] + np.arange(longest) * real], real
 
 
-def _problem_of(table: Table, members: Array, rows: Array, real: Array) -> Problem:
+def _gathered(table: Table, members: Array, rows: Array, real: Array) -> dict[str, Any]:
+    """The arrays of the `Problem` of one batch."""
     problem, xp = table.problem, backend_of(rows).xp
-    layout = replace(problem.layout, batch=(rows.shape[0],), rows=rows.shape[1])
 
     def gathered(a: Array) -> Array:
         return xp.reshape(xp.take(a, xp.reshape(rows, (-1,)), axis=0), (*rows.shape, *a.shape[1:]))
@@ -155,11 +157,11 @@ def _problem_of(table: Table, members: Array, rows: Array, real: Array) -> Probl
         weights = weights * xp.astype(gathered(problem.weights), weights.dtype)
     present = backend_of(rows).stop_gradient(weights)[..., None]
     (X, base), (y, y_base) = (
-        shifted(pieces, present, layout.batch, problem.model) if pieces[1:] else (pieces[0], None)
+        shifted(pieces, present, rows.shape[:1], problem.model) if pieces[1:] else (pieces[0], None)
         for pieces in map_arrays(gathered, (table.X, table.y))
     )
     alpha = xp.take(problem.alpha, members, axis=0) if problem.alpha.ndim else problem.alpha
-    return Problem(X, y, weights, alpha, problem.model, layout, base, y_base)
+    return {"X": X, "y": y, "weights": weights, "alpha": alpha, "base": base, "y_base": y_base}
 
 
 def _in_order(fields: tuple[dict[str, Array], ...], order: Array) -> dict[str, Array]:

@@ -75,6 +75,11 @@ class CuPyBackend(Backend):
             return super().column_products(a, b)
         return _sum_of_products(a, b, axis=-2, keepdims=True)
 
+    def sum_by_group(self, a: Array, codes: Array, count: int) -> Array:
+        sums = cupy.zeros((len(a), count, a.shape[2]), a.dtype)
+        cupy.add.at(sums, (slice(None), codes), a)
+        return sums
+
     def cholesky(self, a: Array) -> Array:
         # A failed factor is silent and undefined, so see whether it rebuilds the diagonal.
         upper = _unbatched_if_single(cupy.linalg.cholesky, a).mT

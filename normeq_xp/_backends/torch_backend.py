@@ -75,6 +75,9 @@ class TorchBackend(Backend):
     def block_elements(self, array: Array) -> int:
         return CPU_BLOCK_ELEMENTS if array.is_cpu else super().block_elements(array)
 
+    def sum_by_group(self, a: Array, codes: Array, count: int) -> Array:
+        return a.new_zeros((len(a), count, a.shape[2])).index_add(1, codes, a)
+
     def cholesky(self, a: Array) -> Array:
         factor, failure = torch.linalg.cholesky_ex(a, upper=True)
         return torch.where(failure[:, None, None] == 0, factor, torch.nan)

@@ -4,7 +4,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import capped, epsilon, everywhere, largest, or_one, power_of_two, total
+from .._numerics.dense import (
+    capped,
+    epsilon,
+    everywhere,
+    largest,
+    may_hold,
+    or_one,
+    power_of_two,
+    total,
+)
 from .._numerics.pair import Pair, exact_sum
 from .design import Design
 from .extent import Extent
@@ -16,6 +25,9 @@ from .triangle import Triangle
 
 #: The means of a constant differ by about eps² of it. Those further apart than this power do vary.
 DISTINCT_MEANS = 1.5
+
+#: No number type rounds by this share, so a feature with a wider range need not be measured.
+CLEAR_RANGE = 2.0**-6
 
 #: The seal of a column turns by a radian when its numbers change by one part in this many.
 SEAL_SENSITIVITY = 2.0**16
@@ -30,7 +42,7 @@ class Stream(NamedTuple):
     sums: Triangle  #: centred, in the caller's units
     merges: Array  #: (batch, 1, 1), the most that any row has been through
     rounding: Array  #: the `allowance` of each feature in its coarsest chunk
-    ranges: Array  #: no more than that of each feature, and no less than that in any chunk
+    ranges: Array  #: no more than that of each feature, and enough to show that it varies
     origin: Array  #: the terms are the products of `X - origin`; None at degree 1
     excess: Array = None  #: (batch, 1, 1), extra factorisations' worth of rounding in an old pickle
     occupied: Array = None  #: (batch, 1, p), 0 for a raw term that is 0 in every row, else 1
@@ -187,7 +199,11 @@ def _summarise(rows: Design) -> Stream:
         mean, factor = centred_triangle(block)
         sums = Triangle(mean._replace(weight=mean.weight * root * root), factor * root)
     weight = sums.mean.weight
-    ranges = Extent.of_block(block._replace(terms=block.terms[..., :features])).ranges
+    ranges = 2 * largest(xp.abs(sums.factor[..., :features]), -2) / xp.sqrt(or_one(weight))
+    if origin is not None or may_hold(
+        ranges <= CLEAR_RANGE * xp.abs(sums.mean.shift[..., :features])
+    ):
+        ranges = Extent.of_block(block._replace(terms=block.terms[..., :features])).ranges
     ranges = xp.where(weight > 0, ranges[..., :features], 0.0)
     rounding = xp.sign(weight) * input_rounding(rows, weight) + xp.zeros_like(ranges)
     if base:  # what was rounded is near zero, where our own rounding covers it

@@ -77,6 +77,8 @@ class Algebra(Arrays):
         return self._or_nan(self.xp.linalg.solve, a, b)
 
     def solve_upper(self, r: Array, b: Array) -> Array:
+        if r.shape[0] > 1:  # or each singular one would be searched for by halves
+            r = self.xp.where(self.xp.linalg.diagonal(r)[:, None, :] == 0, self.xp.nan, r)
         # LU of an upper triangular matrix never pivots, so this is back substitution.
         return self.solve(r, b)
 
