@@ -110,7 +110,9 @@ def _with_derivatives(
     if scores.folds is not None:
         (squares, _, weight), unit = scores.folds, scores.y_unit[:, None, ...]
         values = xp.concat([mse[:, None, ...], squares / weight / unit / unit], axis=1)
-        both = ops.with_derivatives_on_demand(values, derivatives.fold_errors, inputs, folds)
+        both = ops.with_derivatives_on_demand(
+            values, derivatives.fold_errors, (*inputs, folds), None
+        )
         moving["mse"], moving["fold_mse"] = both[:, 0, ...], both[:, 1:, ...]
     elif design.model.standardize:
         name = "Leave-one-out with standardize=True"

@@ -25,9 +25,9 @@ def path(inputs: Inputs, _: None) -> Array:
     return _each(lambda alpha: per_target.solve(design, alpha, "auto").parameters.coef, alphas)
 
 
-def fold_errors(inputs: Inputs, folds: Folds) -> Array:
+def fold_errors(inputs: tuple[Design, Array, Folds], _: None) -> Array:
     """The mean squared error of all folds, and then of each: `(batch, 1 + F, A, k)`."""
-    (design, alphas), ops = inputs, backend_of(inputs[1])
+    (design, alphas, folds), ops = inputs, backend_of(inputs[1])
     xp = ops.xp
 
     def of_fold(number: Array) -> tuple[Array, Array]:
