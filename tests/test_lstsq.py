@@ -78,3 +78,34 @@ def test_default_rank_ignores_units():
 def test_errors_use_its_own_argument_names(rcond):
     with pytest.raises(ValueError, match="a has NaN or inf in column 0"):
         nq.lstsq([[np.inf, 0], [0, 1]], [1, 2], rcond)
+
+
+@pytest.mark.parametrize(("m", "p", "k"), [(0, 4, 1), (4, 0, 2), (4, 2, 0), (0, 0, 0)])
+@pytest.mark.parametrize("dtype", [int, np.float32, complex])
+def test_empty_input(m, p, k, dtype):
+    a, b = np.arange(m * p, dtype=dtype).reshape(m, p), np.ones((m, k), dtype)
+    (x, residuals, rank, values), theirs = nq.lstsq(a, b), np.linalg.lstsq(a, b)
+    assert_allclose(x, theirs[0], strict=True)
+    assert_allclose(residuals, [m] * k)
+    assert rank == theirs[2]
+    assert_allclose(values, theirs[3], rtol=1e-6, strict=True)
+
+
+def test_an_empty_batch():
+    found = nq.lstsq(np.ones((0, 5, 2)), np.ones((0, 5)))
+    assert [part.shape for part in found] == [(0, 2), (0, 1), (0,), (0, 2)]
+
+
+@pytest.mark.parametrize("shape", [(5,), (5, 3), (1, 5, 3), (4, 1, 5, 3), (1, 5)], ids=str)
+def test_b_is_broadcast_over_a_batch(shape):
+    rng = np.random.default_rng(5)
+    a, b = rng.normal(size=(2, 5, 3)), rng.normal(size=shape)
+    expected = np.linalg.pinv(a) @ (b[0] if shape == (1, 5) else b)
+    assert_allclose(nq.lstsq(a, b)[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("shapes", [((4, 2), (5,)), ((4,), (5,)), ((2, 4, 2), (3, 4, 1))], ids=str)
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_rows_that_do_not_match(shapes, dtype):
+    with pytest.raises(np.linalg.LinAlgError, match="Incompatible dimensions"):
+        nq.lstsq(*(np.ones(shape, dtype) for shape in shapes))

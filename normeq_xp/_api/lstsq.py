@@ -1,17 +1,19 @@
 """`lstsq`: NumPy's interface to the same solvers."""
 
+from contextlib import suppress
+from math import inf
 from typing import Any
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, host, namespace
 from .._design.design import Design
 from .._design.plane import parameters_of
 from .._direct import methods, truncated
 from .._direct.derivative import differentiable
 from .._direct.solution import Answer, Solution
-from .._inputs.arrays import as_arrays, float_type
+from .._inputs.arrays import as_arrays, float_type, shape_of
 from .._inputs.frames import check_aligned
 from .._inputs.options import check_choice
-from .._inputs.problem import Problem, check_problem
+from .._inputs.problem import Problem, check_problem, scalar_if_empty
 from .._numerics.dense import singular_values, total
 from .outcome import fit_fields, report_direct
 
@@ -23,7 +25,8 @@ def lstsq(
 
     Args:
         a: `(..., m, p)`, real or complex. Leading dimensions are separate problems.
-        b: `(..., m)` or `(..., m, k)`.
+        b: `(..., m)` or `(..., m, k)`. Failing that, its leading dimensions and those of `a` are
+            broadcast, and it is read as `(..., m, k)` if it can be.
         rcond: drop the singular values of `a` under this share of the largest; outside (0, 1) it
             means eps. None drops only what rounding explains, whatever the units of the columns.
         method: as in `ols`.
@@ -32,6 +35,9 @@ def lstsq(
         `x`, `(..., p)` or `(..., p, k)`; the squared residual norms, `(..., 1)` or `(..., k)`,
         which unlike NumPy's are never empty; the rank, `(...)`; and the singular values of `a`,
         `(..., min(m, p))`, good to 1e-8 of the largest.
+
+    Raises:
+        numpy.linalg.LinAlgError: if the rows of `a` and `b` do not match.
 
     >>> x, residuals, rank, singular_values = nq.lstsq([[1, 0], [0, 2], [0, 0]], [1, 4, 3])
     >>> x, residuals, int(rank), singular_values
@@ -43,9 +49,12 @@ def lstsq(
     check_aligned(a=a, b=b)
     given = a, b
     a, b = as_arrays(a=a, b=b, allow_complex=True)
-    xp = namespace(a)
-    if any(xp.isdtype(part.dtype, "complex floating") for part in (a, b)):
-        check_problem(abs(a), abs(b), arguments=("a", "b"))  # so that errors quote these shapes
+    leading = shape_of(a)[:-1] or shape_of(a)
+    if inf not in leading + shape_of(b) and leading not in (b.shape, b.shape[:-1]):
+        given = a, b = _broadcast(a, b)
+    if a.ndim > 1 and (0 in a.shape or 0 in b.shape):
+        return _solve_empty(a, b, rcond, method)
+    if _is_complex(a) or _is_complex(b):
         return _solve_complex(a, b, rcond, method)
     problem = check_problem(*given, intercept=False, arguments=("a", "b"))
     if rcond is not None:
@@ -53,6 +62,47 @@ def lstsq(
     fields, residuals, values = backend_of(a).call(_solve, problem, rcond, method)
     report_direct(problem, method, fields["ok"], fields["error"])
     return fields["coef"], residuals, fields["rank"], values
+
+
+def _broadcast(a: Array, b: Array) -> tuple[Array, Array]:
+    """With the same leading dimensions."""
+    xp, shapes = namespace(a), f"a has shape {tuple(a.shape)} and b has shape {tuple(b.shape)}"
+    a = a[:, None] if a.ndim == 1 else a
+    for own in (tuple(b.shape[-n:]) for n in (2, 1) if b.ndim >= n and a.ndim):
+        if own[0] == a.shape[-2]:
+            with suppress(ValueError):
+                batch = host.xp.broadcast_shapes(a.shape[:-2], b.shape[: -len(own)])
+                return xp.broadcast_to(a, (*batch, *a.shape[-2:])), xp.broadcast_to(b, batch + own)
+    raise host.xp.linalg.LinAlgError(
+        f"Incompatible dimensions: {shapes}, but their rows must match, and any leading dimensions "
+        "must broadcast."
+    )
+
+
+def _solve_empty(
+    a: Array, b: Array, rcond: float | None, method: str
+) -> tuple[Array, Array, Array, Array]:
+    """With no problems, rows, columns or targets, `x` is zero and the residual is `b`."""
+    xp, (*batch, m, p), real = namespace(a), a.shape, float_type(a, b)
+    targets, device = b.shape[a.ndim - 1 :], backend_of(a).device(a)
+    dtype = _complex_type(a, b) if _is_complex(a) or _is_complex(b) else real
+    sizes = xp.abs(xp.astype(b if targets else b[..., None], dtype))
+    if 0 in a.shape:
+        rank = xp.zeros(tuple(batch), dtype=xp.int32, device=device)
+        values = xp.zeros((*batch, min(m, p)), dtype=real, device=device)
+    else:
+        _, _, rank, values = lstsq(a, xp.astype(a[..., 0], dtype), rcond, method=method)
+    x = xp.zeros((*batch, p, *targets), dtype=dtype, device=device)
+    return x, xp.sum(sizes * sizes, axis=-2), scalar_if_empty(rank), values
+
+
+def _is_complex(a: Array) -> bool:
+    return bool(namespace(a).isdtype(a.dtype, "complex floating"))
+
+
+def _complex_type(a: Array, b: Array) -> Any:
+    xp = namespace(a)
+    return xp.complex64 if float_type(a, b) == xp.float32 else xp.complex128
 
 
 def _solve(
@@ -103,8 +153,7 @@ def _solve_complex(
     a: Array, b: Array, rcond: float | None, method: str
 ) -> tuple[Array, Array, Array, Array]:
     """As the real problem of twice the size, which has each singular value twice."""
-    xp, real = namespace(a), float_type(a, b)
-    dtype = xp.complex64 if real == xp.float32 else xp.complex128
+    xp, dtype = namespace(a), _complex_type(a, b)
     a, b = xp.astype(a, dtype), xp.astype(b, dtype)
     a = a[:, None] if a.ndim == 1 else a
     rows = a.ndim - 2
