@@ -23,7 +23,7 @@ COEF = [[1, -2, 0], [0, 0, 3]]
 SHUFFLED = ["b", "c", "a"]  # not its own inverse
 
 each_estimator = pytest.mark.parametrize(
-    "kind", [getattr(estimators, name) for name in estimators.__all__]
+    "kind", [estimators.LinearRegression, estimators.Ridge, estimators.RidgeCV, estimators.Lasso]
 )
 
 
@@ -188,7 +188,6 @@ def test_vmap_of_predict(rows):
         lambda value: nq.Moments.of(x, x).ols(intercept=value),
         lambda value: nq.Scaler.of(x, robust=value),
         lambda value: nq.polynomial_features(X, 2, interaction_only=value),
-        lambda value: estimators.RidgeCV(alpha_per_target=value).fit(X, Y),
     ],
 )
 def test_flags_are_bools(use):

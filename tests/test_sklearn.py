@@ -2,8 +2,8 @@
 
 import pickle
 import sys
+from functools import partial
 from importlib import reload
-from inspect import signature
 
 import array_api_compat
 import numpy as np
@@ -13,11 +13,15 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn import linear_model
+from sklearn import config_context, linear_model
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError, UndefinedMetricWarning
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import BaggingRegressor, StackingRegressor
+from sklearn.exceptions import ConvergenceWarning, NotFittedError, UndefinedMetricWarning
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.model_selection import (
     GridSearchCV,
+    GroupKFold,
     KFold,
     LeaveOneOut,
     TimeSeriesSplit,
@@ -28,12 +32,26 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import normeq_xp as nq
-from normeq_xp.sklearn import Lasso, LinearRegression, Ridge, RidgeCV
+from normeq_xp import sklearn as estimators
+from normeq_xp._inputs.problem import check_problem
+from normeq_xp.sklearn import (
+    ElasticNet,
+    ElasticNetCV,
+    Lasso,
+    LassoCV,
+    LinearRegression,
+    Ridge,
+    RidgeCV,
+    _lasso,
+)
+from normeq_xp.sklearn._duality import duality_gaps
 
 from . import exact
 from .libraries import to_numpy
+from .refits import one_by_one, refit_errors, table
 
-ESTIMATORS = [LinearRegression, Ridge, RidgeCV, Lasso]
+ESTIMATORS = [LinearRegression, Ridge, RidgeCV, Lasso, ElasticNet]
+SEARCHES = [LassoCV, ElasticNetCV]
 ALPHAS = np.logspace(-2, 3, 16)
 
 
@@ -47,7 +65,7 @@ def sample():
 
 def original(model):
     """scikit-learn's model with the same parameters, run to convergence."""
-    tight = {"tol": 1e-14, "max_iter": 100_000} if isinstance(model, Lasso) else {}
+    tight = {"tol": 1e-14, "max_iter": 100_000} if hasattr(model, "selection") else {}
     return getattr(linear_model, type(model).__name__)(**model.get_params() | tight)
 
 
@@ -63,17 +81,11 @@ def assert_same_fit(ours, theirs, X):
     assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-8)
 
 
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_parameters_and_defaults_are_scikit_learns(kind):
-    def described(cls):
-        return [(p.name, p.kind, p.default) for p in signature(cls).parameters.values()]
-
-    assert described(kind) == described(getattr(linear_model, kind.__name__))
-
-
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_check_estimator(kind):
-    results = check_estimator(kind(), on_skip=None, on_fail=None)
+@pytest.mark.parametrize(
+    "model", [*(kind() for kind in ESTIMATORS), ElasticNetCV(alphas=[1, 0.01], cv=2)], ids=repr
+)
+def test_check_estimator(model):
+    results = check_estimator(model, on_skip=None, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(r["status"] == "passed" for r in results) > 50
 
@@ -99,6 +111,12 @@ def test_attributes_and_shapes_are_scikit_learns(sample, kind, targets, weighted
         Lasso(alpha=0.05, max_iter=50_000, tol=1e-8, random_state=1),
         RidgeCV(ALPHAS, alpha_per_target=True),
         RidgeCV(ALPHAS, scoring="neg_mean_squared_error"),
+        RidgeCV(ALPHAS, store_cv_results=True, gcv_mode="svd"),
+        RidgeCV(ALPHAS, scoring="r2", store_cv_results=True),
+        RidgeCV(ALPHAS, scoring="neg_mean_absolute_error", alpha_per_target=True),
+        RidgeCV(ALPHAS[::5], scoring="neg_median_absolute_error", cv=2),
+        ElasticNet(0.1, l1_ratio=0.2, positive=True, warm_start=True),
+        LinearRegression(positive=True),
         RidgeCV(ALPHAS, cv=4),
         RidgeCV(ALPHAS[::3], cv=TimeSeriesSplit(3), scoring="r2"),
         RidgeCV(
@@ -144,41 +162,124 @@ def test_folds_of_one_row_choose_by_the_error(sample):
     assert RidgeCV(ALPHAS, cv=LeaveOneOut()).fit(X, Y[:, 2]).alpha_ == expected != ALPHAS[0]
 
 
-def test_the_duality_gap_bounds_an_unfinished_lasso(boston):
-    def objective(model):
-        return nq.mse(boston.y, model.predict(boston.X)) / 2 + 0.1 * abs(model.coef_).sum()
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+def test_the_duality_gap_bounds_the_excess_of_any_coefficients(boston, l1_ratio):
+    X, y = boston.X, boston.y
 
-    with pytest.warns(nq.ConvergenceWarning):
-        early = Lasso(0.1, max_iter=1).fit(boston.X, boston.y)
-    finished = Lasso(0.1).fit(boston.X, boston.y)
-    assert early.dual_gap_ >= objective(early) - objective(finished) > 1e-6
+    def objective(fit):
+        penalty = l1_ratio * abs(fit.coef).sum() + (1 - l1_ratio) * (fit.coef**2).sum() / 2
+        return nq.mse(y, fit.predict(X)) / 2 + 0.1 * penalty
+
+    other, best = (nq.lasso(X, y, alpha, l1_ratio=l1_ratio) for alpha in (0.2, 0.1))
+    (gap,) = duality_gaps(check_problem(X, y, alpha=0.1), other._local, l1_ratio, False)
+    assert gap >= objective(other) - objective(best) > 1e-6
+    finished = ElasticNet(0.1, l1_ratio=l1_ratio).fit(X, y)
     assert abs(finished.dual_gap_) < 1e-8
-    assert_allclose(finished.sparse_coef_.toarray(), [finished.coef_])
+    assert_allclose(finished.sparse_coef_.toarray(), [best.coef])
+
+
+@pytest.mark.parametrize("category", [nq.ConvergenceWarning, ConvergenceWarning])
+def test_either_filter_catches_a_search_that_did_not_end(monkeypatch, sample, category):
+    monkeypatch.setattr(_lasso, "lasso", partial(nq.lasso, max_iter=1))
+    with pytest.warns(category, match="did not converge"):
+        Lasso(0.01).fit(*sample)
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [
+        (LinearRegression, {"tol": 0.1}),
+        (Ridge, {"solver": "sag", "max_iter": 1, "tol": 0.1}),
+        (RidgeCV, {"gcv_mode": "eigen"}),
+        (Lasso, {"precompute": np.eye(4), "selection": "random", "max_iter": 1, "tol": 0}),
+    ],
+)
+def test_how_to_solve_changes_nothing(sample, kind, how):
+    assert np.array_equal(kind(**how).fit(*sample).coef_, kind().fit(*sample).coef_)
 
 
 @pytest.mark.parametrize(
     ("kind", "name", "value"),
     [
-        (LinearRegression, "positive", True),
-        (LinearRegression, "tol", 0.1),
         (Ridge, "fit_intercept", "no"),
-        (Ridge, "solver", "sag"),
-        (Ridge, "max_iter", 10),
-        (Ridge, "tol", 0.1),
-        (Ridge, "positive", True),
-        (RidgeCV, "scoring", "neg_mean_absolute_error"),
-        (RidgeCV, "gcv_mode", "eigen"),
-        (RidgeCV, "store_cv_results", True),
-        (Lasso, "precompute", np.eye(4)),
-        (Lasso, "warm_start", True),
-        (Lasso, "positive", True),
-        (Lasso, "selection", "random"),
+        (Ridge, "solver", "newton"),
+        (RidgeCV, "scoring", "best"),
+        (RidgeCV, "alpha_per_target", "False"),
+        (ElasticNet, "l1_ratio", 2),
+        (LassoCV, "eps", 0),
     ],
 )
-def test_unsupported_parameters_are_refused_by_name_in_fit(sample, kind, name, value):
-    model = kind(**{name: value})
-    with pytest.raises(ValueError, match=name):
-        model.fit(*sample)
+def test_bad_parameters_raise_what_the_originals_do(sample, kind, name, value):
+    with pytest.raises(ValueError, match=name) as theirs:
+        original(kind(**{name: value})).fit(*sample)
+    with pytest.raises(theirs.type, match=name):
+        kind(**{name: value}).fit(*sample)
+
+
+def test_text_in_a_frame_is_a_value_error(sample):
+    text = pd.DataFrame(sample[0]).assign(name="a").rename(columns=str)
+    with pytest.raises(ValueError, match="not numbers"):
+        Ridge().fit(text, sample[1])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LassoCV(),
+        LassoCV(alphas=[0.01, 1, 0.1], cv=TimeSeriesSplit(3), fit_intercept=False),
+        ElasticNetCV(l1_ratio=[0.2, 0.9], alphas=7, eps=0.01, cv=3),
+        ElasticNetCV(alphas=5, positive=True),
+    ],
+    ids=repr,
+)
+def test_searches_of_the_elastic_net_are_scikit_learns(sample, model):
+    if "n_alphas" in model.get_params() and isinstance(model.alphas, int):
+        pytest.skip("this scikit-learn may not take a count as alphas")
+    X, Y, weights = sample
+    assert_same_fit(model.fit(X, Y[:, 1], weights), original(model).fit(X, Y[:, 1], weights), X)
+
+
+@pytest.mark.parametrize("kind", [RidgeCV, LassoCV])
+@pytest.mark.parametrize("routing", [False, True])
+def test_groups_reach_the_splitter(sample, kind, routing):
+    (X, Y, _), groups, alphas = sample, np.arange(40) % 3, [0.01, 1, 30]
+    splits = list(GroupKFold(3).split(X, groups=groups))
+    with config_context(enable_metadata_routing=routing):
+        model = kind(alphas=alphas, cv=GroupKFold(3)).fit(X, Y[:, 2], groups=groups)
+    assert_same_fit(model, original(kind(alphas=alphas, cv=splits)).fit(X, Y[:, 2]), X)
+
+
+@pytest.mark.parametrize("shape", [(12, 3), (6, 9)], ids=str)
+def test_stored_results_are_those_of_refits(shape):
+    X, Y, weights = table(shape)
+    X[:, 0], alphas = np.arange(len(X)) == 4, [0, 1.0]  # a row of leverage 1
+    model = RidgeCV(alphas, store_cv_results=True).fit(X, Y, weights)
+    squares, _ = refit_errors(X, Y, alphas, one_by_one(len(X)), weights)
+    assert_allclose(model.cv_results_, np.moveaxis(squares, 1, 2), rtol=1e-8)
+
+
+WRAPPERS = {
+    "RANSAC": lambda m: linear_model.RANSACRegressor(m.LinearRegression(), random_state=0),
+    "target": lambda m: TransformedTargetRegressor(m.Ridge(), transformer=StandardScaler()),
+    "RFE": lambda m: RFE(m.RidgeCV(), n_features_to_select=2),
+    "select": lambda m: make_pipeline(SelectFromModel(m.Lasso(3.0)), m.LinearRegression()),
+    "stack": lambda m: StackingRegressor([("a", m.Ridge()), ("b", m.ElasticNet())], m.RidgeCV()),
+    "bag": lambda m: BaggingRegressor(m.Ridge(), n_estimators=3, random_state=0),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_inside_other_estimators(sample, name):
+    X, Y, _ = sample
+    ours, theirs = (WRAPPERS[name](m).fit(X, Y[:, 0]) for m in (estimators, linear_model))
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=0.02 * (name == "stack"), rtol=1e-7)
+
+
+def test_weights_are_routed_through_a_pipeline(sample):
+    X, Y, weights = sample
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(Ridge().set_fit_request(sample_weight="w")).fit(X, Y, w=weights)
+    assert_allclose(pipeline[0].coef_, linear_model.Ridge().fit(*sample).coef_)
 
 
 def test_a_subclass_may_have_its_own_parameters(sample):
@@ -189,10 +290,15 @@ def test_a_subclass_may_have_its_own_parameters(sample):
     assert_allclose(Gentle().fit(*sample).coef_, linear_model.Ridge(0.1).fit(*sample).coef_)
 
 
-def test_sparse_and_batched_input_is_refused(sample):
+@pytest.mark.parametrize("kind", ESTIMATORS + SEARCHES)
+def test_sparse_input_gives_the_dense_fit(sample, kind):
+    X, y = sample[0] * (sample[0] > 2), sample[1][:, 0]
+    model = kind().fit(sparse.csc_array(X), y)
+    assert_allclose(model.predict(sparse.coo_matrix(X)), kind().fit(X, y).predict(X))
+
+
+def test_batched_input_is_refused(sample):
     X, Y, _ = sample
-    with pytest.raises(TypeError, match="Sparse"):
-        Ridge().fit(sparse.csr_array(X), Y)
     with pytest.raises(ValueError, match="dim 3"):
         Ridge().fit(X[None], Y[None])
 

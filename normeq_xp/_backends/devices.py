@@ -22,7 +22,7 @@ def enter_devices(module: dict[str, Any]) -> None:
             for kind in filter(_is_ours, export.__mro__):
                 _wrap_members(kind)
         else:
-            module[name] = _on_its_device(export)
+            module[name] = on_its_device(export)
             module[name].__module__ = module["__name__"]  # where `pickle` will find it
 
 
@@ -31,23 +31,25 @@ def _wrap_members(kind: type) -> None:
         if name.startswith("_") and name not in OPERATORS:
             continue
         if isinstance(member, cached_property):
-            member.func = _on_its_device(member.func)
+            member.func = on_its_device(member.func)
         elif isinstance(member, property):
-            setattr(kind, name, member.getter(_on_its_device(member.fget)))
+            setattr(kind, name, member.getter(on_its_device(member.fget)))
         elif isinstance(member, (staticmethod, classmethod)):
-            setattr(kind, name, type(member)(_on_its_device(member.__func__)))
+            setattr(kind, name, type(member)(on_its_device(member.__func__)))
         elif isinstance(member, FunctionType):
-            setattr(kind, name, _on_its_device(member))
+            setattr(kind, name, on_its_device(member))
 
 
-def _on_its_device(function: Any) -> Callable[..., Any]:
+def on_its_device(function: Any) -> Callable[..., Any]:
     if hasattr(function, "enters_device"):  # it belongs to a base of several classes
         return function  # type: ignore[no-any-return]
 
     @wraps(function)
     def entering(*args: Any, **kwargs: Any) -> Any:
         cupy = sys.modules.get("cupy")
-        if not cupy or (array := _first(cupy.ndarray, (*args, *kwargs.values()))) is None:
+        # `self` comes last, since an estimator may be fitted again on another device.
+        given = *args[1:], *kwargs.values(), *args[:1]
+        if not cupy or (array := _first(cupy.ndarray, given)) is None:
             return function(*args, **kwargs)
         with array.device:
             return function(*args, **kwargs)

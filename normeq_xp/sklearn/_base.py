@@ -1,12 +1,17 @@
-"""What the estimators share: scikit-learn's input checks, attributes and prediction."""
+"""What the estimators share: scikit-learn's input checks, attributes and prediction.
 
-from inspect import signature
-from math import nan
+Each estimator derives from its original too, and so has its parameters, their checks, its tags and
+its metadata routing in any version of scikit-learn. Fitting and predicting are ours.
+"""
+
+from collections.abc import Callable
+from math import inf, nan
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 from array_api_compat import is_array_api_obj
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -19,12 +24,15 @@ from .._design.plane import Local
 from .._errors import warn
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, check_unmasked, float_type
-from .._inputs.options import check_choice
 from .._stored import stamped, unstamped
 
 
-class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """A subclass supplies its parameters and `_solve`."""
+class NotNumbersError(ValueError, TypeError):
+    """Text in a data frame: a ValueError to scikit-learn, and a TypeError to this package."""
+
+
+class LinearModel(BaseEstimator):  # type: ignore[misc]
+    """A subclass supplies `_solve`."""
 
     fit_intercept: bool
     _target_names: frames.Names | None = None
@@ -33,8 +41,8 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     #: pickled as they are, so they hold no private class. Old pickles lack this and the one above.
     _fitted: dict[str, Any] | None = None
 
-    #: Parameters that exist for compatibility, and must be left at their defaults.
-    _unsupported: ClassVar[tuple[str, ...]] = ()
+    #: The names of the fitted columns, including those in which scikit-learn sees none.
+    _labels: frames.Names = ()
 
     #: Whether y of shape `(m, 1)` gives `coef_` of shape `(1, p)`. scikit-learn's models differ.
     _keeps_lone_target: ClassVar[bool] = False
@@ -44,19 +52,37 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit these rows, and forget any earlier ones."""
-        X, y, weights = self._checked(X, y, sample_weight, self._least_rows, reset=True)
-        self._store(self._solve(X, y, weights), X)
+        return self._fit(self._solve, X, y, sample_weight)
+
+    def _fit(self, solve: Callable[..., LinearFit], X: Any, y: Any, weights: Any) -> Self:
+        X, y, weights = self._checked(X, y, weights, self._least_rows, reset=True)
+        try:
+            fit = solve(X, y, weights)
+        except TypeError:
+            _raise_for_text(X=X, y=y)
+            raise
+        self._store(fit, X)
         return self
 
     def predict(self, X: Any) -> Array:
         """`X @ coef_.T + intercept_`. The columns of a data frame are matched by name."""
-        check_is_fitted(self)
-        X = _checked_array(self._in_fitted_order(X), "X", self, ensure_all_finite=True)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        coef, intercept = as_arrays(coef_=self.coef_, intercept_=self.intercept_)
-        predicted = predict(
-            *new_rows(X, self._local(coef, intercept), None, coef.shape[-1]), coef, 1
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        is_plain = (
+            _is_plain(X, 2, 1)
+            and X.shape[1] == vars(self).get("n_features_in_")
+            and not self._labels
         )
+        if not (is_plain and abs(X.min()) < inf and X.max() < inf):
+            X = _checked_array(self._in_fitted_order(X), "X", self, ensure_all_finite=True)
+            validate_data(self, X, skip_check_array=True, reset=False)
+        coef, intercept = as_arrays(coef_=self.coef_, intercept_=self.intercept_)
+        try:
+            rows = new_rows(X, self._local(coef, intercept), None, coef.shape[-1])
+        except TypeError:
+            _raise_for_text(X=X)
+            raise
+        predicted = predict(*rows, coef, 1)
         return predicted if coef.ndim == 2 else predicted[..., 0]
 
     def _local(self, coef: Array, intercept: Array) -> Local:
@@ -88,30 +114,28 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
         raise NotImplementedError
 
-    def _check_parameters(self) -> None:
-        check_choice("fit_intercept", self.fit_intercept, (True, False))
-        # A user's subclass may have a constructor of its own.
-        owner = next(kind for kind in type(self).__mro__ if "_unsupported" in vars(kind))
-        for name in self._unsupported:
-            value, default = getattr(self, name), signature(owner).parameters[name].default
-            if host.xp.ndim(value) or value != default:
-                raise ValueError(
-                    f"{type(self).__name__} does not support {name}={value!r}. "
-                    f"Leave {name} at its default, {default!r}."
-                )
+    def _options(self, weights: Any) -> dict[str, Any]:
+        """The arguments that all the functions take."""
+        options = {"weights": weights, "intercept": self.fit_intercept}
+        return options | {"bounds": (0.0, inf)} if getattr(self, "positive", False) else options
 
     def _checked(
         self, X: Any, y: Any, weights: Any, least_rows: int, *, reset: bool
     ) -> tuple[Any, Any, Any]:
-        self._check_parameters()
-        # NaN is left to the solvers, which find it at no cost and name its column.
-        options = {"ensure_all_finite": False, "ensure_min_samples": least_rows}
-        X = _checked_array(X if reset else self._in_fitted_order(X), "X", self, **options)
-        validate_data(self, X, y, skip_check_array=True, reset=reset)
-        if reset:
-            self._labels: frames.Names = frames.column_names(X) or ()
-        y = _checked_array(y, "y", self, ensure_2d=False, **options)
-        if isinstance(weights, Real):
+        if not get_config()["skip_parameter_validation"]:
+            self._validate_params()
+        # scikit-learn's checks take longer than a small fit, and would find nothing in these.
+        if reset and _is_plain(X, 2, least_rows) and _is_plain(y, 1, least_rows):
+            vars(self).pop("feature_names_in_", None)
+            self.n_features_in_, self._labels = X.shape[1], ()
+        else:
+            # NaN is left to the solvers, which find it at no cost and name its column.
+            options = {"ensure_all_finite": False, "ensure_min_samples": least_rows}
+            X = _checked_array(X if reset else self._in_fitted_order(X), "X", self, **options)
+            validate_data(self, X, y, skip_check_array=True, reset=reset)
+            self._labels = (frames.column_names(X) or ()) if reset else self._labels
+            y = _checked_array(y, "y", self, ensure_2d=False, **options)
+        if weights is not None and isinstance(weights, Real):
             weights = host.xp.full(X.shape[0], weights)
         return X, y, weights
 
@@ -124,8 +148,13 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         return frames.select(X, self._labels) if by_name else X
 
     def _store(self, fit: LinearFit, X: Any) -> None:
-        row = X[:1] if frames.is_labelled(X) else X[:1, :]
-        dtype = float_type(as_arrays(X=row, fit=fit.coef)[0])  # as in scikit-learn, not by y
+        if frames.is_labelled(X):
+            X = as_arrays(X=X[:1], fit=fit.coef)[0]
+        elif hasattr(X, "tocsr"):
+            X = host.xp.empty(0, X.dtype)
+        elif backend_of(X) is not backend_of(fit.coef):
+            X = as_arrays(X=X[:1, :], fit=fit.coef)[0]
+        dtype = float_type(X)  # as in scikit-learn, not by y
         coef, intercept = (namespace(a).astype(a, dtype) for a in (fit.coef, fit.intercept))
         if coef.ndim == 2:
             coef = coef[:, 0] if coef.shape[1] == 1 and not self._keeps_lone_target else coef.mT
@@ -136,17 +165,41 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         self._fitted = fitted if self.fit_intercept else None
 
 
+def allowing_arrays(original: Any, name: str, *others: Any) -> dict[str, Any]:
+    """The checks on the parameters of `original`, where `name` may be an array of any library."""
+    checks = original._parameter_constraints
+    return {**checks, name: [*checks[name], "array-like", *others]}
+
+
 def _are_equal(a: Array, b: Array) -> bool:
     is_alike = backend_of(a) is backend_of(b) and a.shape == b.shape
     return is_alike and bool(namespace(a).all(a == b))
 
 
-def _checked_array(value: Any, name: str, estimator: Any, **options: int) -> Any:
+def _is_plain(value: Any, least_axes: int, least_rows: int) -> bool:
+    """Whether `value` is a NumPy array of floats in a shape that needs no check."""
+    if type(value) is not host.xp.ndarray or value.dtype.char not in "fd":
+        return False
+    return bool(least_axes <= value.ndim <= 2 and value.size and len(value) >= least_rows)
+
+
+def _raise_for_text(**values: Any) -> None:
+    try:
+        as_arrays(**{name: value for name, value in values.items() if frames.is_labelled(value)})
+    except TypeError as error:
+        raise NotNumbersError(*error.args) from None
+
+
+def is_on_device(value: Any) -> bool:
+    return is_array_api_obj(value) and not hasattr(value, "tocsr") and backend_of(value) is not host
+
+
+def _checked_array(value: Any, name: str, estimator: Any, **options: Any) -> Any:
     """scikit-learn's checks, unless they would take names off `value` or move it to the host."""
-    on_device = is_array_api_obj(value) and backend_of(value) is not host
-    if not (on_device or frames.is_labelled(value)):
+    if not (is_on_device(value) or frames.is_labelled(value)):
         check_unmasked(name, value)
-        return check_array(value, input_name=name, estimator=estimator, **options)
+        formats = name == "X" and ("csr", "csc", "coo")
+        return check_array(value, formats, input_name=name, estimator=estimator, **options)
     if not hasattr(value, "shape"):  # a PyArrow column
         value = frames.read(value, name)[0]
     if len(value.shape) not in ((2,) if name == "X" else (1, 2)):

@@ -1,94 +1,163 @@
-"""`Lasso`, and the duality gap that it reports."""
+"""The lasso and the elastic net, with a given alpha or one chosen by folds."""
 
-from inspect import signature
-from typing import Any
+from numbers import Integral
+from typing import Any, Self
 
 from scipy.sparse import csr_array
+from sklearn import exceptions, linear_model
 
-from .._api.lasso import lasso
-from .._api.results import LinearFit
-from .._backends import Array, backend_of, host, namespace
-from .._design.design import Design
-from .._design.plane import Local
-from .._inputs.arrays import to_host
-from .._inputs.problem import Problem, check_problem
-from .._numerics.dense import capped, largest, or_one, total
+from .. import _errors
+from .._api.lasso import DEFAULT_ALPHAS, TOLERANCE, lasso, lasso_cv
+from .._api.results import IterativeFit, LinearFit, as_float
+from .._backends import Array, backend_of, host
+from .._inputs.arrays import as_arrays, to_host
+from .._inputs.options import check_not_negative
+from .._inputs.problem import check_problem
 from ._base import LinearModel
+from ._duality import duality_gaps, strongest_pull
+from ._routing import Searching
+
+np = host.xp
 
 
-class Lasso(LinearModel):
-    """The lasso by `lasso`. `precompute`, `warm_start`, `positive` and `selection` are unsupported.
+class ConvergenceWarning(_errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
+    """A filter on either package's class catches it."""
 
-    The search runs to the exact answer, so `tol` only sets when to warn. `max_iter` limits its
-    steps, and at its default lets the limit grow with the problem.
+
+class _Net(LinearModel):
+    """The search runs to the exact answer, so `tol` only sets when to warn."""
+
+    def _solve_at(self, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> LinearFit:
+        fit = lasso(X, y, alpha, l1_ratio=l1_ratio, tol=0, **self._options(weights))
+        problem = check_problem(X, y, alpha=alpha, weights=weights, intercept=self.fit_intercept)
+        self._warn_if_unfinished(fit, problem.result_bits)
+        settings = float(l1_ratio), bool(self.positive)
+        gaps = backend_of(problem.X).call(duality_gaps, problem, fit._local, *settings)
+        steps, targets = max(int(fit.n_iter), 1), gaps.shape[0]  # finding that 0 is best is a step
+        self.n_iter_ = [steps] * targets if targets > 1 else steps
+        self.dual_gap_ = gaps if targets > 1 else gaps[0]
+        return fit
+
+    def _warn_if_unfinished(self, fit: IterativeFit, bits: int) -> None:
+        if not (optimality := as_float(fit.optimality)) <= max(self.tol, TOLERANCE[bits]):
+            _errors.warn(
+                f"{type(self).__name__} did not converge: optimality is {optimality:.1e}. Raise "
+                "tol or alpha, or drop nearly dependent columns.",
+                ConvergenceWarning,
+            )
+
+
+class _Fixed(_Net):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Fit these rows, and forget any earlier ones. The input is always checked."""
+        return super().fit(X, y, sample_weight)
+
+    def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
+        return self._solve_at(X, y, weights, self.alpha, self.l1_ratio)
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a SciPy matrix with a row for each target."""
+        return csr_array(np.atleast_2d(to_host(self.coef_)))
+
+
+class ElasticNet(_Fixed, linear_model.ElasticNet):  # type: ignore[misc]
+    """The elastic net by `lasso`: exact, whatever `max_iter`, `tol` or `warm_start` says.
 
     Attributes:
         coef_, sparse_coef_, intercept_, n_features_in_, feature_names_in_: as in scikit-learn.
         n_iter_: the steps taken; a list with one for each target if there are several.
         dual_gap_: a number or `(k,)`: the most by which the objective can exceed its minimum.
 
+    >>> from normeq_xp.sklearn import ElasticNet
+    >>> ElasticNet(2.0).fit([[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]).coef_
+    array([1., 0.])
+    """
+
+
+class Lasso(_Fixed, linear_model.Lasso):  # type: ignore[misc]
+    """`ElasticNet` with an `l1_ratio` of 1.
+
     >>> from normeq_xp.sklearn import Lasso
     >>> Lasso().fit([[1, 1], [1, -1], [-1, 1], [-1, -1]], [3.5, 2.5, -2.5, -3.5]).coef_
     array([2., 0.])
     """
 
-    _unsupported = "precompute", "warm_start", "positive", "selection"
-    l1_ratio = 1.0
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        precompute: bool = False,
-        copy_X: bool = True,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-    ) -> None:
-        self.alpha, self.fit_intercept = alpha, fit_intercept
-        self.max_iter, self.tol = max_iter, tol
-        self.precompute, self.warm_start, self.positive = precompute, warm_start, positive
-        self.selection, self.copy_X, self.random_state = selection, copy_X, random_state
-
-    @property
-    def sparse_coef_(self) -> Any:
-        """`coef_` as a SciPy matrix with a row for each target."""
-        return csr_array(host.xp.atleast_2d(to_host(self.coef_)))
-
-    def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
-        options: dict[str, Any] = {"weights": weights, "intercept": self.fit_intercept}
-        is_default = self.max_iter == signature(Lasso).parameters["max_iter"].default
-        limit = None if is_default else self.max_iter
-        fit = lasso(X, y, self.alpha, max_iter=limit, tol=self.tol, **options)
-        problem = check_problem(X, y, alpha=self.alpha, **options)
-        gaps = backend_of(problem.X).call(_duality_gaps, problem, fit._local)
-        steps, targets = max(int(fit.n_iter), 1), gaps.shape[0]  # finding that 0 is best is a step
-        self.n_iter_ = [steps] * targets if targets > 1 else steps
-        self.dual_gap_ = gaps if targets > 1 else gaps[0]
-        return fit
+    l1_ratio = 1.0  # old pickles lack it
 
 
-def _duality_gaps(problem: Problem, local: Local) -> Array:
-    """The lasso's objective less that of the residual, shrunk until it is a feasible dual point."""
-    (design, coef, intercept), alpha, xp = (
-        problem.about(local),
-        problem.penalties(),
-        namespace(local.coef),
-    )
+class _Chosen(_Net, Searching):
+    def _solve(self, X: Any, y: Any, weights: Any, **params: Any) -> LinearFit:
+        self._check_one_target(y)
+        ratios = np.ravel(getattr(self, "l1_ratio", 1.0)).tolist()
+        grids, cv = self._grids(X, y, weights, ratios), self._splits(X, y, weights, params)
+        options, errors = self._options(weights), []
+        for ratio, grid in zip(
+            ratios, np.broadcast_to(grids, (len(ratios), grids.shape[-1])), strict=True
+        ):
+            selection = lasso_cv(X, y, grid, cv=cv, l1_ratio=ratio, tol=0, **options)
+            folds = to_host(selection.fold_mse)
+            self._warn_if_unfinished(selection.fit, np.finfo(folds.dtype).bits)  # type: ignore[arg-type]
+            errors.append(folds.reshape(-1, len(grid)).T)
+        self.alphas_, self.mse_path_ = grids, np.squeeze(errors)
+        row, place = divmod(int(np.nanmean(errors, axis=-1).argmin()), grids.shape[-1])
+        self.alpha_ = float((grids if grids.ndim == 1 else grids[row])[place])
+        if hasattr(self, "l1_ratio"):
+            self.l1_ratio_ = ratios[row]
+        return self._solve_at(X, y, weights, self.alpha_, ratios[row])
 
-    def kernel(rows: Design) -> Array:
-        terms, y, weights = rows.block()
-        residual = y - terms @ coef - intercept
-        weights = xp.ones_like(y) if weights is None else xp.broadcast_to(weights, y.shape)
-        weighted = weights * residual
-        return xp.concat([total(weights), total(weighted * residual), terms.mT @ weighted], axis=1)
+    def _check_one_target(self, y: Any) -> None:
+        if len(y.shape) == 1:
+            return
+        if y.shape[1] > 1:
+            raise ValueError(
+                f"For multi-task outputs, use MultiTask{type(self).__name__}, or lasso_cv."
+            )
+        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+        _errors.warn(message, exceptions.DataConversionWarning)
 
-    sums = design.fold(kernel, xp.add)
-    error, pulls = sums[:, 1:2, :] / sums[:, :1, :], sums[:, 2:, :] / sums[:, :1, :]
-    shrink = capped(alpha / or_one(largest(xp.abs(pulls), -2)), 1.0)
-    gaps = error * (1 - shrink) ** 2 / 2 + total(alpha * xp.abs(coef) - shrink * pulls * coef)
-    return problem.layout.rounded(gaps[0, 0, :])
+    def _grids(self, X: Any, y: Any, weights: Any, ratios: list[float]) -> Array:
+        """`alphas_`: falling, and with a row for each of several ratios unless it was given."""
+        if not isinstance(self.alphas, Integral | str | None):
+            check_not_negative("alphas", *as_arrays(alphas=self.alphas))
+            return np.sort(to_host(self.alphas))[::-1]
+        if 0 in ratios:
+            raise ValueError("With l1_ratio=0 no alpha zeroes the fit, so give a list of alphas.")
+        # Before scikit-learn 1.9 the count was `n_alphas`.
+        counts = self.alphas, getattr(self, "n_alphas", None), DEFAULT_ALPHAS
+        count = next(n for n in counts if isinstance(n, Integral))
+        problem = check_problem(X, y, weights=weights, intercept=self.fit_intercept)
+        pull = as_float(backend_of(problem.X).call(strongest_pull, problem, bool(self.positive)))
+        # Any alpha will do if there is nothing to fit, or if the data are bad, as the fit will say.
+        top = pull if 0 < pull < np.inf else np.finfo(float).resolution
+        grids = np.geomspace(top, top * self.eps, count) / np.array(ratios)[:, None]
+        return grids if len(ratios) > 1 else grids[0]
+
+    def _store(self, fit: LinearFit, X: Any) -> None:
+        super()._store(fit, X)
+        if getattr(self.intercept_, "ndim", 0):  # of a column y
+            self.intercept_ = self.intercept_[0]
+
+
+class ElasticNetCV(_Chosen, linear_model.ElasticNetCV):  # type: ignore[misc]
+    """`ElasticNet` at the alpha and `l1_ratio` of least mean error over the folds, by `lasso_cv`.
+
+    Attributes:
+        alpha_, l1_ratio_, alphas_, mse_path_: as in scikit-learn, on the same default grid.
+        coef_, intercept_, n_iter_, dual_gap_, n_features_in_, feature_names_in_: of that fit.
+
+    >>> from normeq_xp.sklearn import ElasticNetCV
+    >>> boston = nq.load_boston()
+    >>> ElasticNetCV(l1_ratio=[0.1, 0.9], alphas=[1, 0.1]).fit(boston.X, boston.y).mse_path_.shape
+    (2, 2, 5)
+    """
+
+
+class LassoCV(_Chosen, linear_model.LassoCV):  # type: ignore[misc]
+    """`ElasticNetCV` with an `l1_ratio` of 1.
+
+    >>> from normeq_xp.sklearn import LassoCV
+    >>> boston = nq.load_boston()
+    >>> round(LassoCV().fit(boston.X, boston.y).alpha_, 3)
+    0.725
+    """
