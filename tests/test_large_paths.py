@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import normeq_xp as nq
 from normeq_xp._backends import host
 from normeq_xp._backends.numpy_inverse import SMALLEST_IMPLICIT
+from normeq_xp._design.polynomial import expand
 from normeq_xp._numerics.pair import Pair
 
 from . import exact, problems
@@ -83,8 +84,8 @@ def test_a_long_batch_fails_problem_by_problem(rng):
         assert true_error(one, exact.ridge(X[i], y[i])) <= min(1e-12, 10 * fit.error[i])
 
 
-@pytest.mark.parametrize("order", "CF")
-def test_a_formula_in_pieces(rng, order):
-    a, b = (np.asarray(rng.integers(2**31, size=(1, 300, 150)), float, order) for _ in range(2))
-    high, low = Pair.of(a).times(Pair.of(b))
-    assert (high.astype(int) + low.astype(int) == a.astype(int) * b.astype(int)).all()
+@pytest.mark.parametrize("rows", [2, 5000])
+def test_an_exact_expansion_in_pieces(rng, rows):
+    X = rng.integers(2**20, size=(1, rows, 4))
+    high, low = expand(Pair.of(X.astype(float)), 3)
+    assert (high.astype(int) + low.astype(int) == exact.expand(X[0], 3)).all()

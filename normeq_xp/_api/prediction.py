@@ -1,6 +1,7 @@
 """Apply fitted coefficients to new rows."""
 
 from math import prod
+from operator import add, iadd
 from typing import Any, TypeVar
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
@@ -12,6 +13,10 @@ from .._inputs.arrays import as_arrays, float_type, move
 from .._inputs.precision import Numbers
 from .._inputs.problem import scalar_if_empty
 from .._numerics.dense import finite, may_hold
+
+#: Rows are multiplied as they are if the origin's terms add up to at most this many times the
+#: fit's value there. What then cancels costs no more than 4 bits of that value.
+HARMLESS_ORIGIN = 16
 
 Placed = TypeVar("Placed", bound=Any)
 
@@ -65,9 +70,7 @@ def beside(about: Placed, X: Array) -> Placed:
 def from_origin(pieces: tuple[Array, ...], origin: Array, origin_low: Array | None) -> Array:
     """The rows less an origin, in the float type of that. Large parts cancel before small join."""
     ops = backend_of(pieces[0])
-    first, *rest = (
-        a if a.dtype == origin.dtype else ops.xp.astype(a, origin.dtype) for a in pieces
-    )
+    first, *rest = (a if a.dtype == origin.dtype else ops.joined([a], origin.dtype) for a in pieces)
     is_block = first.ndim == 3 and first.shape[0] == origin.shape[0] and origin.ndim == 3
     rows = ops.less_row(first, origin) if is_block else first - origin
     for piece in rest[:1]:
@@ -124,11 +127,12 @@ def _evaluate(
         a = namespace(a).broadcast_to(a, (*batch, *a.shape[-2:])) if batch else a
         return backend_of(a).stacked(a, (prod(batch), *a.shape[-2:]))
 
+    level, is_linear = local.level, degree == len(pieces) == 1 and local.origin_low is None
+    is_linear &= pieces[0].dtype == dtype or not ops.reads_freely  # or convert it in blocks
     if is_sparse(pieces[0]) and degree == 1:
         linear = _sparse_product(pieces, *(a if a is None else finite(a) for a in local[:2]), coef)
-    elif (
-        degree == len(pieces) == 1 and local.origin_low is None and not may_hold(local.origin != 0)
-    ):
+    elif is_linear and not may_hold(_is_far(local)):
+        level = level - local.origin @ coef
         linear = xp.astype(pieces[0], dtype, copy=False) @ own.astype(coef, dtype, copy=False)
     else:
         *origin, slopes = map_arrays(
@@ -140,9 +144,14 @@ def _evaluate(
             coef.shape[-2],
         )
         linear = xp.reshape(linear, (*batch, *linear.shape[-2:])) if batch else linear[0, ...]
-    values = linear + local.level
+    values = (iadd if linear.dtype == level.dtype else add)(linear, level)
     values = xp.where(answered, values, xp.nan) if may_hold(~answered) else values
     return xp.astype(values, dtype, copy=False)
+
+
+def _is_far(local: Local) -> Array:
+    terms = abs(local.origin) @ abs(local.coef)
+    return ~(terms <= HARMLESS_ORIGIN * abs(local.level))
 
 
 def _sparse_product(

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs, qr
 
 from .numpy_batches import cholesky_across, invert_upper_across
-from .numpy_buffers import SMALLEST_BUFFER, buffer_like, shared_buffers
+from .numpy_buffers import SMALLEST_BUFFER, buffer_like, buffer_of, shared_buffers
 from .numpy_inverse import SMALLEST_IMPLICIT, ImplicitInverse
 from .numpy_pointwise import pointwise
 from .portable import Backend
@@ -162,19 +162,22 @@ class NumPyBackend(Backend):
 
     def joined(self, parts: Sequence[Array], dtype: Any = None) -> Array:
         dtype = parts[0].dtype if dtype is None else dtype
-        widths = [a.shape[-1] for a in parts]
-        out = buffer_like(parts[widths.index(max(widths))], sum(widths), dtype)
+        out = buffer_like(parts[0], sum([a.shape[-1] for a in parts]), dtype)
         return np.concat(parts, axis=-1, out=out, dtype=dtype if out is None else None)
 
     def elementwise(self, function: Callable[..., Array], a: Array, b: Array) -> Array:
         return function(a, b, out=buffer_like(a, a.shape[-1], a.dtype))
 
     def chosen(self, a: Array, columns: Array) -> Array:
-        # In Fortran's order each is one copy, and the rows of an expansion are short.
-        a = np.ascontiguousarray(a.mT)
-        out = buffer_like(a.mT, len(columns), a.dtype)
-        out = out.mT if out is not None and out.mT.flags.c_contiguous else None
-        return np.take(a, columns, axis=-2, out=out, mode="wrap").mT  # "raise" would copy `out`
+        out = buffer_like(a, len(columns), a.dtype)
+        return np.take(a, columns, axis=-1, out=out, mode="wrap")  # "raise" would copy `out`
+
+    def with_room(self, a: Array, columns: int) -> Array:
+        shape = (*a.shape[:-2], columns, a.shape[-2])
+        room = buffer_of(shape, a.dtype)
+        room = (np.empty(shape, a.dtype) if room is None else room).mT
+        room[..., : a.shape[-1]] = a
+        return room
 
     def cross(self, a: Array, b: Array) -> Array:
         # `matmul` keeps the GIL when its result is small, however long the sums. `dot` never

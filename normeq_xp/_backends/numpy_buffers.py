@@ -49,12 +49,19 @@ def shared_buffers() -> Iterator[None]:
         _buffers.reset(token)
 
 
-def buffer_like(a: Array, columns: int, dtype: Any) -> Array | None:
-    """An `out` with the rows and the order of `a`. None outside a pass, or if it would be small."""
+def buffer_of(shape: tuple[int, ...], dtype: Any) -> Array | None:
+    """None outside a pass, or if it would be small."""
     buffers = _buffers.get()
-    if buffers is None or (count := prod(a.shape[:-1]) * columns) < SMALLEST_BUFFER:
+    if buffers is None or (count := prod(shape)) < SMALLEST_BUFFER:
         return None
-    flat = buffers.take(count, dtype)
-    if a.shape[-1] > 1 and abs(a.strides[-2]) < abs(a.strides[-1]):
-        return flat.reshape(*a.shape[:-2], columns, a.shape[-2]).mT
-    return flat.reshape(*a.shape[:-1], columns)
+    return buffers.take(count, dtype).reshape(shape)
+
+
+def buffer_like(a: Array, columns: int, dtype: Any) -> Array | None:
+    """An `out` with the rows and the order of `a`, if there is a `buffer_of` that size."""
+    if _buffers.get() is None:
+        return None
+    if a.shape[-1] == 1 or abs(a.strides[-2]) >= abs(a.strides[-1]):
+        return buffer_of((*a.shape[:-1], columns), dtype)
+    out = buffer_of((*a.shape[:-2], columns, a.shape[-2]), dtype)
+    return out if out is None else out.mT

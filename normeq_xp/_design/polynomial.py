@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import combinations, combinations_with_replacement, groupby
-from math import comb
+from math import comb, prod
 from typing import Any, TypeVar
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
@@ -12,6 +12,9 @@ from .._numerics.pair import Pair, exact_product
 
 #: An array, or a `Pair` of them.
 Number = TypeVar("Number")
+
+#: The steps of a product of this many elements, 128 kB, stay in cache.
+PIECE = 2**14
 
 
 def column_count(features: int, degree: int, interaction_only: bool = False) -> int:
@@ -37,7 +40,11 @@ def expand(X: Number, degree: int, interaction_only: bool = False) -> Number:
         return X
     levels, like = [X], first_array(X)
     ops = backend_of(like)
-    for recipe in _recipes(like.shape[-1], degree, interaction_only):
+    shape = like.shape[-1], degree, interaction_only
+    terms = map_arrays(lambda a: ops.with_room(a, column_count(*shape)), X)
+    if first_array(terms) is not None:
+        return _filled(terms, _runs(*shape), max(PIECE // max(prod(like.shape[:-1]), 1), 1))
+    for recipe in _recipes(*shape):
         lower, feature = (partial(ops.chosen, columns=ops.asarray(a, like)) for a in recipe)
         levels.append(_times(map_arrays(lower, levels[-1]), map_arrays(feature, X)))
     return map_arrays(lambda *parts: ops.joined(parts), *levels)
@@ -72,6 +79,36 @@ def recentred(params: Number, shift: Number, degree: int) -> Number:
         )
         result = _plus(params, change)
     return result
+
+
+def _filled(terms: Any, runs: Sequence[tuple[int, ...]], longest: int) -> Any:
+    """Each run of products is written in place, at most `longest` columns at a time."""
+    for place, feature, first, end in runs:
+        for start in range(first, end, longest):
+            lower = slice(start, min(start + longest, end))
+            new = ..., slice(place + start - first, place + lower.stop - first)
+            operands = (..., lower), (..., slice(feature, feature + 1))
+            if isinstance(terms, Pair):
+                a, b = (Pair(terms.high[at], terms.low[at]) for at in operands)
+                terms.high[new], terms.low[new] = a.times(b)
+            else:
+                terms[new] = terms[operands[0]] * terms[operands[1]]
+    return terms
+
+
+@lru_cache(maxsize=16)
+def _runs(features: int, degree: int, interaction_only: bool) -> list[tuple[int, ...]]:
+    """The terms from a place on are one feature times those from a first place to an end."""
+    runs: list[tuple[int, ...]] = []
+    below, place = 0, features
+    for lower, multipliers in _recipes(features, degree, interaction_only):
+        start = 0
+        for feature, run in groupby(multipliers):
+            length, first = len(list(run)), below + lower[start]
+            runs.append((place + start, feature, first, first + length))
+            start += length
+        below, place = place, place + start
+    return runs
 
 
 def _times(a: Any, b: Any) -> Any:

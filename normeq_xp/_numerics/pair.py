@@ -83,6 +83,12 @@ def _two_sum(_: Any, a: Array, b: Array) -> Parts:
     return high, (a - (high - from_b)) + (b - from_b)
 
 
+def _ordered_sum(large: Array, small: Array) -> Parts:
+    """`_two_sum` in half the steps, where it is known which is larger."""
+    high = large + small
+    return high, small - (high - large)
+
+
 def _gathered(xp: Any, low: Array, high: Array, *terms: Array) -> Parts:
     for term in terms:
         high, error = _two_sum(xp, high, term)
@@ -98,20 +104,20 @@ def _subtracted(xp: Any, a: Array, a_low: Array, b: Array, b_low: Array) -> Part
     return _gathered(xp, a_low - b_low, a, -b)
 
 
-def _two_product(xp: Any, a: Array, b: Array, splitter: float) -> Parts:
+def _two_product(_: Any, a: Array, b: Array, splitter: float) -> Parts:
     (a_high, a_low), (b_high, b_low) = _halves(a, splitter), _halves(b, splitter)
-    high, low = _two_sum(xp, a_high * b_high, a_high * b_low + a_low * b_high)
+    high, low = _ordered_sum(a_high * b_high, a_high * b_low + a_low * b_high)
     return high, low + a_low * b_low
 
 
 def _scaled(xp: Any, a: Array, a_low: Array, b: Array, splitter: float) -> Parts:
     high, low = _two_product(xp, a, b, splitter)
-    return _two_sum(xp, high, low + a_low * b)
+    return _ordered_sum(high, low + a_low * b)
 
 
 def _multiplied(xp: Any, a: Array, a_low: Array, b: Array, b_low: Array, splitter: float) -> Parts:
     high, low = _two_product(xp, a, b, splitter)
-    return _two_sum(xp, high, low + (a_low * b + a * b_low))
+    return _ordered_sum(high, low + (a_low * b + a * b_low))
 
 
 def _halves(a: Array, splitter: float) -> Parts:

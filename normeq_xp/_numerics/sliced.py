@@ -37,7 +37,10 @@ class Sliced(NamedTuple):
         size = namespace(matrix).maximum(largest(matrix), -smallest(matrix))
         bits = 2 * _vector_bits(matrix, matrix.shape[-1])
         slices, remainders = _cut(matrix, size, bits, depth)
-        return Sliced(tuple(slices), remainders[-1] if low is None else remainders[-1] + low)
+        remainder = remainders[-1]
+        if low is not None:
+            remainder += low
+        return Sliced(tuple(slices), remainder)
 
     def times(self, vectors: Pair) -> Pair:
         """The product, with an error of `rounding(...)` times the sizes of the operands."""

@@ -111,6 +111,10 @@ class Rows(Arrays):
         """The columns of `a` that have these numbers."""
         return self.xp.take(a, columns, axis=-1)
 
+    def with_room(self, a: Array, columns: int) -> Array | None:
+        """`a` with unwritten columns after it, up to this many. None where writing them is dear."""
+        return None
+
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
         """`rows`, where cheap without those whose `marks` are zero. At most `most` are not."""
         xp = self.xp

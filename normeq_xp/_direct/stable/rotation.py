@@ -25,6 +25,8 @@ def reduce_rows(design: Design, equations: NormalEquations) -> Reduced:
 
     def rotated(block: Block) -> Block:
         terms, y, weights = scaling.centred(block)
+        if block.weights is None:  # their unit is then all that they hold
+            return Block(terms @ (rotation * scaling.units.row), y * scaling.units.row, None)
         return Block(terms @ rotation, y, weights)
 
     if design.is_sparse:
