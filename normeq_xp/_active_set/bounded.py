@@ -13,7 +13,6 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import parameters_of
 from .._design.scaling import Scaling
-from .._design.scatter import scatter
 from .._direct.solution import Answer, Verdict
 from .._numerics.dense import (
     anywhere,
@@ -29,6 +28,7 @@ from .._numerics.dense import (
     smallest,
 )
 from . import face, search
+from .columns import Columns
 from .derivative import with_level
 from .face import Face
 from .normalised import Normalised
@@ -83,8 +83,7 @@ def _for_target(scaling: Scaling, of_y: tuple) -> Scaling:
 
 def _solve_all(design: Design, alpha: Array, bounds: Box) -> tuple[Face, Verdict, Scaling]:
     xp = namespace(alpha)
-    sums = scatter(design, centred=design.model.intercept, products=not design.is_wide)
-    problem, scaling = Normalised.of(design, sums, bounds)
+    problem, scaling = Normalised.of(design, bounds)
 
     def of_target(target: tuple[Array, Array, Array, Array, tuple]) -> tuple[Face, Verdict]:
         alpha, y, correlations, y_scale, of_y = target
@@ -125,12 +124,14 @@ def _solve_one(
 
 def _with_matrix(problem: Normalised, alpha: Array) -> Normalised:
     """With the penalty as rows of the design, whose columns then get the norm 1 again."""
-    ops, (gram, rows), unit = backend_of(alpha), problem.columns, problem.x_scale * problem.metric
+    ops, unit = backend_of(alpha), problem.x_scale * problem.metric
     penalty = alpha * unit * problem.factors * unit.mT
     shrunk = 1 / ops.xp.sqrt(1 + diagonal(penalty))
-    gram = ((ops.gram(rows) if gram is None else gram) + penalty) * shrunk * shrunk.mT
+    if (gram := problem.columns.gram) is None:
+        identity = ops.xp.broadcast_to(ops.eye(unit.shape[1], unit), penalty.shape)
+        gram = problem.columns.times(identity)
     return problem._replace(
-        columns=problem.columns._replace(gram=gram, rows=None),
+        columns=Columns((gram + penalty) * shrunk * shrunk.mT, None),
         correlations=problem.correlations * shrunk,
         x_scale=problem.x_scale * shrunk,
         factors=None,

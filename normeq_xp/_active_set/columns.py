@@ -7,7 +7,9 @@ axis of the vectors, and share the problem's columns until `only` gives each its
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import diagonal_matrix, epsilon, floored, pick_rows
+from .._backends.sparse import is_sparse
+from .._design.sparse import LARGEST_SIDE, Centred
+from .._numerics.dense import epsilon, floored, pick_rows
 
 #: This many eps on the diagonal outweigh the rounding of a Gram matrix. Dependent columns then give
 #: a long step along their dependence, which ends where one of them comes to rest.
@@ -28,6 +30,10 @@ class Columns(NamedTuple):
         if rows.shape[2] > rows.shape[1] + SPARE_COLUMNS:
             return Columns(None, rows)
         return Columns(backend_of(rows).gram(rows), None)
+
+    @property
+    def height(self) -> int | None:
+        return None if self.rows is None else int(self.rows.shape[1])
 
     def times(self, v: Array) -> Array:
         """`Zᵀ Z v`. Lanes have one column each."""
@@ -59,12 +65,45 @@ class Columns(NamedTuple):
         if self.gram is not None:
             matrix = self.gram * active
             matrix *= active.mT
-            matrix += diagonal_matrix(ridge + (1 - active + DAMPING * eps))
-            return ops.solve(matrix, b)
+            return ops.solve(ops.plus_diagonal(matrix, ridge + (1 + DAMPING * eps - active)), b)
         # Woodbury's identity divides rounding by the ridge, which so needs a higher floor.
         roots = ops.xp.sqrt(floored(ridge, DAMPING * eps**0.75))
         z, b = self.rows * (active / roots).mT, b / roots
         return (b - z.mT @ ops.solve(ops.gram(z.mT) + ops.eye(z.shape[1], z), z @ b)) / roots
+
+
+class InPlace(NamedTuple):
+    """`Z` as `terms * scale`, for one lane and a table that is sparse, or too large to copy."""
+
+    terms: Centred
+    scale: Array  #: (1, p, 1)
+    gram: None = None
+
+    @property
+    def height(self) -> int:
+        return int(self.terms.table.shape[1])
+
+    def cross(self, vectors: Array) -> Array:
+        """`Zᵀ vectors`."""
+        table, roots, _, mean = self.terms
+        pull = table.cross(vectors) if is_sparse(table) else (vectors.mT @ table).mT
+        return self.scale * (pull - mean.mT * (roots.mT @ vectors))
+
+    def times(self, v: Array) -> Array:
+        return self.cross(self.terms @ (self.scale * v)) if namespace(v).any(v) else v
+
+    def only(self, chosen: Array) -> Columns:
+        (table, roots, shift, mean), places = self.terms, chosen[0, :, 0]
+        part = Centred(table[..., places], roots, shift[..., places], mean[..., places])
+        scale = self.scale[:, places, :]
+        if not is_sparse(table):
+            return Columns.of((part.table - part.mean) * scale.mT)
+        if len(places) > LARGEST_SIDE:
+            raise ValueError(
+                f"X is sparse, and this fit would free more than {LARGEST_SIDE:,} of its "
+                "coefficients at once, which is the limit. Raise alpha, or use fewer columns."
+            )
+        return Columns(part.gram() * scale * scale.mT, None)
 
 
 def take(a: Array, rows: Array) -> Array:

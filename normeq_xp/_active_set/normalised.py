@@ -6,18 +6,24 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._design.scaling import Scaling, centred_rows, survey
-from .._design.scatter import Scatter, scatter
-from .._direct.normal_equations import NormalEquations
+from .._design.penalty import Penalty
+from .._design.rounding import coarsest_rounding
+from .._design.scaling import Scaling, centred_rows, in_range, sparse_rows, survey, unscaled
+from .._design.scatter import Scatter, all_sums, scatter
+from .._design.sparse import Centred
 from .._numerics.dense import capped, or_one, smallest_normal, total
-from .columns import Columns
+from .._numerics.pair import Pair
+from .columns import Columns, InPlace
 from .search import Box, Lasso
+
+#: A column whose norm is under this many times its centred norm can be centred after a product.
+NEAR = 2
 
 
 class Normalised(NamedTuple):
     """A problem whose centred columns and targets have norm 1, or 0 if they are constant."""
 
-    columns: Columns
+    columns: Columns | InPlace
     correlations: Array  #: (batch, p, k)
     x_scale: Array  #: (batch, p, 1), from the caller's units to a variance of 1
     y_scale: Array  #: (batch, 1, k), likewise; NaN if the data are not valid
@@ -26,46 +32,45 @@ class Normalised(NamedTuple):
     bounds: Box | None  #: (batch, p, 1), in the caller's units
 
     @staticmethod
-    def of(design: Design, sums: Scatter, bounds: Box | None) -> tuple["Normalised", Scaling]:
-        xp, factors, design = namespace(sums.squares), design.penalty, design._replace(penalty=None)
-        # Any alpha above 0 makes the scaling's metric that of `standardize`.
-        alpha = xp.full_like(sums.mean.weight, smallest_normal(sums.squares))
-        scaling, sums, units = survey(
-            design, alpha, partial(scatter, products=not design.is_wide), sums
-        )
-        x = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
-        y_norm = scaling.y_spread
+    def of(
+        design: Design, bounds: Box | None, sums: Scatter | None = None
+    ) -> tuple["Normalised", Scaling]:
+        """With `sums`, those of `all_sums`, the scaling has the same fields whatever the data."""
+        factors, design = design.penalty, design._replace(penalty=None)
+        may_be_plain, sums = sums is None, sums or all_sums(design)
+        xp, plain = namespace(sums.squares), may_be_plain and _plain_scaling(design, sums)
+        if plain:
+            scaling, units, x, y_norm = plain, plain.units, 1 / plain.spread, plain.y_spread
+        else:
+            # Any alpha above 0 makes the scaling's metric that of `standardize`.
+            alpha = xp.full_like(sums.mean.weight, smallest_normal(sums.squares))
+            summarise = partial(scatter, products=sums.gram is not None)
+            scaling, sums, units = survey(design, alpha, summarise, sums)
+            x = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
+            y_norm = xp.where(scaling.is_valid, scaling.y_spread, xp.nan)
         if bounds is not None:  # those that keep a coefficient from 0 add to what must be explained
             forced = xp.abs(bounds.nearest(xp.zeros_like(x))) * (scaling.spread / scaling.units.x)
             y_norm = y_norm + total(forced) * scaling.units.y
         y = 1 / or_one(y_norm)
-        to_x, to_y = x * scaling.units.x, y * scaling.units.y
-        if design.is_wide:
-            terms, targets, _ = centred_rows(design, scaling)
-            terms *= (to_x * scaling.units.row).mT
-            columns = Columns.of(terms)
-            correlations = ((targets * (to_y * scaling.units.row)).mT @ terms).mT
+        if sums.gram is None:
+            columns, correlations = _from_rows(design, scaling, x, y, bool(plain))
         else:
-            _, gram, cross = NormalEquations.of_sums(
-                scaling.penalised(0 * alpha, scaling.metric), sums, units
-            )
-            columns, correlations = Columns(gram * x * x.mT, None), cross * x * y
+            to_x = units.weighted_x * x
+            columns = Columns(sums.gram * to_x * to_x.mT, None)
+            correlations = sums.cross * to_x * (units.weighted_y * y)
         root = xp.sqrt(scaling.weight)
-        y_scale = xp.where(scaling.is_valid, to_y * root, xp.nan)
-        problem = Normalised(
-            columns, correlations, to_x * root, y_scale, scaling.metric, factors, bounds
-        )
-        return problem, scaling
+        scales = x * root * scaling.units.x, y * root * scaling.units.y
+        return Normalised(columns, correlations, *scales, scaling.metric, factors, bounds), scaling
 
     def lasso(self, alpha: Array, l1_ratio: float) -> Lasso:
         """The problem of a lone target."""
-        (to_threshold, to_ridge), rows = self.penalty_units(), self.columns.rows
+        (to_threshold, to_ridge), rows = self.penalty_units(), self.columns.height
         threshold = _short_of_overflow(alpha * l1_ratio * self.y_scale * to_threshold)
         ridge, capacity = backend_of(alpha).full(threshold.shape, 0.0, alpha), threshold.shape[1]
         if l1_ratio < 1:
             ridge = _short_of_overflow(alpha * (1 - l1_ratio) * to_ridge)
         elif rows is not None:  # an answer needs no more columns than rows, and one more to enter
-            capacity = min(rows.shape[1] + 1, capacity)
+            capacity = min(rows + 1, capacity)
         return Lasso(self.columns, self.correlations, threshold, ridge, self.box(), capacity)
 
     def penalty_units(self) -> tuple[Array, Array]:
@@ -91,6 +96,44 @@ class Normalised(NamedTuple):
         for scaled, given in zip(box, bounds, strict=True):
             coef = xp.where(path == scaled, given, coef)
         return bounds.nearest(coef)
+
+
+def _plain_scaling(design: Design, sums: Scatter) -> Scaling | None:
+    """The caller's own units, if they are safe and every column varies. It has no `noise`."""
+    ops, model, p = backend_of(sums.squares), design.model, design.columns
+    if not ops.reads_freely or model.degree > 1 or model.standardize > model.intercept:
+        return None
+    xp, (weight, shift, offset) = ops.xp, sums.mean
+    squares = sums.squares + weight * shift * shift
+    varies = sums.squares > coarsest_rounding(design) ** 2 * squares
+    if not xp.all(varies & in_range(squares) & in_range(weight)):
+        return None
+    spread, size, units = xp.sqrt(sums.squares), xp.sqrt(squares), unscaled(design, weight)
+    deviations = spread[..., :p] / xp.sqrt(weight) if model.standardize else None
+    penalty = Penalty.of(0 * weight, units.x if deviations is None else deviations.mT)
+    terms = (a[..., :p].mT for a in (shift, offset, spread, size, spread, varies))
+    targets = Pair(shift[..., p:], offset[..., p:]), spread[..., p:], size[..., p:]
+    return Scaling(units, weight, *terms, None, deviations, *targets, penalty)  # type: ignore[call-arg]
+
+
+def _from_rows(
+    design: Design, scaling: Scaling, x: Array, y: Array, is_plain: bool
+) -> tuple[Columns | InPlace, Array]:
+    """The columns and their correlations, given what brings those of the scaling to norm 1."""
+    ops, units, mean = backend_of(x), scaling.units, (scaling.mean + scaling.mean_low).mT
+    is_large = design.X.shape[0] == 1 and not design.is_one_block
+    if design.is_sparse:
+        terms, targets = sparse_rows(design, scaling)
+    elif is_plain and is_large and design.weights is None and ops.xp.all(scaling.size * x < NEAR):
+        table, targets, _ = design.block()
+        terms = Centred(table, ops.xp.ones_like(targets[..., :1]), 0 * mean, mean)
+        targets = targets - scaling.y_mean.high - scaling.y_mean.low
+    else:
+        rows, targets, _ = centred_rows(design, scaling)
+        rows *= (x * units.weighted_x).mT
+        return Columns.of(rows), ((targets * (y * units.weighted_y)).mT @ rows).mT
+    columns = InPlace(terms, x)
+    return columns, columns.cross(targets * y)
 
 
 def _short_of_overflow(penalty: Array) -> Array:

@@ -30,7 +30,7 @@ from .._numerics.dense import (
     norm,
     total,
 )
-from .columns import DAMPING, Columns, put, take
+from .columns import DAMPING, Columns, InPlace, put, take
 
 #: The rounding of a gradient, in eps of the terms that it is made of.
 GRADIENT_NOISE = 4
@@ -66,7 +66,7 @@ class Box(NamedTuple):
 class Lasso(NamedTuple):
     """A target of norm 1 or less for each lane. The vectors are `(lanes, p, 1)`."""
 
-    columns: Columns
+    columns: Columns | InPlace
     correlations: Array  #: Zᵀ y
     threshold: Array
     ridge: Array
@@ -105,7 +105,8 @@ def solve(problem: Lasso, start: Array | None, max_iter: int) -> Outcome:
     start = ops.full((lanes, p, 1), 0.0, problem.ridge) if start is None else start
     start = start if problem.box is None else problem.box.nearest(start)
     xp, no_steps = ops.xp, ops.full((lanes, 1, 1), 0.0, start)
-    if p <= FEW_COLUMNS or (ops.compiles and problem.capacity == p):
+    is_whole = p <= FEW_COLUMNS or (ops.compiles and problem.capacity == p)
+    if is_whole and isinstance(problem.columns, Columns):
         problem = problem._replace(columns=problem.columns.for_lanes(lanes))
         last = _by_steps(problem, start, no_steps, max_iter)
     else:
@@ -223,7 +224,7 @@ def _step(problem: Lasso, now: _Search) -> _Search:
         slope = xp.where(crowded, slope + tilt, slope)
     active = moving | enters
     marks = xp.astype(active, coef.dtype)
-    direction = problem.columns.solve(marks, problem.ridge, slope * marks)
+    direction = problem.columns.solve(marks, problem.ridge, slope * marks)  # type: ignore[union-attr]
 
     # Where each coefficient would next come to rest, and after what share of the step.
     stops = direction * xp.sign(xp.where(coef == 0, now.slope, coef)) < 0

@@ -13,6 +13,7 @@ from .._design.design import Design
 from .._design.plane import parameters_of
 from .._design.rounding import input_rounding
 from .._design.scaling import Scaling
+from .._design.scatter import all_sums
 from .._direct.expansion import product_rounding, raw_spread
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
@@ -20,7 +21,6 @@ from .._inputs.problem import Layout, Problem, check_problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import everywhere, largest
 from .._selection import lasso_folds
-from .._selection.scores import all_sums
 from .outcome import WORST_OK_ERROR, linear_fields, report_iterative
 from .results import IterativeFit, as_float
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
@@ -153,7 +153,7 @@ def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Arra
 def _solve_one(
     design: Design, alpha: Array, bounds: Box | None, settings: Settings
 ) -> tuple[Outcome, Scaling]:
-    normalised, scaling = Normalised.of(design, all_sums(design), bounds)
+    normalised, scaling = Normalised.of(design, bounds)
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
     return _doubted(design, outcome), scaling
 
@@ -179,7 +179,7 @@ def _score(
     layout: Layout,
 ) -> tuple[Scores, Outcome, Scaling]:
     sums = all_sums(design)
-    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, sums, bounds)
+    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, bounds, sums)
     y_unit = scaling.units.y
     if alphas is None:
         ends = grid.ends(whole, settings, design.freedom(scaling.weight))

@@ -12,7 +12,7 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import diagonal, floored, or_one, total
 from .._numerics.pair import exact_sum
 from .design import Block, Design, Units
-from .sparse import Centred, block_of, column_sums
+from .sparse import Centred, block_of, column_sums, is_too_large
 
 #: Rounding errors drift, rather than cancel, in long sums of few distinct values.
 LONGEST_PLAIN_SUM = 16384
@@ -137,6 +137,12 @@ def scatter(
         return Scatter(mean, diagonal(sums).mT, sums[:, :p, :p], sums[:, :p, p:])
 
     return design.fold(kernel, Scatter.merged, LONGEST_PLAIN_SUM)
+
+
+def all_sums(design: Design) -> Scatter:
+    """With products, unless the Gram matrix would be larger than the table."""
+    products = not (design.is_wide or is_too_large(design))
+    return scatter(design, centred=design.model.intercept, products=products)
 
 
 def _of_unweighted(block: Block, products: bool) -> Scatter:

@@ -9,8 +9,9 @@ from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter
+from .._design.sparse import Centred, block_of
 from .._inputs.folds import Folds
-from .scores import FoldErrors, cross_validate, held_out_errors
+from .scores import FoldErrors, by_runs, cross_validate, held_out_errors, misfits, squares_of
 
 
 def solve(
@@ -26,25 +27,26 @@ def solve(
     ops, batch, count = backend_of(alphas), alphas.shape[0], folds.total + 1
     xp = ops.xp
 
-    def squares_of(test: Design, scaling: Scaling, coef: Array) -> Array:
-        return held_out_errors(test, scaling, y_unit, coef * y_unit[:, None, ...])
+    def errors_in(test: Design, scaling: Scaling, coef: Array) -> Array:
+        errors_of = _sparse_errors if test.is_sparse else held_out_errors
+        return errors_of(test, scaling, y_unit, coef * y_unit[:, None, ...])
 
     def beside(of_all: Array, of_folds: Array) -> Array:
         return xp.concat([of_all[:, None, ...], of_folds], axis=1)
 
     def alone(train: Design, sums: Scatter, test: Design) -> tuple[Array, Outcome]:
-        problem, scaling = Normalised.of(train, sums, whole.bounds)
+        problem, scaling = Normalised.of(train, whole.bounds, sums)
         outcome = path.solve(problem, alphas, settings)
-        return squares_of(test, scaling, outcome.coef), outcome._replace(coef=None)
+        return errors_in(test, scaling, outcome.coef), outcome._replace(coef=None)
 
     def for_later(train: Design, sums: Scatter, _: Design) -> tuple[None, tuple]:
-        return None, Normalised.of(train, sums, whole.bounds)
+        return None, Normalised.of(train, whole.bounds, sums)
 
     def scored(fold: tuple[Array, Scaling, Array]) -> Array:
-        return squares_of(folds.split(design, fold[0])[1], *fold[1:])
+        return errors_in(folds.split(design, fold[0])[1], *fold[1:])
 
     targets = y_unit.shape[-1]
-    if design.is_wide or batch * count * targets > path.lanes_for(design.columns, alphas):
+    if sums.gram is None or batch * count * targets > path.lanes_for(design.columns, alphas):
         errors, in_folds = cross_validate(design, sums, folds, y_unit, alone)
         outcome = path.solve(whole, alphas, settings)
         return errors, Outcome(outcome.coef, *map_arrays(beside, outcome[1:], in_folds[1:]))
@@ -57,3 +59,13 @@ def solve(
     by_fold = map_arrays(lambda a: xp.moveaxis(a, 1, 0), (scalings, outcome.coef[:, 1:, ...]))
     squares = xp.moveaxis(ops.map(scored, (numbers, *by_fold)), 0, 1)
     return errors._replace(squares=squares), outcome._replace(coef=outcome.coef[:, 0, ...])
+
+
+def _sparse_errors(test: Design, scaling: Scaling, y_unit: Array, coef: Array) -> Array:
+    """`held_out_errors`, at the cost of the stored entries."""
+    block, (high, low) = block_of(test), scaling.column_means
+    terms = Centred.of(block, test.model.intercept)
+    terms = terms._replace(mean=(high - terms.shift) + low)
+    y = (block.y * y_unit - scaling.y_mean.high * (y_unit / scaling.units.y)) * terms.roots
+    y = y - scaling.y_mean.low * (y_unit / scaling.units.y) * terms.roots
+    return by_runs(lambda run: squares_of(misfits(terms, run, y)), y.shape[-1], coef)

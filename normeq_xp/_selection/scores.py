@@ -14,6 +14,7 @@ from .._backends.tree import Tree
 from .._design.design import Design, Units
 from .._design.scaling import Scaling, centred_rows
 from .._design.scatter import Scatter, scatter
+from .._design.scatter import all_sums as all_sums
 from .._inputs.folds import Folds
 from .._numerics.dense import epsilon, everywhere
 
@@ -51,10 +52,6 @@ class RidgeScores(NamedTuple):
     path: Array
 
 
-def all_sums(design: Design) -> Scatter:
-    return scatter(design, centred=design.model.intercept, products=not design.is_wide)
-
-
 def cross_validate(
     design: Design,
     sums: Scatter,
@@ -66,7 +63,7 @@ def cross_validate(
     ops = backend_of(sums.squares)
 
     def training_sums(train: Design, test: Design) -> Scatter:
-        if folds.labels is None or design.is_wide:
+        if folds.labels is None or sums.gram is None:
             return all_sums(train)
         rest = sums.without(scatter(test, centred=design.model.intercept))
         enough = everywhere(WORST_CANCELLATION * rest.squares >= sums.squares)
