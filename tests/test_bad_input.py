@@ -1,6 +1,7 @@
 """Bad input gets an error that names the argument and the cause."""
 
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -106,3 +107,16 @@ def test_sparse_tensor():
     torch = pytest.importorskip("torch")
     with pytest.raises(TypeError, match="X is sparse"):
         nq.ols(torch.eye(4).to_sparse(), y)
+
+
+def test_an_old_array_api_is_refused():
+    class OldArray:
+        shape = (3,)
+
+        def __array_namespace__(self, api_version=None):
+            old = ModuleType("oldlib")
+            old.__array_api_version__ = "2023.12"
+            return old
+
+    with pytest.raises(TypeError, match=r"oldlib follows version 2023\.12 .* needs 2024\.12"):
+        nq.ols(OldArray(), OldArray())

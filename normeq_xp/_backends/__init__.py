@@ -16,6 +16,9 @@ from .tree import Array, map_arrays
 
 __all__ = ["Array", "Backend", "backend_of", "host", "map_arrays", "namespace", "register_result"]
 
+#: The first with `take_along_axis`, `nextafter`, and numbers as operands of `where`.
+OLDEST_STANDARD = "2024.12"
+
 _LIBRARIES = ("numpy", "jax", "torch", "cupy", "dask")
 _by_array_type: dict[type, Backend] = {}
 _by_namespace: dict[Any, Backend] = {}
@@ -34,6 +37,11 @@ def _find_backend(array: Array) -> Backend:
         if getattr(array_api_compat, f"is_{library}_array")(array):
             return _load(library)
     xp = array_api_compat.array_namespace(array)
+    if (version := xp.__array_api_version__) < OLDEST_STANDARD:
+        raise TypeError(
+            f"{xp.__name__} follows version {version} of the array API, and normeq_xp needs "
+            f"{OLDEST_STANDARD} or later. Upgrade it, or convert the arrays to NumPy."
+        )
     return _by_namespace.setdefault(xp, Backend(xp))
 
 

@@ -8,7 +8,7 @@ from operator import add
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import or_one, power_of_two, total
+from .._numerics.dense import or_one, power_of_two
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import LONGEST_SUM, Sliced
 from . import sparse
@@ -64,7 +64,8 @@ class ExactRows(NamedTuple):
             size = power_of_two(xp.sqrt(weights)) * xp.sign(weights)
             weights = weights / or_one(size) / or_one(size)
 
-        column_units = xp.concat([units.x.mT, ops.full(units.row.shape, 1.0, y)], axis=-1)
+        one = ops.full(units.row.shape, 1.0, y)
+        column_units = xp.concat([units.x.mT, one], axis=-1)
         if weights is None:
             column_units = column_units * units.row
 
@@ -76,9 +77,8 @@ class ExactRows(NamedTuple):
             return both
 
         low = None if low is None else scaled(low, xp.zeros_like(size))
-        return ExactRows(
-            scaled(terms, ops.full(size.shape, 1.0, y)), low, y * size * units.y, weights
-        )
+        terms = scaled(terms, xp.broadcast_to(one, size.shape))
+        return ExactRows(terms, low, y * size * units.y, weights)
 
 
 def exact_products(
@@ -97,7 +97,8 @@ def exact_products(
         matrix = Sliced.of(terms, depth, low)
         residual = exact_sum(y, -y_shift * terms[..., -1:]).minus(matrix.times(params))
         weighted = residual if weights is None else residual.times(weights)
-        return matrix.cross(weighted), total(weighted.high * residual.high)
+        squares = backend_of(y).column_products(weighted.high, residual.high)
+        return matrix.cross(weighted), squares
 
     return design.fold(kernel, lambda a, b: (a[0].plus(b[0]), a[1] + b[1]), LONGEST_SUM)
 

@@ -35,9 +35,12 @@ class Control(Arrays):
         self, unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree
     ) -> Tree:
         """Apply `step` while any entry of `unfinished(state)` is true."""
-        while self.xp.any(unfinished(state)):
+        while self._holds_anywhere(unfinished(state)):
             state = step(state)
         return state
+
+    def _holds_anywhere(self, condition: Array) -> bool:
+        return bool(condition[0, 0, 0] if condition.shape == (1, 1, 1) else self.xp.any(condition))
 
     def map(self, function: Callable[[Tree], Result], stacked: Tree) -> Result:
         """Apply `function` along the first axis, one entry at a time, and stack the results."""
