@@ -5,7 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 from itertools import combinations_with_replacement
-from math import lcm
+from math import isqrt, lcm
 
 import numpy as np
 
@@ -97,25 +97,41 @@ def _worst_root(numerators, denominators):
     return float(min(max(numerators / _or_one(denominators)), 10**300)) ** 0.5
 
 
+def _roots_of_products(variances):
+    """The products of deviations, each of which is right to 60 digits."""
+    unit = 10**60
+    roots = [
+        Fraction(isqrt(a.numerator * a.denominator * unit**2), a.denominator * unit)
+        for a in variances
+    ]
+    return np.outer(roots, roots)
+
+
 def expand(X, degree):
     orders = range(1, degree + 1)
     terms = [t for n in orders for t in combinations_with_replacement(range(X.shape[1]), n)]
     return np.stack([X[:, list(term)].prod(axis=1) for term in terms], axis=1)
 
 
-def ridge(X, y, alpha=0.0, *, weights=None, intercept=True, degree=1, standardize=False):
+def ridge(
+    X, y, alpha=0.0, *, penalty=None, weights=None, intercept=True, degree=1, standardize=False
+):
     """The exact answer, of least norm if there are several. Inputs may be rational already."""
     m = len(X)
     X, y = expand(rational(X).reshape(m, -1), degree), rational(y).reshape(m, -1)
     w = rational(np.ones(m) if weights is None else weights)[:, None]
     x_mean, y_mean = ((w * a).sum(axis=0) / w.sum() for a in (X, y))
-    penalty = rational(np.ones(X.shape[1])) * rational(alpha)
+    form = rational(np.ones(X.shape[1]) if penalty is None else penalty)
+    form = (np.diag(form) if form.ndim == 1 else form) * rational(alpha)
     if standardize:
         variances = (w * (X - x_mean) ** 2).sum(axis=0) / w.sum()
-        penalty = penalty * np.where(variances == 0, _or_one(x_mean**2), variances)
+        variances = np.where(variances == 0, _or_one(x_mean**2), variances)
+        scales = np.diag(variances) if penalty is None else _roots_of_products(variances)
+        form = form * scales
+    penalty = np.diag(form)
     x_mean, y_mean = x_mean * intercept, y_mean * intercept
     centred = X - x_mean
-    matrix = product(centred.T, w * centred) + np.diag(penalty)
+    matrix = product(centred.T, w * centred) + form
     target = centred.T @ (w * (y - y_mean))
     coef, rank = solve(matrix, target)
     if rank < len(matrix):  # the solution of least norm is the one in the matrix's range
@@ -123,6 +139,10 @@ def ridge(X, y, alpha=0.0, *, weights=None, intercept=True, degree=1, standardiz
     squares = np.diag(matrix)
     rows = np.vstack([centred * abs(centred) * w, np.diag(penalty)]) / _or_one(squares)
     design = np.sign(rows.astype(float)) * np.sqrt(abs(rows.astype(float)))
+    if (form != np.diag(penalty)).any():
+        unit = form * abs(form) / np.outer(_or_one(squares), _or_one(squares))
+        values, axes = np.linalg.eigh(np.sign(unit.astype(float)) * abs(unit.astype(float)) ** 0.5)
+        design[m:] = (axes * np.sqrt(np.where(values > 1e-14 * values[-1], values, 0))).T
     raw_squares = (w * X * X).sum(axis=0) + penalty
     fitted = (coef * target).sum(axis=0)
     unfitted = (w * (y - y_mean) ** 2).sum(axis=0) - fitted

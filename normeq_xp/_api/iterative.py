@@ -30,6 +30,7 @@ def gradient_descent(
     y: Any,
     *,
     alpha: Any = 0.0,
+    penalty: Any = None,
     learning_rate: Any = None,
     weights: Any = None,
     intercept: bool = True,
@@ -67,7 +68,7 @@ def gradient_descent(
     alpha = by_target(alpha, column_names(y), "alpha")
     alpha = as_arrays(alpha=alpha, learning_rate=learning_rate)[0]
     model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
-    problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
+    problem = check_problem(X, y, weights=weights, alpha=alpha, penalty=penalty, **model)
     return _fit(problem, max_iter, tol, conjugate=False, rate=learning_rate)
 
 
@@ -76,6 +77,7 @@ def conjugate_gradient(
     y: Any,
     *,
     alpha: Any = 0.0,
+    penalty: Any = None,
     weights: Any = None,
     intercept: bool = True,
     degree: int = 1,
@@ -92,7 +94,7 @@ def conjugate_gradient(
     (array([2., 1.]), 2)
     """
     model: dict[str, Any] = {"intercept": intercept, "degree": degree, "standardize": standardize}
-    problem = check_problem(X, y, weights=weights, alpha=alpha, **model)
+    problem = check_problem(X, y, weights=weights, alpha=alpha, penalty=penalty, **model)
     return _fit(problem, max_iter, tol, conjugate=True)
 
 

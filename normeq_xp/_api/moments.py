@@ -16,6 +16,7 @@ from .._inputs.columns import Columns
 from .._inputs.diagnose import raise_for_bad_values
 from .._inputs.frames import by_target
 from .._inputs.options import check_not_negative, checked_columns, whole_number
+from .._inputs.penalty import in_order
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
 from .._numerics.dense import explained_share, largest, total, unit_for
 from .._numerics.pair import Pair
@@ -201,14 +202,20 @@ class Moments(Result):
         """
         return self.ridge(NO_PENALTY, intercept=intercept)
 
-    def ridge(self, alpha: Any, *, intercept: bool = True, standardize: bool = False) -> Fit:
+    def ridge(
+        self, alpha: Any, *, penalty: Any = None, intercept: bool = True, standardize: bool = False
+    ) -> Fit:
         """The fit that `ridge` makes of all the rows, without its refinement. Costs `p³`.
+
+        It has derivatives in `alpha` and `penalty`, but none in the rows.
 
         >>> import normeq_xp as nq
         >>> nq.Moments.of([0, 1, 2, 3], [1, 3, 5, 7]).ridge(5.0).coef.round(12)
         array([1.])
         """
         columns, ops = self._columns, backend_of(self._stream.merges)
+        if penalty is not None:
+            penalty = in_order(penalty, columns.features, columns.names, columns.degree)
         # A problem with no rows has the checks of alpha, and the shapes of the results.
         like = ops.asarray(
             0.0,
@@ -219,6 +226,7 @@ class Moments(Result):
             ops.full((*self.weight.shape, 0, columns.features), 0.0, like),
             ops.full((*self.weight.shape, 0, *columns.targets), 0.0, like),
             alpha=by_target(alpha, columns.target_names, "alpha"),
+            penalty=penalty,
             intercept=intercept,
             degree=columns.degree,
             standardize=standardize,
@@ -386,9 +394,12 @@ def _scale(stream: Stream, share: Array) -> Stream:
 
 def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
     alpha, ops = problem.penalties(), backend_of(problem.alpha)
-    answer = ops.solve_batch(one_pass.solve, _with_batch(stream).opened(), alpha, problem.model)
-    answer = ops.without_derivatives(answer, (stream, alpha), "Moments", whole=True)
-    return fit_fields(answer, problem)
+    # A derivative in the summary has to pass through this zero, which refuses it.
+    alpha = alpha + ops.without_derivatives(ops.xp.zeros_like(alpha), stream, "Moments", whole=True)
+    stream = _with_batch(map_arrays(ops.stop_gradient, stream)).opened()
+    return fit_fields(
+        one_pass.solve(stream, alpha, problem.model, problem.design().penalty), problem
+    )
 
 
 def _measure(stream: Stream, local: Local, columns: Columns) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from .._direct import per_target
 from .._direct.methods import EASY, METHODS
 from .._inputs.arrays import known_to_fail
 from .._inputs.options import check_choice
+from .._inputs.penalty import for_named_method
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
 from .._iterative import sparse
 from .outcome import fit_fields, report_direct
@@ -65,6 +66,7 @@ def ridge(
     y: Any,
     alpha: Any,
     *,
+    penalty: Any = None,
     method: str = "auto",
     bounds: Any = None,
     weights: Any = None,
@@ -78,6 +80,9 @@ def ridge(
 
     Args:
         alpha: a number, or one for each problem `(...)` or target `(..., k)`.
+        penalty: factors `(p,)` for `alpha * sum(penalty * coef**2)`, where 0 leaves a term free;
+            a mapping of term names to factors, with 1 for the rest; or a symmetric positive
+            semidefinite `(p, p)` for `alpha * coef @ penalty @ coef`. A batch shares it.
         standardize: penalise the coefficients of columns scaled to unit variance. They are still
             returned in the caller's units.
 
@@ -90,11 +95,14 @@ def ridge(
         y,
         weights=weights,
         alpha=alpha,
+        penalty=penalty,
         bounds=bounds,
         intercept=intercept,
         degree=degree,
         standardize=standardize,
     )
+    if problem.penalty is not None and method not in ("auto", "svd"):
+        problem = problem._replace(penalty=for_named_method(problem.penalty, problem.layout.rows))
     return fit_problem(problem, method)
 
 

@@ -92,8 +92,18 @@ class Design(NamedTuple):
         return self.penalty is not None and self.penalty.shape[-1] > 1
 
     @property
+    def has_metric(self) -> bool:
+        """Whether the penalty may weigh the columns unequally."""
+        return self.model.standardize or self.penalty is not None
+
+    @property
     def is_wide(self) -> bool:
-        """Whether the columns outnumber the rows, of which the intercept uses up one."""
+        """Whether the columns outnumber the rows, of which the intercept uses up one.
+
+        The rows of a penalty matrix count, since it is already `p × p`.
+        """
+        if self.has_penalty_matrix:
+            return False
         return bool(self.columns > self.X.shape[-2] - self.model.intercept)
 
     @property

@@ -18,6 +18,7 @@ from .._numerics.dense import (
     largest,
     or_one,
     power_of_two,
+    smallest,
     smallest_normal,
     times,
     unit_for,
@@ -25,6 +26,7 @@ from .._numerics.dense import (
 from .._numerics.pair import Pair, exact_sum
 from .design import Block, Design, Model, Units
 from .extent import Extent
+from .form import Form
 from .penalty import Penalty, standard_metric
 from .plane import Columns, Plane
 from .rounding import (
@@ -39,6 +41,10 @@ from .sparse import Centred, block_of
 from .triangle import Triangle
 
 Sums = TypeVar("Sums", Scatter, Triangle)
+
+#: A free column's stand-in for the root of its factor is eps to this power. Its square is under
+#: eps even times `cond²`, and still in the range of float32.
+FREE_POWER = 1.5
 
 
 class Scaling(NamedTuple):
@@ -58,6 +64,7 @@ class Scaling(NamedTuple):
     y_spread: Array  #: no less than the rounding of `y_mean`
     y_size: Array
     penalty: Penalty
+    root: Array = None  #: of the data alone, once a penalty that may leave directions free is added
 
     @property
     def norms(self) -> Array:
@@ -110,6 +117,23 @@ class Scaling(NamedTuple):
 
     def penalised(self, alpha: Array, metric: Array) -> "Scaling":
         """The same coordinates, with the penalty `alpha * |metric * coef|²`."""
+        return self._replace(penalty=Penalty.of(alpha, metric, self.units, self.penalty.form))
+
+    def folded(self) -> "Scaling":
+        """With the penalty's factors inside its metric, by which a wide solver divides.
+
+        A free column gets a factor that is far under the rounding of any other term.
+        """
+        alpha, metric, _, form, _ = self.penalty
+        if form is None:
+            return self
+        xp, sizes = namespace(alpha), self.spread / self.metric_unit
+        roots = form.sizes * xp.sqrt(form.core)
+        is_free = (roots == 0) & self.varies
+        others = xp.maximum(largest(xp.where(roots > 0, sizes / or_one(roots), 0.0)), alpha**0.5)
+        least = smallest(xp.where(is_free, sizes, xp.inf))
+        roots = xp.where(is_free, epsilon(alpha) ** FREE_POWER * least / others, or_one(roots))
+        metric = xp.where(alpha > 0, metric * roots, metric + 0 * form.sizes)
         return self._replace(penalty=Penalty.of(alpha, metric, self.units))
 
     def centred(self, block: Block) -> Block:
@@ -184,7 +208,7 @@ def is_safe(design: Design, alpha: Array, sums: Scatter) -> Array:
     between = weight * shift * shift
     squares = xp.concat([sums.squares + between, weight], axis=-1)
     # A column that vanishes beside its penalty, such as a dead unit's, needs no closer look.
-    held = squares[..., :p] if design.model.standardize else squares[..., :p] + alpha
+    held = squares[..., :p] if design.has_metric else squares[..., :p] + alpha
     rounding = max(coarsest_rounding(design), design.model.degree * epsilon(alpha))
     varies = sums.squares[..., :p] >= rounding**2 * between[..., :p]
     return everywhere(varies & in_range(held)) & everywhere(in_range(squares[..., p:]))
@@ -240,6 +264,8 @@ def scaling_of(
     if model.standardize:
         metric = standard_metric(alpha, deviations.mT, levels.mT)
     penalty_norm = xp.sqrt(alpha) * (units.row * row) * (metric * units.x)
+    if form := Form.of(design.penalty):
+        penalty_norm = penalty_norm * form.sizes
     largest_norm = capped(xp.maximum(x_size.mT, penalty_norm), epsilon(row) / smallest_normal(row))
     x, y = unit_for(largest_norm), unit_for(size[..., p:])
     final = Units(units.x * x, units.y * y, units.row * row)
@@ -257,7 +283,7 @@ def scaling_of(
         y_mean=Pair(mean.high[..., p:] * y, mean.low[..., p:] * y),
         y_spread=floored(spread[..., p:], epsilon(y) * size[..., p:]) * y,
         y_size=size[..., p:] * y,
-        penalty=Penalty.of(alpha, metric, final),
+        penalty=Penalty.of(alpha, metric, final, form),
     )
     return scaling, Units(x, y, row)
 

@@ -22,7 +22,8 @@ BITS_PER_DEPTH = 26
 
 def is_too_large(design: Design) -> bool:
     """Whether the table is sparse, and neither its rows nor its columns can be factored."""
-    return design.is_sparse and min(design.X.shape[1:]) > LARGEST_SIDE
+    is_large = design.is_sparse and min(design.X.shape[1:]) > LARGEST_SIDE
+    return is_large and not design.has_penalty_matrix  # which is `p × p` already
 
 
 def block_of(design: Design, units: Units | None = None) -> Block:

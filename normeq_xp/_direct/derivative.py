@@ -16,10 +16,12 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
+from .._design.form import MovingForm
 from .._design.plane import Columns, Plane
 from .._numerics.dense import anywhere, everywhere, finite, largest, norm, or_one, pick_rows, total
 from .._numerics.pair import Pair
 from .solution import Solution
+from .wide.graded import GradedFactor
 
 #: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
 WELL_CONDITIONED = 30
@@ -48,9 +50,15 @@ class _Centred(NamedTuple):
     y_mean: Array
     is_centred: bool
     is_weighted: bool
+    penalty: MovingForm | None
 
     def metric_squared(self) -> Array:
         return namespace(self.y).where(self.alpha > 0, self.variances, 1.0)
+
+    def penalty_times(self, coef: Array) -> Array:
+        if self.penalty is None:
+            return self.alpha * self.variances * coef
+        return self.alpha * self.penalty.times(coef, self.variances)
 
     def to_coef(self, dual: Array) -> Array:
         """`S @ dual`."""
@@ -81,7 +89,8 @@ def _local_model(
     solution = map_arrays(lambda a: xp.where(answered, a, 0.0), solution)
     data = _centre(design, alpha, solution.columns, answered)
     held = map_arrays(ops.stop_gradient, data)
-    coef = (_wide if design.is_wide else _tall)(data, held, solution)
+    wide = _wide if design.penalty is None else _wide_and_graded
+    coef = (wide if design.is_wide else _tall)(data, held, solution)
     level = data.y_mean - data.x_offset @ coef
     return xp.where(answered, coef, 0.0), xp.where(answered, level, 0.0)
 
@@ -115,8 +124,9 @@ def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> 
         varies = columns.deviations > 0
         variances = xp.where(varies, measured, or_one(level * level)).mT
     terms, x_offset = _Design(shifted, offset), masked(shift - columns.centre) + offset
-    flags = model.intercept, design.weights is not None
-    return _Centred(terms, y - y_mean, weights, alpha, variances, x_offset, y_mean, *flags)
+    penalty = None if design.penalty is None else MovingForm.of(masked(design.penalty))
+    rest = model.intercept, design.weights is not None, penalty
+    return _Centred(terms, y - y_mean, weights, alpha, variances, x_offset, y_mean, *rest)
 
 
 def _known(value: Array, formula: Array) -> Array:
@@ -149,13 +159,17 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
     def equations(unknowns: Array) -> Array:
         coef, drift = coef_of(unknowns), unknowns[:, :p, :]
         pulled = xp.where(solution.verdict.rank < p, held.metric_squared() * (coef - drift), 0.0)
-        dual = held.terms.times(whitener @ (whitener.mT @ pulled))
+        source = whitener @ (whitener.mT @ pulled)
+        dual = held.terms.times(source)
         astray = drift - (data.to_coef(dual) - held.to_coef(dual))
+        if data.penalty:  # its rows are part of the row space
+            moved, still = (a.penalty_times(source) / a.metric_squared() for a in (data, held))
+            astray = astray - (moved - still)
         residual = data.y - data.terms.times(coef)
         pull = data.terms.transposed_times(data.weights * residual)
         # Less what a wrong drift adds to it, so that the Jacobian is the identity.
         excess = root.mT @ (root @ (dropped @ astray))
-        gradient = data.alpha * data.variances * coef - pull - excess
+        gradient = data.penalty_times(coef) - pull - excess
         return xp.concat([astray, whitener.mT @ gradient], axis=-2)
 
     zero = xp.zeros_like(xp.concat([solution.plane.coef, solution.plane.coef], axis=-2))
@@ -217,3 +231,27 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
     cond = largest(norm(root)) * largest(norm(whitener, -1))  # of the rows, in the caller's units
     rough = (cond > WELL_CONDITIONED) | (solution.verdict.cond > WELL_CONDITIONED)
     return parts(ops.implicit_root(equations, xp.zeros_like(data.y), rough))[0]
+
+
+def _wide_and_graded(data: _Centred, held: _Centred, solution: Solution) -> Array:
+    """`coef` is an unknown beside `dual`, so that nothing is divided by a factor."""
+    ops, first = backend_of(data.y), solution.plane.coef
+    xp, p = ops.xp, first.shape[-2]
+
+    def factors(data: _Centred) -> Array:
+        given = data.penalty.change if data.penalty else xp.ones_like(first[..., :1])
+        return xp.where(data.alpha > 0, data.variances * given, 1.0)
+
+    terms = held.terms.shifted - held.terms.offset
+    factor = GradedFactor.of(terms, held.weights, factors(held), held.alpha, held.is_centred)
+    _, first_dual = factor.solve(xp.zeros_like(first), held.y)
+
+    def equations(step: Array) -> Array:
+        coef, dual = first + step[:, :p, :], first_dual + step[:, p:, :]
+        pull = factors(data) * coef - data.terms.transposed_times(data.weights * dual)
+        level = factor.gauge * total(data.weights * dual) / or_one(total(data.weights))
+        misfit = data.terms.times(coef) + data.alpha * dual + level - data.y
+        return xp.concat(factor.solve(pull, misfit), axis=-2)
+
+    zero = xp.zeros_like(xp.concat([first, first_dual], axis=-2))
+    return first + ops.implicit_root(equations, zero, held.alpha >= 0)[:, :p, :]

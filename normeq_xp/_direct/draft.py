@@ -27,6 +27,9 @@ class Draft(NamedTuple):
         """Of full rank, where `rootᵀ root = ZᵀZ + Λ`."""
         norms, whitener = factor.sizes.norms(coef * coef), factor.whitener
         energy = factor.first_error(norms, residual, squared=method == "cholesky")
+        if slack := scaling.penalty.slack(whitener):
+            factor = factor._replace(contraction=factor.contraction + slack.contraction)
+            energy = energy + slack.energy(coef)
         rank, zero = constant_like(coef, coef.shape[-2]), constant_like(coef, 0)
         to_caller, nothing = scaling.units.weighted_x, namespace(coef).zeros_like(whitener)
         inverse = Inverse(root / to_caller.mT, whitener * to_caller, nothing)
@@ -37,9 +40,9 @@ class Draft(NamedTuple):
     def keeps_all_directions(self) -> Array:
         """True only if the rank rule would drop nothing. False also if the factor failed."""
         scaling, xp = self.scaling, namespace(self.coef)
-        held = scaling.penalty.alpha > 0
+        held, touched = scaling.penalty.pins, scaling.penalty.touches
         noise = xp.where(held, 0.0, scaling.noise) + negligible(scaling.norms, epsilon(self.coef))
-        return everywhere(held | scaling.varies) & (frobenius(noise * self.factor.whitener) < 1)
+        return everywhere(touched | scaling.varies) & (frobenius(noise * self.factor.whitener) < 1)
 
     def sensitivity(self, design: Design) -> Array:
         return self.factor.sensitivity(self.factor.sizes.norms(self.coef**2), design.model)

@@ -43,6 +43,7 @@ def is_worth_trying(design: Design, alpha: Array) -> bool:
         columns >= max(FEWEST_COLUMNS, COLUMNS_PER_TARGET * targets)
         and backend_of(design.X).gains_from_float32
         and not design.model.standardize  # the variances would come from the float32 sums
+        and design.penalty is None
         and batch == 1
         and design.origin is None
         and not design.is_one_block

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
+from .._design.form import Form
 from .._design.penalty import Penalty, standard_metric
 from .._design.plane import Columns, Plane
 from .._design.residual import plain_products
@@ -181,9 +182,10 @@ def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | Non
             deviations < max(coarsest_rounding(design), model.degree * epsilon(alpha)) * levels
         )
         metric = standard_metric(alpha, deviations.mT, levels.mT)
-        return Penalty.of(alpha, namespace(alpha).where(doubtful.mT, nan, metric)), deviations
+        metric = namespace(alpha).where(doubtful.mT, nan, metric)
+        return Penalty.of(alpha, metric, form=Form.of(design.penalty)), deviations
     if model.penalised:
-        return Penalty.plain(alpha, p), deviations
+        return Penalty.plain(alpha, p, Form.of(design.penalty)), deviations
     return None, deviations
 
 

@@ -53,6 +53,7 @@ def solve(
 def _by_name(design: Design, alpha: Array, method: str) -> Solution:
     if method == "svd" and design.is_wide:
         scaling, _, _ = survey(design, alpha, partial(scatter, products=False))
+        scaling = scaling.folded()
         draft, _ = svd.factorise_wide(design, scaling, Sizes.centred(scaling), polish=False)
         return draft.unrefined(design)
     if design.is_wide:

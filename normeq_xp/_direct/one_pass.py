@@ -7,13 +7,24 @@ merge adds to it.
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design, Model, Units
-from .._design.plane import Local, Parameters, parameters_of
+from .._design.form import MovingForm
+from .._design.penalty import standard_metric
+from .._design.plane import Local, Parameters, Plane, parameters_of
 from .._design.rounding import Resolution
 from .._design.scaling import least_ranges, scaling_of
 from .._design.scatter import Mean
 from .._design.stream import Stream
 from .._design.triangle import Triangle, square_factor
-from .._numerics.dense import as_columns, largest, map_columns, norm, unit_for
+from .._numerics.dense import (
+    anywhere,
+    as_columns,
+    everywhere,
+    finite,
+    largest,
+    map_columns,
+    norm,
+    unit_for,
+)
 from .._numerics.pair import Pair
 from . import expansion
 from .draft import Draft
@@ -32,10 +43,10 @@ MERGES_UNDER_CUTOFF = 256
 SURE_CONTRACTION = 0.01
 
 
-def solve(stream: Stream, alpha: Array, model: Model) -> Answer:
-    """`alpha` is `(batch, 1, 1)` or `(batch, 1, k)`."""
+def solve(stream: Stream, alpha: Array, model: Model, penalty: Array | None = None) -> Answer:
+    """Differentiable in `alpha`, which is `(batch, 1, 1 or k)`, and in a `Design`'s `penalty`."""
     if alpha.shape[-1] == 1:
-        return _answer(stream, alpha, model)
+        return _answer(stream, alpha, model, penalty)
     xp, ((weight, *means), factor) = namespace(alpha), stream.sums
     p, columns = factor.shape[-1] - alpha.shape[-1], (*means, factor)
     near = Local(means[0][..., :p] if stream.origin is None else stream.origin, None, None, None)
@@ -46,7 +57,7 @@ def solve(stream: Stream, alpha: Array, model: Model) -> Answer:
             lambda x, y: xp.concat([x[..., :p], y], axis=-1), columns, target[1:]
         )
         alone = stream._replace(sums=Triangle(Mean(weight, shift, offset), factor))
-        parameters, verdict = _answer(alone, target[0], model)
+        parameters, verdict = _answer(alone, target[0], model, penalty)
         return parameters.about(near, model.degree).by_target, verdict
 
     found, (rank, *others) = map_columns(one, (alpha, *(a[..., p:] for a in columns)))
@@ -54,11 +65,55 @@ def solve(stream: Stream, alpha: Array, model: Model) -> Answer:
     return Answer(Parameters.of_targets(map_arrays(as_columns, found), near), verdict)
 
 
-def _answer(stream: Stream, alpha: Array, model: Model) -> Answer:
+def _answer(stream: Stream, alpha: Array, model: Model, penalty: Array | None) -> Answer:
     # A design with no rows has the shapes of the problem, and its origin.
     no_rows, features = stream.sums.factor[:, :0, :], stream.ranges.shape[-1]
-    design = Design(no_rows[..., :features], no_rows, None, model)
+    design = Design(no_rows[..., :features], no_rows, None, model, penalty=penalty)
     design = design._replace(y=no_rows[..., design.columns :])
+    ops = backend_of(alpha)
+    solution, origin = ops.solve_batch(_located, design, alpha, stream)
+    plane, inputs = solution.plane, (alpha, penalty, model)
+    moving = ops.with_derivatives(plane[1:], _in_penalty, inputs, (solution, origin, stream))
+    plane, design = Plane(plane.centre, *moving), design._replace(origin=origin)
+    parameters = parameters_of(design, plane, solution.columns, solution.low)
+    if model.degree > 1 and model.intercept:
+        parameters = parameters._replace(local=_through_means(parameters.local, stream, model))
+    return Answer(parameters, solution.verdict)
+
+
+def _in_penalty(
+    inputs: tuple[Array, Array | None, Model], constants: tuple[Solution, Pair | None, Stream]
+) -> tuple[Array, Array]:
+    """`coef` and `level`, from `Tᵀ (Λ - Λ₀) coef + u = 0` with `coef = coef₀ + T u`."""
+    (alpha, penalty, model), (solution, origin, stream) = inputs, constants
+    ops, answered = backend_of(alpha), everywhere(namespace(alpha).isfinite(solution.plane.coef))
+    # A problem without an answer is replaced by zeros, or its NaN would reach shared parameters.
+    xp, given = ops.xp, (alpha, penalty, solution, stream)
+    alpha, penalty, solution, stream = map_arrays(lambda a: ops.xp.where(answered, a, 0.0), given)
+    (_, first, level), (_, offset, deviations) = solution.plane, solution.columns
+    whitener, variances = solution.inverse.whitener, xp.ones_like(offset.mT)
+    if origin:  # the penalty is on the raw terms, so about another origin the slope is unknown
+        alpha = alpha * xp.where(anywhere(origin.high != 0), xp.nan, xp.ones_like(alpha))
+    if model.standardize:
+        raw = stream.about(Pair.of(0 * stream.ranges), model.degree).mean.shift
+        levels = finite(raw[..., : offset.shape[-1]])
+        variances = standard_metric(xp.ones_like(alpha), deviations, levels).mT ** 2
+    form = MovingForm.of(xp.ones_like(variances) if penalty is None else penalty)
+    held = ops.stop_gradient(alpha)
+    change = MovingForm(None, form.change - ops.stop_gradient(form.change))
+
+    def equations(step: Array) -> Array:
+        coef = first + whitener @ step
+        pull = (alpha - held) * form.times(coef, variances) + held * change.times(coef, variances)
+        return step + whitener.mT @ pull
+
+    step = whitener @ ops.implicit_root(equations, xp.zeros_like(first), held < 0)
+    return first + step, level - offset @ step
+
+
+def _located(design: Design, alpha: Array, stream: Stream) -> tuple[Solution, Pair | None]:
+    """The solution, and the origin of its terms."""
+    model, features = design.model, design.X.shape[-1]
     solution = _solve(design, alpha, stream)
     if model.degree > 1:
         xp, (mean, factor) = namespace(alpha), stream.sums
@@ -66,14 +121,8 @@ def _answer(stream: Stream, alpha: Array, model: Model) -> Answer:
         if model.standardize:  # a product that passes for a constant gets the wrong penalty
             lost = expansion.product_rounding(*spread, stream.rounding)
             solution = solution.with_error(solution.verdict.error + xp.where(alpha > 0, lost, 0.0))
-        solution, origin = expansion.reconsidered(
-            design, alpha, solution, _solve, stream, spread=spread
-        )
-        design = design._replace(origin=origin)
-    parameters = parameters_of(design, solution.plane, solution.columns, solution.low)
-    if model.degree > 1 and model.intercept:
-        parameters = parameters._replace(local=_through_means(parameters.local, stream, model))
-    return Answer(parameters, solution.verdict)
+        return expansion.reconsidered(design, alpha, solution, _solve, stream, spread=spread)
+    return solution, None
 
 
 def _through_means(local: Local, stream: Stream, model: Model) -> Local:

@@ -7,9 +7,10 @@ pass over the rows. It stalls if the factor has no correct digit, and `error` th
 
 from typing import Any, NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design, Units
 from .._design.extent import Extent
+from .._design.penalty import Penalty, Slack
 from .._design.plane import Columns, Plane
 from .._design.residual import exact_products
 from .._design.rounding import Resolution, input_rounding
@@ -69,6 +70,9 @@ def solve_tall(
     if design.y.shape[1] * design.columns <= LARGEST_PLAIN_QR:
         near, _ = _Located.of(design, alpha)
         draft = _by_qr(near, alpha)
+    elif design.penalty is not None:
+        near, _ = _Located.of(design, alpha)
+        draft = _by_rotation(near, alpha)
     else:
         near, draft = _by_gram_matrices(design, alpha, below)
     first = _first_estimate(near.design, draft)
@@ -81,6 +85,16 @@ def _by_qr(near: _Located, alpha: Array) -> Draft:
     sums = triangle(design, units, centred=design.model.intercept)
     scaling, further = scaling_of(design, alpha, sums.scatter(), units, resolution)
     reduced = qr.reduce_triangle(design, scaling, sums, further)
+    return svd.factorise(design, reduced, near.sizes(scaling), polish=True)
+
+
+def _by_rotation(near: _Located, alpha: Array) -> Draft:
+    """With the penalty added afterwards, since its null space is judged against the data alone."""
+    (design, units, resolution), sums = near, near.scatter()
+    scaling, further = scaling_of(design, alpha, sums, units, resolution)
+    bare = scaling._replace(penalty=Penalty.of(0 * alpha, scaling.metric))
+    data = rotation.reduce_rows(design, NormalEquations.of_sums(bare, sums, further))
+    reduced = qr.penalised(design, scaling, data.root, data.target, data.residual)
     return svd.factorise(design, reduced, near.sizes(scaling), polish=True)
 
 
@@ -116,6 +130,7 @@ def solve_wide(design: Design, alpha: Array, _: object, aim: float | None = None
     ops, (near, _) = backend_of(alpha), _Located.of(design, alpha)
     xp, (design, units, resolution) = ops.xp, near
     scaling, _ = scaling_of(design, alpha, near.scatter(products=False), units, resolution)
+    scaling = scaling.folded()
     draft, beyond = svd.factorise_wide(design, scaling, near.sizes(scaling), polish=True)
     aim, first = goal(design) if aim is None else aim, _first_estimate(design, draft)
     if not (design.model.penalised and may_hold(beyond.is_open)):
@@ -127,7 +142,7 @@ def solve_wide(design: Design, alpha: Array, _: object, aim: float | None = None
     def within_then_beyond(state: State) -> State:
         now, last, _ = state
         now = _refine(design, draft, first._replace(params=now.params), aims)
-        pulls, _ = _gradient(design, scaling, now.params, FULL_DEPTH)
+        pulls, *_ = _gradient(design, scaling, now.params, FULL_DEPTH)
         step = beyond.step(scaling, pulls[:, :-1, :] - scaling.mean * pulls[:, -1:, :])
         scale = draft.factor.scale(sizes.norms(now.params.high[:, :-1, :] ** 2), design.model)
         size = worst(sizes.norms(step * step).scaled / scale)
@@ -149,23 +164,31 @@ def _first_estimate(design: Design, draft: Draft) -> Estimate:
     return Estimate.first(params, scaling.y_spread, draft.energy * draft.sensitivity(design))
 
 
-def _gradient(design: Design, scaling: Scaling, params: Pair, depth: int) -> tuple[Array, Array]:
-    """`g`, shaped like `params`; and the weighted sum of squared residuals."""
+def _gradient(
+    design: Design, scaling: Scaling, params: Pair, depth: int, slack: Slack | None = None
+) -> tuple[Array, Array, Array | None]:
+    """`g`, shaped like `params`; the weighted sum of squared residuals; and the slack's noise."""
+    noise = None
     pulls, squares = exact_products(design, scaling.units, scaling.y_mean.high, params, depth)
     if design.model.penalised:
-        xp = namespace(squares)
-        diagonal = xp.concat([scaling.penalty.diagonal, xp.zeros_like(scaling.weight)], axis=-2)
-        pulls = pulls.minus(params.times(diagonal))
-    return pulls.high, squares
+        xp, coef = namespace(squares), map_arrays(lambda a: a[:, :-1, :], params)
+        held = scaling.penalty.exactly_times(coef)
+        if slack:
+            rounded, noise = slack.left_out(held.high)
+            held = held.plus(-rounded)
+        zero = xp.zeros_like(squares)
+        pulls = pulls.minus(map_arrays(lambda a: xp.concat([a, zero], axis=-2), held))
+    return pulls.high, squares, noise
 
 
 def _refine(design: Design, draft: Draft, first: Estimate, aim: Array | float) -> Estimate:
     factor, model, xp = draft.factor, design.model, namespace(draft.coef)
     one_slice = _noise(factor, factor.sizes.norms(draft.coef**2), draft.residual, 1)
     depth = first.cheapest_depth(one_slice * draft.sensitivity(design), aim)
+    slack = draft.scaling.penalty.slack(factor.whitener)
 
     def correct(params: Pair) -> Correction:
-        pulls, squares = _gradient(design, draft.scaling, params, depth)
+        pulls, squares, stray = _gradient(design, draft.scaling, params, depth, slack)
         pull, of_ones = pulls[:, :-1, :], pulls[:, -1:, :]
         slopes, level, energy = factor.step(pull, of_ones if model.intercept else None)
         if model.intercept:  # rounding leaks its error into the slopes, unless a penalty pins them
@@ -173,6 +196,7 @@ def _refine(design: Design, draft: Draft, first: Estimate, aim: Array | float) -
         params = params.plus(xp.concat([slopes, level], axis=-2))
         norms = factor.sizes.norms(params.high[:, :-1, :] ** 2)
         noise = _noise(factor, norms, xp.sqrt(squares), depth)
+        noise = noise if stray is None else noise + stray
         return Correction(params, xp.sqrt(energy), factor.sensitivity(norms, model), noise)
 
     return iterate(first, correct, factor.contraction, aim)

@@ -6,10 +6,10 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._design.polynomial import term_names
-from .._numerics.dense import diagonal, float_limits, or_one
+from .._numerics.dense import diagonal, diagonal_matrix, float_limits, may_hold, or_one
 from . import frames
 from .arrays import as_arrays, float_type, known_to_fail
-from .options import check_not_negative, checked_columns
+from .options import COPIES_HELD, MAX_ELEMENTS, check_not_negative, checked_columns
 
 #: A computed matrix of unit diagonal may miss symmetry, or have a negative eigenvalue, by this many
 #: eps for each of its columns.
@@ -19,10 +19,7 @@ MATRIX_ROUNDING = 16
 def checked_penalty(penalty: Any, features: int, names: frames.Names | None, degree: int) -> Array:
     """`(p,)` or `(p, p)`, in its own library. Traced values that would be refused become NaN."""
     p = checked_columns(features, degree)
-    if isinstance(penalty, Mapping) or frames.is_labelled(penalty):
-        terms = term_names(names or [f"x{i}" for i in range(features)], degree)
-        penalty = _by_name(penalty, terms)
-    (penalty,) = as_arrays(penalty=penalty)
+    (penalty,) = as_arrays(penalty=in_order(penalty, features, names, degree))
     penalty = backend_of(penalty).computed(penalty)
     if tuple(penalty.shape) not in ((p,), (p, p)):
         raise ValueError(
@@ -39,12 +36,35 @@ def checked_penalty(penalty: Any, features: int, names: frames.Names | None, deg
     return ops.xp.where(valid, penalty, nan) if ops.is_traced(valid) else penalty
 
 
+def in_order(penalty: Any, features: int, names: frames.Names | None, degree: int) -> Any:
+    """With the terms that it names in their places."""
+    if not (isinstance(penalty, Mapping) or frames.is_labelled(penalty)):
+        return penalty
+    return _by_name(penalty, term_names(names or [f"x{i}" for i in range(features)], degree))
+
+
 def stacked_penalty(penalty: Array, problems: int, dtype: Any) -> Array:
     """As `Design.penalty`: factors `(batch, p, 1)`, or a matrix `(batch, p, p)`."""
     xp = namespace(penalty)
     penalty = xp.astype(penalty, dtype)
     penalty = penalty[:, None] if penalty.ndim == 1 else penalty + (penalty.mT - penalty) / 2
     return xp.broadcast_to(penalty, (problems, *penalty.shape))
+
+
+def for_named_method(penalty: Array, rows: int) -> Array:
+    """Free columns of a wide problem as a matrix: the dual form divides by every factor."""
+    p = penalty.shape[0]
+    if penalty.ndim == 2 or p < rows:
+        return penalty
+    ops = backend_of(penalty)
+    if not (ops.is_traced(penalty) or may_hold(penalty == 0)):
+        return penalty
+    if COPIES_HELD * p * p > MAX_ELEMENTS:
+        raise ValueError(
+            f"With factors that may be 0, this method needs {p:,} × {p:,} matrices, which pass "
+            f'the limit of {MAX_ELEMENTS:,} numbers. Use method="auto" or "svd".'
+        )
+    return diagonal_matrix(penalty[:, None])
 
 
 def _by_name(penalty: Any, terms: frames.Names) -> Any:

@@ -9,7 +9,8 @@ diverge, but both stall once the gradient is rounding.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import smallest_normal
+from .._design.penalty import Penalty
+from .._numerics.dense import largest, or_one, smallest_normal
 
 
 class Point(NamedTuple):
@@ -29,12 +30,22 @@ class Quadratic(NamedTuple):
     y: Array
     penalty: Array  #: Λ, (batch, p, 1 or k)
     preconditioner: Array  #: like Λ: the square of the unit in which each coefficient moves
+    rows: Array | None = None  #: for a matrix, `Λ = rowsᵀ rows`, times a `penalty` for each target
+
+    def held(self, coef: Array) -> Array:
+        """`Λ @ coef`."""
+        return self.penalty * (coef if self.rows is None else self.rows.mT @ (self.rows @ coef))
+
+    def energy(self, coef: Array) -> Array:
+        """`coefᵀ Λ coef`, which rounding cannot make negative."""
+        coef = coef if self.rows is None else self.rows @ coef
+        return dot(coef, self.penalty * coef)
 
     def at(self, coef: Array, residual: Array | None = None) -> Point:
         """The point `coef`, facing straight downhill."""
         if residual is None:
             residual = self.y - self.terms @ coef
-        gradient = (residual.mT @ self.terms).mT - self.penalty * coef
+        gradient = (residual.mT @ self.terms).mT - self.held(coef)
         direction = self.preconditioner * gradient
         return Point(coef, residual, gradient, dot(gradient, direction), direction)
 
@@ -45,7 +56,7 @@ class Quadratic(NamedTuple):
         """
         coef, residual, gradient, power, direction = point
         image = self.terms @ direction
-        curvature = dot(image, image) + dot(direction, self.penalty * direction)
+        curvature = dot(image, image) + self.energy(direction)
         # The slope equals `power` in exact arithmetic, but only the slope survives rounding.
         length = namespace(coef).where(moving, dot(direction, gradient) / curvature, 0.0)
         new = self.at(coef + length * direction, residual - length * image)
@@ -53,6 +64,15 @@ class Quadratic(NamedTuple):
             kept = new.power / (power + smallest_normal(power))
             new = Point(*new[:-1], new.direction + kept * direction)
         return new, length
+
+
+def penalty_of(penalty: Penalty) -> dict[str, Array]:
+    """As the fields of a `Quadratic`. It may have an alpha for each target."""
+    if not penalty.is_matrix:
+        return {"penalty": penalty.diagonal}
+    strongest = largest(penalty.alpha)
+    rows = penalty._replace(alpha=strongest).rows
+    return {"penalty": penalty.alpha / or_one(strongest), "rows": rows}
 
 
 def dot(a: Array, b: Array) -> Array:

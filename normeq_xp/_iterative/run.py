@@ -31,7 +31,7 @@ from .._numerics.dense import (
     or_one,
     smallest,
 )
-from .descent import Point, Quadratic, dot
+from .descent import Point, Quadratic, dot, penalty_of
 from .probe import Findings, probe
 
 #: Without a `tol`, the relative error to aim for, by the bits of the result's type.
@@ -139,10 +139,12 @@ class Run:
         # No eigenvalue lies below the least share that the penalty has of a column.
         held = smallest(xp.where(live, scaling.penalty.diagonal * unit * unit, 1.0), -2)
         wide = design.freedom(scaling.weight) < design.columns  # absent rows can make it so
+        if scaling.penalty.form:  # the probe then sees the penalty's rows too
+            held, wide = held * float(not scaling.penalty.is_matrix), xp.zeros_like(wide)
         flattest, dependent = _examine(terms, scaling, design, settings, held, wide)
         self.is_deficient = anywhere(dependent) | wide
         scale = _shared_scale(scaling, unit, live & (dependent | wide))
-        self.problem = Quadratic(terms, y, scaling.penalty.diagonal, scale * scale)
+        self.problem = Quadratic(terms, y, preconditioner=scale**2, **penalty_of(scaling.penalty))
         # The choice of least norm magnifies an error by as much as the sharing columns differ.
         self.flattest = xp.maximum(flattest / or_one(largest(unit / or_one(scale), -2)), held)
 
@@ -202,6 +204,9 @@ class Run:
             allowed_here = point.power > noise
         else:
             allowed_here = everywhere(misfit <= self.ceiling) | self.exhaustive
+        if self.problem.rows is not None:  # a matrix rounds terms that then cancel
+            size = self.scaling.penalty.roots * point.coef
+            allowed_here = allowed_here & (misfit > epsilon(size) ** 2 * dot(size, size))
         moving = (misfit > self.goal) & allowed_here & allowed
         running = moving if moving.shape[-1] == 1 else anywhere(moving)
         running = running | (self.exhaustive & allowed)
@@ -212,12 +217,12 @@ def scaling_for(design: Design, alpha: Array) -> Scaling:
     """One set of units for all targets, with a column of `penalty` and `metric` for each alpha."""
     strongest = largest(alpha)
     scaling, _, _ = survey(design, strongest, partial(scatter, products=False))
-    xp, (_, metric, diagonal) = namespace(alpha), scaling.penalty
+    xp, (_, metric, diagonal, form, unit) = namespace(alpha), scaling.penalty.rooted()
     penalty = Penalty(
-        alpha, xp.where(alpha > 0, metric, 1.0), diagonal * (alpha / or_one(strongest))
+        alpha, xp.where(alpha > 0, metric, 1.0), diagonal * (alpha / or_one(strongest)), form, unit
     )
     # Under a penalty the answer is unique, and products do not round one by one.
-    is_exact = (smallest(alpha) > 0) | (design.model.degree > 1)
+    is_exact = (penalty.pins if form else smallest(alpha) > 0) | (design.model.degree > 1)
     return scaling._replace(penalty=penalty, noise=xp.where(is_exact, 0.0, scaling.noise))
 
 

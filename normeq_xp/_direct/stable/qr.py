@@ -33,11 +33,19 @@ def reduce_triangle(design: Design, scaling: Scaling, sums: Triangle, units: Uni
     p = design.columns
     root = sums.factor[:, :p, :p] * units.weighted_x.mT
     y = sums.factor[:, :, p:] * units.weighted_y
-    target, residual = y[:, :p, :], y[:, p:, :]
+    return penalised(design, scaling, root, y[:, :p, :], y[:, p:, :])
+
+
+def penalised(
+    design: Design, scaling: Scaling, root: Array, target: Array, residual: Array
+) -> Reduced:
+    """From the small problem of the data alone."""
+    if design.penalty is not None:
+        scaling = scaling._replace(penalty=scaling.penalty.rooted(), root=root)
     if design.model.penalised:
         # The penalty leaves a residual in its own rows and in the triangle's. Rounding meets both.
         root, target, unfitted = with_penalty_rows(scaling.penalty.rows, root, target)
-        residual = namespace(y).concat([unfitted, residual], axis=-2)
+        residual = namespace(root).concat([unfitted, residual], axis=-2)
     return Reduced(scaling, root, target, norm(residual))
 
 

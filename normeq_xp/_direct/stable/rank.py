@@ -12,6 +12,7 @@ from ..._design.polynomial import slopes
 from ..._design.rounding import negligible
 from ..._design.scaling import Scaling
 from ..._numerics.dense import (
+    count,
     diagonal_matrix,
     epsilon,
     everywhere,
@@ -62,14 +63,14 @@ def spectrum_of(
 
     `drift` is how many times the rounding of one factorisation it has been through.
     """
-    xp, held = namespace(root), scaling.penalty.alpha > 0
-    live = (norms > 0) & (held | scaling.varies)
+    xp, penalty = namespace(root), scaling.penalty
+    live = (norms > 0) & (penalty.touches | scaling.varies)
     norms = or_one(norms)
     left, values, right = svd(xp.where(live.mT, root / norms.mT, 0.0))
     top = floored(values[..., :1], 1.0)
     own = negligible(top, epsilon(values) * drift)
-    shaken = _shaken(design, scaling, root, right / norms)
-    kept = (values > own) & (held | (values > shaken))
+    shaken = _shaken(design, scaling, root, xp.where(penalty.pins, 0.0, right / norms))
+    kept = (values > own) & (values > shaken)
     return Spectrum(
         left=xp.where(kept, left, 0.0),
         dropped=xp.where(kept, 0.0, left),
@@ -83,6 +84,17 @@ def spectrum_of(
         may_be_exact=everywhere(kept | (values <= own)),
         top=top,
     )
+
+
+def is_undecided(design: Design, scaling: Scaling, spectrum: Spectrum) -> Array:
+    """Whether a direction was dropped only because the penalty is too weak, or too stiff."""
+    penalty, data = scaling.penalty, scaling.root
+    if penalty.form is None:
+        return penalty.alpha > 0
+    scaling = scaling._replace(penalty=penalty.balanced(scaling.spread))
+    root = namespace(data).concat([scaling.penalty.rows, data], axis=-2)
+    balanced = spectrum_of(design, scaling, backend_of(root).qr_upper(root), scaling.norms)
+    return (penalty.alpha > 0) & (count(spectrum.kept, data) < count(balanced.kept, data))
 
 
 def _shaken(design: Design, scaling: Scaling, root: Array, coef: Array) -> Array:

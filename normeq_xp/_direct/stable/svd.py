@@ -32,7 +32,7 @@ from ..wide.cond import rank_and_cond
 from . import sparse
 from .least_norm import Dependence, Leftover, dependence_misfit, least_norm_basis
 from .qr import Reduced, with_penalty_rows
-from .rank import Spectrum, spectrum_of
+from .rank import Spectrum, is_undecided, spectrum_of
 
 
 class _Answer(NamedTuple):
@@ -76,7 +76,8 @@ def factorise(
         answer, dependence = _solve_in_row_space(design, scaling, spectrum, fitted, None, leftover)
         tilt = answer.tilt * _leverage(sizes, spectrum, dependence, answer.coef)
         # A penalty that our rounding hides still decides the answer, which may then be anywhere.
-        return answer._replace(tilt=ops.xp.where(scaling.penalty.alpha > 0, ops.xp.inf, tilt))
+        undecided = is_undecided(design, scaling, spectrum)
+        return answer._replace(tilt=ops.xp.where(undecided, ops.xp.inf, tilt))
 
     fitted = transposed_times(spectrum.left, target)
     whitener = spectrum.whitener / spectrum.norms
@@ -196,6 +197,16 @@ def _draft(
 
 
 def _tall_leftover(
+    design: Design, scaling: Scaling, spectrum: Spectrum, found: Dependence
+) -> Array:
+    leftover = _leftover_of_rows(design, scaling, spectrum, found)
+    if scaling.penalty.form is None:
+        return leftover
+    rows = scaling.penalty.rows / spectrum.norms.mT
+    return leftover + (rows - rows @ found.pivots @ found.shares.mT).mT @ (rows @ spectrum.whitener)
+
+
+def _leftover_of_rows(
     design: Design, scaling: Scaling, spectrum: Spectrum, found: Dependence
 ) -> Array:
     if design.is_sparse:

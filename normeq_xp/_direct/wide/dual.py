@@ -118,9 +118,10 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     )
     resolution = Resolution(ranges[..., : design.columns], input_rounding(design, alpha))
     scaling, _ = scaling_of(design, alpha, sums, unscaled(design, alpha), resolution)
+    scaling = scaling.folded()
     roots = xp.ones_like(y[..., :1]) if block.weights is None else xp.sqrt(block.weights)
     raw = block.terms
-    if model.standardize:
+    if design.has_metric:
         terms, raw = terms / scaling.metric.mT, raw / scaling.metric.mT
 
     matrix, root, lengths = _factor_rows(terms, roots, alpha, model.intercept, method)
@@ -171,7 +172,7 @@ def _is_in_range(design: Design, alpha: Array, sums: Scatter, y: Array) -> Array
     """A column that underflows beside the others is harmless, unless it is standardised."""
     xp, p, (weight, shift, _) = namespace(alpha), design.columns, sums.mean
     squares = sums.squares + weight * shift * shift
-    held = squares[..., :p] if design.model.standardize else largest(squares[..., :p]) + alpha
+    held = squares[..., :p] if design.has_metric else largest(squares[..., :p]) + alpha
     targets = in_range(squares[..., p:]) | xp.all(y == 0, axis=1, keepdims=True)
     return everywhere(in_range(held)) & everywhere(targets) & in_range(weight)
 

@@ -45,7 +45,7 @@ def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> 
     (terms, y, weights), low = design.exact_block() if depth else (factor.block, None)
     # Columns go to the slices at about the size that the penalty sees, and absent rows not at all.
     present, lift = namespace(roots).sign(roots), 1 / power_of_two(scaling.metric)
-    if model.standardize or weights is not None:
+    if design.has_metric or weights is not None:
         terms, low = map_arrays(lambda a: a * present * lift.mT, (terms, low))
     matrix, ones = Sliced.of(terms, depth, low), Sliced.of(present, depth)
     mean, inverse_metric = scaling.mean / scaling.units.x * lift, 1 / (scaling.metric * lift) ** 2
@@ -55,7 +55,7 @@ def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> 
         weighted = dual if weights is None else dual.times(weights)
         centring = mean * ones.cross(weighted).high
         slopes = matrix.cross(weighted).plus(-centring)
-        slopes = slopes.times(inverse_metric) if model.standardize else slopes
+        slopes = slopes.times(inverse_metric) if design.has_metric else slopes
         fitted = matrix.times(slopes).plus(intercept).plus(dual.times(factor.alpha))
         misfit = -fitted.plus(-y * present).high
 

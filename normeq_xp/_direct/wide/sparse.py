@@ -105,7 +105,7 @@ class Span(NamedTuple):
 def solve(given: Design, alpha: Array, dense: Callable[[Design, Array], Solution]) -> Solution:
     """By way of the `dense` solver. The solution has no `inverse`."""
     ops, design = backend_of(alpha), moved_near_zero(given)
-    scaling, _, _ = survey(design, alpha, partial(scatter, products=False))
+    scaling = survey(design, alpha, partial(scatter, products=False))[0].folded()
     coef, verdict = ops.xp.nan * scaling.mean * scaling.y_size, Verdict(*[0 * alpha] * 4)
     for stably in (False, True) if scaling.is_valid else ():
         span = Span.of(design, scaling, stably=stably)
