@@ -1,8 +1,9 @@
-"""A regression table with robust errors, beside statsmodels."""
+"""Regression tables, beside statsmodels and pyfixest."""
 
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -36,5 +37,66 @@ def test_summary(race, rows, columns, name):
         name,
         lambda: CONTESTANTS[name](X, y),
         check=lambda stderr: assert_allclose(stderr, expected, rtol=1e-9),
-        note="with all diagnostics" if name == "normeq_xp" else "standard errors alone",
+    )
+
+
+def our_tests_and_leverage(X, y):
+    table = nq.summary(X, y)
+    return table.pvalues, table.leverage
+
+
+def their_tests_and_leverage(X, y):
+    table = sm.OLS(y, sm.add_constant(X)).fit()
+    return table.pvalues, table.get_influence().hat_matrix_diag
+
+
+@pytest.mark.parametrize("name", CONTESTANTS)
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [(400, 11), (8_000, 40), pytest.param(300_000, 40, marks=pytest.mark.large)],
+)
+def test_pvalues_and_leverage(race, rows, columns, name):
+    X, y, _ = problem(rows, columns)
+    pvalues, leverage = their_tests_and_leverage(X, y)
+    contestant = our_tests_and_leverage if name == "normeq_xp" else their_tests_and_leverage
+
+    def check(found):
+        assert_allclose(found[0], pvalues, rtol=1e-8, atol=1e-300)
+        assert_allclose(found[1], leverage, rtol=1e-9)
+
+    group = f"summary with p-values and leverage, {rows:,} × {columns}, numpy"
+    race(
+        group,
+        name,
+        lambda: contestant(X, y),
+        check=check,
+        rounds=15 if rows < 10**5 else 3,
+        pause=0,
+    )
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["normeq_xp", "pyfixest"])
+def test_absorbed_and_clustered(race, name):
+    X, y, _ = problem(1_000_000, 4)
+    firms = np.random.default_rng(1).permutation(len(y)) // 10
+    frame = pd.DataFrame(X, columns=[*"abcd"]).assign(y=y + firms % 7, firm=firms)
+    within = (frame - frame.groupby(firms).transform("mean")).to_numpy()
+    plain = sm.OLS(within[:, 4], within[:, :4]).fit(cov_type="cluster", cov_kwds={"groups": firms})
+    expected = plain.bse * np.sqrt((len(y) - 4) / (len(y) - 5))  # the effects are one parameter
+
+    def ours():
+        return nq.summary(
+            frame[[*"abcd"]], frame.y, absorb=firms, cov="cluster", groups=firms
+        ).stderr
+
+    def theirs():
+        return feols("y ~ a + b + c + d | firm", frame, {"CRV1": "firm"}).se()
+
+    feols = pytest.importorskip("pyfixest").feols if name == "pyfixest" else None
+    race(
+        "summary with absorbed effects and clusters, 1,000,000 × 4 in 100,000 groups, numpy",
+        name,
+        theirs if feols else ours,
+        check=lambda stderr: assert_allclose(stderr, expected, rtol=1e-8),
     )

@@ -225,6 +225,23 @@ def test_text_holds_the_table(boston):
         assert label in text
 
 
+@pytest.mark.parametrize(("dtype", "least"), [(np.float64, "1e-307"), (np.float32, "1e-37")])
+def test_a_pvalue_that_underflows_prints_as_a_bound(dtype, least):
+    x = np.arange(500, dtype=dtype)
+    text = repr(nq.summary(x, x + x % 2))
+    assert f" <{least} " in text
+    assert f"(p < {least})" in text
+    assert "(scaled columns)" in text
+
+
+def test_a_column_of_ones_is_pointed_out(sample):
+    X, y = sm.add_constant(pd.DataFrame(sample[0])), sample[1]
+    for fit in nq.summary, nq.ols, lambda *data, **options: nq.ridge(*data, 1.0, **options):
+        assert "'const'" in repr(fit(X, y)).partition("intercept=False")[0].splitlines()[-1]
+        assert "intercept=False" in repr(fit(X, y))
+        assert "intercept=False" not in repr(fit(X, y, intercept=False))
+
+
 def test_an_uncentred_r2_is_labelled(sample):
     X, y, _ = sample
     through_zero = nq.summary(X, y, intercept=False)
@@ -298,6 +315,42 @@ def test_intervals_take_a_few_times_the_memory_of_their_result():
     assert peak < 4 * limits.nbytes
 
 
+def test_intervals_never_hold_the_whole_expansion():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50_000, 5))
+    ours = nq.summary(X[:500], rng.normal(size=500), degree=4)
+    tracemalloc.start()
+    ours.confidence_interval(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.5 * 8 * len(X) * len(ours.terms)
+
+
+def test_diagnostics_wait_until_read_and_outlive_the_data(sample):
+    X, y, weights = sample
+    expected = peer_figures(peer(X.copy(), y.copy(), weights.copy(), "HC1"))
+    ours = nq.summary(X, y, weights=weights, cov="HC1")
+    assert not {"r2", "f", "aic", "vif", "cooks_distance", "jarque_bera"} & set(vars(ours))
+    X[:], y[:], weights[:] = 0, 0, 0
+    assert_figures(ours, expected)
+    assert ours.cooks_distance is ours.cooks_distance
+    assert not ours.cooks_distance.flags.writeable
+
+
+@pytest.mark.parametrize("gap", [1e-1, 2e-2, 1e-3, 1e-5])
+@pytest.mark.parametrize("noise", [1.0, 1e-2, 1e-9])
+def test_errors_keep_their_digits_on_both_sides_of_the_certificate(sample, gap, noise):
+    X, y, _ = sample
+    X[:, 2] = X[:, 0] + gap * 10 * X[:, 2]
+    y = X.sum(axis=1) + noise * y
+    A, target = exact.rational(sm.add_constant(X)), exact.rational(y)
+    moves, _ = exact.solve(A.T @ A, A.T)
+    misses = target - A @ (moves @ target)
+    variances = (moves * moves).sum(axis=1) * (misses @ misses) / 26
+    limit = max(1e-12, 1e-15 / gap)
+    assert_allclose(nq.summary(X, y).stderr, np.sqrt(variances.astype(float)), rtol=limit)
+
+
 def test_pickles_and_is_immutable(sample):
     X, y, _ = sample
     ours = nq.summary(X, y, cov="HC1")
@@ -315,11 +368,13 @@ def test_pvalues_and_intervals_under_jit_and_vmap(sample):
 
     def inference(y):
         table = nq.summary(X, y)
-        return table.pvalues, table.f_pvalue, table.prediction_interval(X[:2])
+        return table, (table.pvalues, table.f_pvalue, table.prediction_interval(X[:2]))
 
-    found = jax.jit(jax.vmap(inference))(np.stack([y, y[::-1]]))
-    for ours, expected in zip(found, inference(y[::-1]), strict=True):
+    tables, found = jax.jit(jax.vmap(inference))(np.stack([y, y[::-1]]))
+    for ours, expected in zip(found, inference(y[::-1])[1], strict=True):
         assert_allclose(ours[1], expected, rtol=1e-9)
+    assert_allclose(jax.jit(lambda: tables.r2)()[0], peer(X, y).rsquared)
+    assert_allclose(tables.r2[1], peer(X, y[::-1]).rsquared)  # and no tracer was kept
 
 
 def test_a_derivative_is_refused_and_not_zero(sample):

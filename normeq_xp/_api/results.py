@@ -7,10 +7,12 @@ from typing import Any, Self
 from .._backends import Array, backend_of, host, map_arrays, namespace, register_result
 from .._design.plane import Local
 from .._design.polynomial import term_names
+from .._design.rounding import negligible
 from .._direct.solution import ROUTES
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import Names, by_target, check_aligned
 from .._inputs.problem import scalar_if_empty
+from .._numerics.dense import epsilon
 from .._stored import plain, result_state, stamped
 from .metrics import r2
 from .prediction import is_one_row, new_rows, predict, without_row_axis
@@ -176,7 +178,18 @@ class Fit(LinearFit):
 
     def __repr__(self) -> str:
         method = f"method={self.method!r}, " if is_known(self.factorisation) else ""
-        return super().__repr__().replace("(", f"({method}", 1)
+        return "\n".join([super().__repr__().replace("(", f"({method}", 1), *self._notes()])
+
+    def _notes(self) -> list[str]:
+        """Beside an intercept, a column of ones is centred on 1 and gets no coefficient."""
+        if not (is_known(self.coef) and self.coef.ndim == 1):
+            return []
+        ops, least = backend_of(self.coef), epsilon(self.coef) * abs(as_float(self.intercept))
+        centres, coef = ops.to_host(self._local.origin)[0], ops.to_host(self.coef)
+        at_one = abs(centres - 1) <= negligible(1.0, epsilon(self.coef))
+        (ones,) = (at_one & (abs(coef[: len(centres)]) <= least)).nonzero()
+        advice = "which repeats the intercept. Drop it, or pass intercept=False."
+        return [f"{self.terms[i]!r} looks like a column of ones, {advice}" for i in ones[:1]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

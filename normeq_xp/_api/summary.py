@@ -59,10 +59,12 @@ def summary(
     >>> table.params, table.stderr.round(3), table.pvalues.round(3)
     (array([0.8, 2.1]), array([0.616, 0.252]), array([0.285, 0.004]))
     """
-    check_aligned(X=X, y=y, weights=weights, groups=groups, absorb=absorb)
-    row_names, intercept = _row_names(X, y, weights), flag("intercept", intercept)
-    intercept = intercept or absorb is not None
-    if has_no_terms := intercept and given_shape(X)[1:][-1:] == (0,):
+    row_names = _row_names(X, y, weights)
+    intercept = flag("intercept", intercept) or absorb is not None
+    has_no_terms = intercept and given_shape(X)[1:][-1:] == (0,)
+    if has_no_terms or groups is not None or absorb is not None:
+        check_aligned(X=X, y=y, weights=weights, groups=groups, absorb=absorb)
+    if has_no_terms:
         (X,), degree = as_arrays(X=X), 1
         X = namespace(X).sum(X, axis=-1, keepdims=True)  # zeros, which fit nothing
     problem = check_problem(X, y, weights=weights, intercept=intercept, degree=degree)

@@ -12,7 +12,10 @@ def map_arrays(function: Callable[..., Array], tree: Tree, *others: Tree) -> Tre
     """Apply `function` to matching arrays of the trees. Other leaves are kept from the first."""
     node: Any = tree
     if isinstance(node, tuple):
-        children = [map_arrays(function, *group) for group in zip(node, *others, strict=True)]
+        if others:
+            children = [map_arrays(function, *group) for group in zip(node, *others, strict=True)]
+        else:  # the same in half the time, which a small fit notices
+            children = [map_arrays(function, child) for child in node]
         node = node._make(children) if hasattr(node, "_make") else tuple(children)
     elif hasattr(node, "shape"):
         node = function(node, *others)

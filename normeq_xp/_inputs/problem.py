@@ -125,12 +125,16 @@ class Problem(NamedTuple):
 
     def about(self, local: Local) -> tuple[Design, Array, Array]:
         """The design about the origin of a fit, and the fit's coefficients and level there."""
-        stacked = map_arrays(lambda a: namespace(a).reshape(a, (-1, *a.shape[-2:])), local)
-        origin, low, coef, level = map_arrays(backend_of(local.coef).stop_gradient, stacked)
-        origin = Pair.of(origin) if self.base is None else Pair(origin, low).minus(self.base)
+        ops, problems = backend_of(local.coef), prod(self.layout.batch)
+        origin, low, coef, level = (
+            a if a is None else ops.stacked(ops.stop_gradient(a), (problems, *a.shape[-2:]))
+            for a in local
+        )
         level = level if self.y_base is None else level - self.y_base.high - self.y_base.low
-        is_moved = self.base is not None or may_hold(origin.high != 0)
-        return self.design()._replace(origin=origin if is_moved else None), coef, level
+        if self.base is not None:
+            return self.design()._replace(origin=Pair(origin, low).minus(self.base)), coef, level
+        moved = Pair.of(origin) if may_hold(origin != 0) else None
+        return self.design()._replace(origin=moved), coef, level
 
     def check_in_memory(self, what: str) -> None:
         if backend_of(self.X).is_lazy:

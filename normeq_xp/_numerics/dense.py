@@ -53,9 +53,7 @@ def everywhere(condition: Array) -> Array:
 def may_hold(condition: Array) -> bool:
     """False only if `condition` is known to hold nowhere. A compiled program cannot know."""
     ops = backend_of(condition)
-    return 0 not in condition.shape and bool(
-        ops.known_maximum(ops.xp.astype(condition, ops.xp.int32), 1)
-    )
+    return ops.compiles or bool(ops.xp.any(condition))
 
 
 def which_may_hold(*conditions: Array) -> list[bool]:

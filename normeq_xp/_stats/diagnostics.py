@@ -20,7 +20,7 @@ from .._numerics.dense import (
     total,
 )
 from .covariance import Covariance
-from .inference import Evidence, positive
+from .inference import Evidence
 
 Figures = dict[str, Array]
 
@@ -54,7 +54,7 @@ class Case(NamedTuple):
     @property
     def unexplained(self) -> Array:
         """Of what is left once any groups are absorbed."""
-        return capped(self.squares / positive(self.sizes[1]) ** 2, 1.0)
+        return capped(self.squares / _positive(self.sizes[1]) ** 2, 1.0)
 
     def tests(self, **statistics: Array) -> Figures:
         """One for each target, which means nothing if the residuals are only rounding."""
@@ -69,8 +69,8 @@ def explained(case: Case) -> Figures:
     if found.y_deviation is not None:
         size = found.y_deviation * found.fitted.units.y * xp.sqrt(found.fitted.weight)
         within, before = 1 - unexplained, n - 1
-        unexplained = capped(case.squares / positive(size) ** 2, 1.0)
-    adjusted = 1 - unexplained * before / positive(freedom)
+        unexplained = capped(case.squares / _positive(size) ** 2, 1.0)
+    adjusted = 1 - unexplained * before / _positive(freedom)
     figures = {"r2": 1 - unexplained, "adj_r2": adjusted, "within_r2": within}
     return map_arrays(case.layout.per_target, figures)
 
@@ -89,7 +89,7 @@ def overall_test(case: Case) -> Figures:
         distance = case.covariance.distance(tested, along, remote, counts.df_model)
     if counts.n_clusters is not None:  # their scores sum to zero, so they span one less
         distance = xp.where(counts.df_model < counts.n_clusters, distance, xp.nan)
-    return case.tests(f=distance / positive(counts.df_model))
+    return case.tests(f=distance / _positive(counts.df_model))
 
 
 def likelihood(case: Case) -> Figures:
@@ -158,14 +158,14 @@ def influence(case: Case) -> Figures:
 def of_terms(case: Case) -> Figures:
     found, basis, layout = case.evidence, case.covariance.basis, case.layout
     xp, p, (x_spreads, y_spread) = namespace(case.coef), case.coef.shape[1], case.spreads
-    importance = case.coef * x_spreads * found.fitted.units.y / positive(y_spread)
+    importance = case.coef * x_spreads * found.fitted.units.y / _positive(y_spread)
 
     slopes, units = (a[:, 1:, :] for a in basis.parameters())
     vif = floored((case.sizes[0] * units * norm(slopes @ basis.whitener, -1)) ** 2, 1.0)
     vif = xp.where(xp.any(basis.unseen(slopes), axis=-1, keepdims=True), xp.inf, vif)
     vif = xp.where(found.fitted.is_valid, vif, xp.nan)
 
-    lengths = positive(found.centred.spreads[..., :p])
+    lengths = _positive(found.centred.spreads[..., :p])
     correlation = floored(capped(found.centred.gram / (lengths * lengths.mT), 1.0), -1.0)
     return {
         "importance": layout.coefficients(importance),
@@ -182,3 +182,9 @@ def conditioning(case: Case) -> Figures:
     gain = largest(singular_values(case.covariance.basis.whitener[:, 1:, 1:] * lengths.mT))
     cond = xp.where(fitted.is_valid, xp.sqrt(floored(top, 1.0)) * floored(gain, 1.0), xp.nan)
     return {"_cond": case.layout.per_problem(case.layout.rounded(cond))}
+
+
+def _positive(a: Array) -> Array:
+    """`a` with NaN in place of 0: a divisor for ratios that mean nothing then."""
+    xp = namespace(a)
+    return xp.where(a > 0, a, xp.nan)

@@ -5,7 +5,8 @@ for Breusch and Pagan's test. `diagnostics.py` derives the rest when it is read.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from math import nan
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
@@ -67,13 +68,10 @@ def infer(
     n = ops.full(basis.rank.shape, float(design.y.shape[1]), coef)
     n = n if design.weights is None else count(rows.present, coef)
     freedom = n - basis.rank - absorbed.effects if absorbed else n - basis.rank
-    length = xp.sqrt(ops.column_squares(rows.errors))
-    sd = length / xp.sqrt(positive(freedom))
-
-    y_size = spread.sizes[..., p:]
+    y_size, y_spread = spread.sizes[..., p:], spread.spreads[..., p:]
     y_size = absorbed.y_level * spread.units.y * xp.sqrt(spread.weight) if absorbed else y_size
-    rounding = model.result_eps * y_size + negligible(spread.spreads[..., p:], model.result_eps)
-    is_exact = (length <= rounding) | ((freedom == 0) & spread.is_valid)
+    squares, eps = ops.column_squares(rows.errors), model.result_eps
+    sd, is_exact = ops.pointwise(_noise, squares, freedom, y_size, y_spread, spread.is_valid, eps)
 
     clusters = lags = y_and_ones = None
     if choice.kind == "classical":
@@ -103,6 +101,15 @@ def infer(
     )
     residuals = _unweighted_residuals(design, coef, level, rows, spread)
     return Inference(covariance.stderr(points) * units, residuals, covariance, evidence)
+
+
+def _noise(
+    xp: Any, squares: Array, freedom: Array, size: Array, spread: Array, valid: Array, eps: float
+) -> tuple[Array, Array]:
+    """The deviation of the errors, and whether they are only the rounding of y."""
+    is_rounding = xp.sqrt(squares) <= eps * size + negligible(spread, eps)
+    sd = xp.sqrt(squares / xp.where(freedom > 0, freedom, nan))
+    return sd, is_rounding | ((freedom == 0) & valid)
 
 
 def _unweighted(design: Design, survey: Survey) -> tuple[Design, Survey]:
@@ -135,9 +142,3 @@ def _unweighted_residuals(
         return misses
     predicted = design.map(lambda part: part.block().terms @ coef, design.columns)
     return xp.where(rows.present, misses, xp.astype(design.y, coef.dtype) - predicted - level)
-
-
-def positive(a: Array) -> Array:
-    """`a` with NaN in place of 0: a divisor for ratios that mean nothing then."""
-    xp = namespace(a)
-    return xp.where(a > 0, a, xp.nan)

@@ -7,7 +7,7 @@ from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.residual import ExactRows
 from .._direct.convergence import tolerance
-from .._numerics.dense import anywhere, epsilon, everywhere, pick_rows, times, transposed_times
+from .._numerics.dense import anywhere, epsilon, pick_rows, times, transposed_times, worst
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced
 from . import survey as surveys
@@ -73,9 +73,9 @@ def _plainly(design: Design, absorbed: Absorbed | None) -> tuple[tuple[Survey, R
         leverage = leverage + (absorbed.shares if absorbed else weights / spread.weight)
 
     fitted = times(spread.sizes[..., :p] ** 2, coef * coef) + spread.spreads[..., p:] ** 2
+    cancellation = worst(magnification * fitted / ops.column_squares(errors))
     allowed = tolerance(design) * sqrt(min(m, MOST_AVERAGED)) / epsilon(errors)
-    keeps_digits = magnification * fitted < allowed**2 * ops.column_squares(errors)
-    certified &= everywhere(keeps_digits) & ~anywhere(are_remote(leverage, absorbed))
+    certified = certified & (cancellation < allowed**2) & ~anywhere(are_remote(leverage, absorbed))
     places, remote = ops.full((batch, m, 1), 0.0, errors), Remote.none(errors, p, absorbed)
     return (survey, Residuals(errors, roots, leverage, 1 - leverage, places, remote)), certified
 

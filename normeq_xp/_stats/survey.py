@@ -22,10 +22,10 @@ from .._numerics.dense import (
     count,
     diagonal_matrix,
     epsilon,
-    everywhere,
     largest,
     norm,
     or_one,
+    smallest,
     smallest_normal,
     times,
     transposed_times,
@@ -114,11 +114,8 @@ def plain(design: Design, levels: Array | None) -> Plain:
         stored = stored_origin(design) if levels is None else levels
         rounding = rounding * (1 + xp.abs(stored) * xp.sqrt(weight / squares[..., :features]))
         rounding = largest(rounding)
-    # Overflow has left NaN by now, and underflow has not.
-    least = sqrt(smallest_normal(gram))
-    certified = everywhere(
-        ops.pointwise(_is_easy, squares, raw, weight, magnification, rounding, limit, least)
-    )
+    ends = smallest(squares), largest(raw), weight, sqrt(smallest_normal(gram))
+    certified = ops.pointwise(_is_easy, *ends, magnification, limit, rounding)
 
     units, zeros = unscaled(design, gram), ops.full((batch, p + 1, p), 0.0, gram)
     basis = Basis(
@@ -137,15 +134,16 @@ def plain(design: Design, levels: Array | None) -> Plain:
 
 def _is_easy(
     _: Any,
-    squares: Array,
-    raw: Array,
+    lowest: Array,
+    highest: Array,
     weight: Array,
-    magnification: Array,
-    rounding: Array,
-    limit: float,
     least: float,
+    magnification: Array,
+    limit: float,
+    rounding: Array,
 ) -> Array:
-    in_range = (squares > least) & (raw < 1 / least) & (weight > least) & (weight < 1 / least)
+    """Far from overflow and underflow, with digits to spare, and surely of full rank."""
+    in_range = (lowest > least) & (highest < 1 / least) & (weight > least) & (weight < 1 / least)
     return in_range & (magnification < limit) & (magnification * rounding * rounding < 1)
 
 
