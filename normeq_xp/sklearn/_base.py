@@ -5,6 +5,7 @@ its metadata routing in any version of scikit-learn. Fitting and predicting are 
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import inf, nan
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -25,6 +26,8 @@ from .._errors import warn
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, check_unmasked, float_type
 from .._stored import stamped, unstamped
+
+SCALARS = (float, int, str)
 
 
 class NotNumbersError(ValueError, TypeError):
@@ -119,11 +122,21 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         options = {"weights": weights, "intercept": self.fit_intercept}
         return options | {"bounds": (0.0, inf)} if getattr(self, "positive", False) else options
 
+    def _check_parameters(self) -> None:
+        """scikit-learn's checks take as long as a small fit, so settings pass them only once."""
+        values = [getattr(self, name, None) for name in self._parameter_constraints]
+        settings = [(type(v), v if isinstance(v, SCALARS) else None) for v in values]
+        passed = _passed(type(self), *settings)
+        if not (passed or get_config()["skip_parameter_validation"]):
+            self._validate_params()
+            # Of these the checks read only the type, or else a value that is in the settings.
+            if all(v is None or isinstance(v, (*SCALARS, tuple, list)) for v in values):
+                passed.append(True)
+
     def _checked(
         self, X: Any, y: Any, weights: Any, least_rows: int, *, reset: bool
     ) -> tuple[Any, Any, Any]:
-        if not get_config()["skip_parameter_validation"]:
-            self._validate_params()
+        self._check_parameters()
         # scikit-learn's checks take longer than a small fit, and would find nothing in these.
         if reset and _is_plain(X, 2, least_rows) and _is_plain(y, 1, least_rows):
             vars(self).pop("feature_names_in_", None)
@@ -163,6 +176,12 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         coef, intercept = (namespace(a).asarray(a, copy=True) for a in (coef, intercept))
         fitted = {"coef_": coef, "intercept_": intercept, "local": fit._local._asdict()}
         self._fitted = fitted if self.fit_intercept else None
+
+
+@lru_cache
+def _passed(*settings: Any) -> list[bool]:
+    """Empty until these `settings` have passed the checks."""
+    return []
 
 
 def allowing_arrays(original: Any, name: str, *others: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .._api.results import LinearFit
 from .._api.ridge_cv import ridge_cv
 from .._api.selection import Selection
 from .._backends import Array, host
-from .._inputs.arrays import to_host
+from .._inputs.arrays import as_arrays, to_host
 from ._base import allowing_arrays
 from ._direct import Ridge
 from ._routing import Searching, is_routing
@@ -55,7 +55,8 @@ class RidgeCV(Searching, linear_model.RidgeCV):  # type: ignore[misc]
             cv = self._splits(X, y, weights, params)
         elif params and not is_routing():
             raise ValueError("Leave-one-out takes no groups. Give cv a splitter that does.")
-        selection = ridge_cv(X, y, self.alphas, cv=cv, per_target=self.alpha_per_target, **options)
+        given = None if self.alphas is None else as_arrays(alphas=self.alphas)[0]
+        selection = ridge_cv(X, y, given, cv=cv, per_target=self.alpha_per_target, **options)
 
         # The scores are one number for each alpha, fold and target, so the host can choose.
         alphas = to_host(selection.alphas)
@@ -74,7 +75,7 @@ class RidgeCV(Searching, linear_model.RidgeCV):  # type: ignore[misc]
         chosen = to_host(selection.alpha)
         passed_over = np.not_equal.outer(alphas, chosen).reshape(scores.shape)
         best = np.lexsort((mse, passed_over, -scores), axis=0)[0]
-        given = alphas if self.alphas is None else to_host(self.alphas).ravel().astype(float)
+        given = alphas if given is None else to_host(given).ravel().astype(float)
         self.alpha_, self.best_score_ = (
             a if a.ndim else float(a) for a in (given[best], np.fmax.reduce(scores))
         )
