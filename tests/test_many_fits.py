@@ -153,6 +153,7 @@ def test_groups_of_a_frame():
     assert_allclose(result.predict(frame[["b", "a"]], ["7"] * 40), expected)
     assert_allclose(result.predict(frame, "7"), expected)
     assert result.predict(X[0], "7") == pytest.approx(expected[0])
+    assert result.predict(frame[:0], frame["firm"][:0]).shape == (0,)
     for unseen in "8", 7:
         with pytest.raises(ValueError, match=f"not fitted: {unseen!r}"):
             result.predict(X, unseen)

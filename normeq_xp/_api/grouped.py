@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
-from .._backends import Array, backend_of, host, map_arrays
+from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._backends.sparse import is_sparse
-from .._inputs.arrays import as_arrays
+from .._design.plane import Local
+from .._inputs.arrays import as_arrays, float_type
 from .._inputs.frames import by_target, check_aligned, index_of
 from .._inputs.labels import Labels, check_labels, on_host
 from .._inputs.options import check_alpha_shape, check_not_negative
@@ -15,7 +16,7 @@ from .._inputs.precision import shifted
 from .._inputs.problem import Problem
 from .._inputs.table import Table, check_table
 from .outcome import report_batch
-from .prediction import new_rows, predict, without_row_axis
+from .prediction import from_origin, new_rows, without_row_axis
 from .regression import solved_fields
 from .results import STATIC, Fit, Result, _read_only
 
@@ -60,8 +61,8 @@ class GroupedFit(Result):
         if isinstance(groups, str | bytes) or _is_scalar(groups):
             groups = np.broadcast_to(on_host(groups, "groups"), shape[:1])
         places = ops.asarray(self._labels.places_of(groups, "groups", shape[0]), pieces[0])
-        local = map_arrays(lambda a: ops.xp.take(a, places, axis=0), local)
-        predicted = predict(tuple(a[:, None, :] for a in pieces), local, fit.coef, 1)[:, 0, :]
+        is_single = float_type(fit.coef) == namespace(fit.coef).float32
+        predicted = ops.call(_predict, pieces, local, places, is_single)
         predicted = predicted if fit._has_targets else predicted[:, 0]
         return without_row_axis(predicted, fit._has_targets) if fit._is_one_row(X) else predicted
 
@@ -106,6 +107,14 @@ def grouped(
     fit = Fit(**ops.call(_in_order, tuple(fields), order), **problem.labels())
     report_batch(fit.ok)
     return GroupedFit(fit, Labels(labels))
+
+
+def _predict(pieces: tuple[Array, ...], local: Local, places: Array, is_single: bool) -> Array:
+    ops = backend_of(places)
+    origin, low, coef, level = map_arrays(lambda a: ops.xp.take(a, places, axis=0), local)
+    rows = from_origin(tuple(a[:, None, :] for a in pieces), origin, low)
+    dtype = float_type(pieces[0]) if is_single else ops.widest_float(rows)
+    return ops.xp.astype((rows @ coef + level)[:, 0, :], dtype)
 
 
 def _is_scalar(value: Any) -> bool:

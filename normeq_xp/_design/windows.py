@@ -93,7 +93,7 @@ class Factors(NamedTuple):
     runs: tuple[Array, Array]  #: (all runs, RUN, ·): the steps, and the rows with both signs
     before: tuple[Array, Array]  #: the factor and the largest of those, over the arm's earlier runs
     window: int
-    count: int
+    per_span: int
 
     @staticmethod
     def of(spans: Spans, count: int) -> "Factors":
@@ -128,7 +128,7 @@ class Factors(NamedTuple):
     def stream(self, numbers: Array, p: int, rounding: Array | float) -> Stream:
         """Of the windows that have these `numbers` in the batch."""
         ops = backend_of(numbers)
-        xp, span, start = ops.xp, numbers // self.count, numbers % self.count
+        xp, span, start = ops.xp, numbers // self.per_span, numbers % self.per_span
         mean, gap, reach = map_arrays(lambda a: xp.take(a, numbers, axis=0), self.merged)
         rows, tops, within = [gap], [], xp.arange(RUN, device=ops.device(numbers))[:, None]
         for arm, length in (2 * span, self.window - start), (2 * span + 1, start + 1):
