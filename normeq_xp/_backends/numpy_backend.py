@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache, lru_cache
 from math import prod
+from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.linalg import get_lapack_funcs, qr
 from .numpy_batches import cholesky_across, invert_upper_across
 from .numpy_buffers import SMALLEST_BUFFER, buffer_like, buffer_of, shared_buffers
 from .numpy_inverse import SMALLEST_IMPLICIT, ImplicitInverse
+from .numpy_namespace import NAMESPACE
 from .numpy_pointwise import pointwise
 from .portable import Backend
 from .portable.arrays import LARGEST_KEPT, MOST_KEPT
@@ -53,6 +55,7 @@ _FLOAT64 = np.dtype(np.float64)
 class NumPyBackend(Backend):
     gains_from_float32 = reads_freely = True
     pointwise = staticmethod(pointwise)
+    times = product = staticmethod(matmul)
 
     def device(self, array: Array) -> None:
         return None
@@ -287,4 +290,4 @@ def _kept(make: Callable[..., Array], dtype: Any, *arguments: Any) -> Array:
     return constant
 
 
-BACKEND = NumPyBackend(np)
+BACKEND = NumPyBackend(NAMESPACE)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from .numpy_backend import NumPyBackend
+from .numpy_namespace import NAMESPACE
 from .sparse_table import SparseTable
 from .tree import Array, Result, Tree, map_arrays
 
@@ -48,4 +49,4 @@ def _dense(rows: Tree) -> Tree:
     return map_arrays(lambda a: a.dense() if isinstance(a, SparseTable) else a, rows)
 
 
-BACKEND = SparseBackend(np)
+BACKEND = SparseBackend(NAMESPACE)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._design.design import Model
 from .._design.scaling import Scaling
-from .._numerics.dense import epsilon, or_one, spectral_norm, times, transposed_times
+from .._numerics.dense import epsilon, or_one, spectral_norm, times
 
 #: The error of a Gram matrix with unit diagonal, in eps. Sums of random numbers stay near 1, and
 #: sums of few distinct values, such as one-hot columns, drift further.
@@ -64,7 +64,8 @@ class Sizes(NamedTuple):
 
     def norms(self, squares: Array) -> Norms:
         """Of the vectors that have these squared entries, `(batch, p, k)`."""
-        norms = namespace(squares).sqrt(times(self.squares, squares))
+        ops = backend_of(squares)
+        norms = ops.xp.sqrt(ops.times(self.squares, squares))
         return Norms(norms[:, :1, :], norms[:, 1:2, :], norms[:, 2:, :])
 
 
@@ -111,9 +112,10 @@ class Factor(NamedTuple):
 
     def solve(self, target: Array) -> tuple[Array, Array]:
         """`(ZᵀZ + Λ)⁻¹ target`, and its energy squared."""
-        whitened = transposed_times(self.whitener, target)
+        ops, whitener = backend_of(target), self.whitener
+        whitened = ops.times(target.mT, whitener).mT
         damped = whitened if self.damping is None else whitened * self.damping.shares
-        return times(self.whitener, damped), backend_of(target).column_products(whitened, damped)
+        return ops.times(whitener, damped), ops.column_products(whitened, damped)
 
     def norms(self, coef: Array) -> Norms:
         norms = self.sizes.norms(squares := coef * coef)
@@ -182,9 +184,9 @@ def _by_frobenius(xp: Any, gain: Array, others: float, eps: float) -> tuple[Arra
 def _corrected_error(
     xp: Any, contraction: Array, energy: Array, squares: Array, *rest: Any
 ) -> Array:
-    gains, coef, (y_spread, y_size, unit, eps) = Norms(*rest[:3]), Norms(*rest[3:6]), rest[6:]
-    noise = unit * _noise(xp, gains.read, coef.read, y_spread, gains.read, xp.sqrt(squares))
-    sensitivity = _sensitivity(xp, gains.scaled, gains.level, coef.scaled, coef.level, y_size, eps)
+    gain, read_gain, level_gain, size, read, level, y_spread, y_size, unit, eps = rest
+    noise = unit * _noise(xp, read_gain, read, y_spread, read_gain, xp.sqrt(squares))
+    sensitivity = _sensitivity(xp, gain, level_gain, size, level, y_size, eps)
     return (contraction * xp.sqrt(energy) + noise) * sensitivity
 
 
