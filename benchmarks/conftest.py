@@ -39,6 +39,7 @@ gpus_used = set()
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="add the benchmarks marked large")
+    parser.addoption("--seed", type=int, default=0, help="other sizes for the sweep, unless 0")
     parser.addoption("--small", action="store_true", help="rehearse the GPU's on small tables")
     parser.addoption("--back-to-back", action="store_true", help="no pause before a timed call")
 
@@ -107,6 +108,8 @@ def pytest_benchmark_group_stats(config):
 def pytest_terminal_summary(terminalreporter, config):
     done = [b for b in config._benchmarksession.benchmarks if b and not b.has_error]
     timings = [harness.Timing.of(b.as_dict()) for b in done if "contestant" in b.extra_info]
+    swept = [timing for timing in timings if timing.group.startswith("sweep: ")]
+    timings = [timing for timing in timings if timing not in swept]
     if timings:
         terminalreporter.section("median time, its ratio to ours, and the untimed first call")
     for group, members in harness.ratios(timings):
@@ -120,3 +123,8 @@ def pytest_terminal_summary(terminalreporter, config):
                 timing.facts.get("note", ""),
             )
             terminalreporter.line("  ".join(cells).rstrip())
+    if swept:
+        terminalreporter.section("the sweep, worst first: our time, and the best peer's over it")
+    for group, ours, peer, ratio in harness.worst_first(swept):
+        task, seconds = group.removeprefix("sweep: "), harness.duration(ours.seconds)
+        terminalreporter.line(f"{task:<58}{seconds:>10}{ratio:8.2f}×  {peer.name}")

@@ -95,6 +95,17 @@ def ratios(timings):
         )
 
 
+def worst_first(timings):
+    """For each group, its name, our timing, the fastest peer's, and the ratio of those."""
+    races = [
+        (group, ours, *min(peers, key=lambda peer: peer[1]))
+        for group, members in ratios(timings)
+        for ours in [t for t, _ in members if t.name.startswith(OURS)][:1]
+        if (peers := [(t, ratio) for t, ratio in members if ratio and t is not ours])
+    ]
+    return sorted(races, key=lambda race: race[-1])
+
+
 def duration(seconds):
     """Three digits and a unit."""
     for unit, size in ("µs", 1e-6), ("ms", 1e-3), ("s", 1):

@@ -11,6 +11,7 @@ A page asks for figures with a pair of comments, and what lies between them is r
     machine          the hardware and versions
     ratios PATTERN   a row for each contestant of the groups that match, as a shell pattern
     grid PATTERN     the same, with a row for each group and a column for each contestant
+    worst PATTERN    a row for each group, with its fastest peer, the lowest ratio first
     plot PATTERN     time against condition number, for groups that record one
     crossover PART   see `crossover_report.PARTS`
 
@@ -26,7 +27,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from . import crossover_report
-from .harness import Timing, duration, markdown, ratios
+from .harness import Timing, duration, markdown, ratios, worst_first
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -68,6 +69,17 @@ def ratio_grid(timings):
     return markdown(["Task", *names], rows)
 
 
+def worst_rows(timings):
+    rows = [
+        [group.partition(": ")[2], duration(ours.seconds), peer.name, _times(ratio)]
+        for group, ours, peer, ratio in worst_first(timings)
+    ]
+    return markdown(["Task", "Our time", "Fastest peer", "Its time over ours"], rows)
+
+
+TABLES = {"ratios": ratio_rows, "grid": ratio_grid, "worst": worst_rows}
+
+
 def conditioning_plot(timings, folder):
     figure = Figure(figsize=(6, 3), layout="constrained")
     ax = figure.subplots()
@@ -88,7 +100,7 @@ def render(kind, argument, timings, info, folder):
     """The Markdown of one region, or None if the run has nothing for it."""
     if kind == "machine":
         return machine(info)
-    if kind not in ("ratios", "grid", "plot", "crossover"):
+    if kind not in (*TABLES, "plot", "crossover"):
         raise ValueError(f"{kind!r} is no kind of region. See python -m benchmarks.report --help.")
     pattern = "crossover: *" if kind == "crossover" else argument
     chosen = [timing for timing in timings if fnmatchcase(timing.group, pattern)]
@@ -98,7 +110,7 @@ def render(kind, argument, timings, info, folder):
         return crossover_report.render(argument, chosen, folder)
     if kind == "plot":
         return conditioning_plot(chosen, folder)
-    return (ratio_rows if kind == "ratios" else ratio_grid)(chosen)
+    return TABLES[kind](chosen)
 
 
 def update(page, timings, info):

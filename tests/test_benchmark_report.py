@@ -43,6 +43,14 @@ def test_regions_get_ratios_to_ours_and_the_others_are_kept(tmp_path):
     assert ("other" in text, text.count("\nold\n")) == (False, 1)
 
 
+def test_the_worst_ratio_to_a_fastest_peer_comes_first(tmp_path):
+    times = {"a": (1, 8, 4), "b": (2, 1, 3)}
+    names = "normeq_xp", "one", "two"
+    entries = [entry(f"s: {g}", *t) for g in times for t in zip(names, times[g], strict=True)]
+    text = rendered(tmp_path, entries, "worst s: *")
+    assert "| b | 2 s | one | 0.5× |\n| a | 1 s | two | 4× |" in text
+
+
 def ideal_machine():
     """A direct fit takes p³ and a step p², so a solver of n steps breaks even at n columns."""
     for table in PENALTIES:
