@@ -59,27 +59,25 @@ class RidgeCV(Searching, linear_model.RidgeCV):  # type: ignore[misc]
         selection = ridge_cv(X, y, given, cv=cv, per_target=self.alpha_per_target, **options)
 
         # The scores are one number for each alpha, fold and target, so the host can choose.
-        alphas = to_host(selection.alphas)
-        mse = to_host(selection.mse).reshape(len(alphas), -1)
-        scores = self._scores(selection, weights).reshape(mse.shape)
-        per_target = self.alpha_per_target and mse.shape[1] > 1
-        if not per_target:
-            scores, mse = (a.sum(axis=1) / a.shape[1] for a in (scores, mse))
-        needs_rows = self.store_cv_results or not (is_plain and self.scoring in (None, BY_ERROR))
-        if cv is None and needs_rows:
+        alphas, chosen = to_host(selection.alphas), to_host(selection.alpha)
+        scores = self._scores(selection, weights).reshape(len(alphas), -1)
+        per_target = self.alpha_per_target and scores.shape[1] > 1
+        scores = scores if per_target else scores.sum(axis=1) / scores.shape[1]
+        by_error = cv is None and is_plain and self.scoring in (None, BY_ERROR)
+        if cv is None and (self.store_cv_results or not by_error):
             predictions = self._left_out(X, y, weights, alphas)
-            if self.scoring is not None:
+            if not by_error:
                 scores = self._scored(predictions, to_host(y), weights, params, per_target)
-        # Folds of one row have no R², and tie. The error then decides; or `selection`, if the
-        # squares of y leave the range of floats.
-        chosen = to_host(selection.alpha)
+        # `selection` can choose by the error even if the squares of y leave the range of floats.
         passed_over = np.not_equal.outer(alphas, chosen).reshape(scores.shape)
-        best = np.lexsort((mse, passed_over, -scores), axis=0)[0]
-        given = alphas if given is None else to_host(given).ravel().astype(float)
-        self.alpha_, self.best_score_ = (
-            a if a.ndim else float(a) for a in (given[best], np.fmax.reduce(scores))
-        )
-        if (alphas[best] == chosen).all():
+        if by_error:
+            best = passed_over.argmin(axis=0)
+        else:  # folds of one row have no R², and tie
+            best = np.lexsort((passed_over, -scores), axis=0)[0]
+        given = alphas if given is None else to_host(given).ravel()
+        found = given[best], np.fmax.reduce(scores)
+        self.alpha_, self.best_score_ = (a.astype(float) if per_target else float(a) for a in found)
+        if by_error or (alphas[best] == chosen).all():
             return selection.fit
         return ridge(X, y, self.alpha_, **options)
 
