@@ -73,6 +73,7 @@ def test_moments_summary_and_selection():
     assert_same_fit(nq.Moments.of(given, y, weights=weights).ols(), nq.ols(X, y, weights=weights))
     found, dense = (nq.summary(a, y, weights=weights, cov="HC3") for a in (given, X))
     assert_allclose(found.stderr, dense.stderr, rtol=1e-10)
+    assert_allclose(found.confidence_interval(given), dense.confidence_interval(X), rtol=1e-10)
     for select, cv in (nq.ridge_cv, None), (nq.ridge_cv, 3), (nq.lasso_cv, 3):
         options = {"cv": cv, "weights": weights, "standardize": True}
         found, dense = (select(a, y, [0.01, 1], **options) for a in (given, X))
@@ -209,3 +210,51 @@ def test_the_iterative_solvers(solver):
     X, options = np.c_[X, 1.7e9 + np.arange(200)], {"weights": np.arange(200) % 3}
     fit = solver(sparse.csr_array(X), y, alpha=0.5, **options)
     assert_same_fit(fit, nq.ridge(X, y, 0.5, **options), 1e-8)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("shape", ["wide", "large"])
+def test_cross_validation_without_a_gram_matrix(request, shape, standardize):
+    if shape == "large":
+        request.getfixturevalue("never_factored")
+    X, y = awkward_wide("offset") if shape == "wide" else table(200, 30, targets=(2,))
+    options = {"weights": np.arange(len(X)) % 4, "standardize": standardize}
+    for cv in [3] if standardize or shape == "large" else [3, None]:
+        given = sparse.csr_array(X)
+        found, dense = (nq.ridge_cv(a, y, [0.1, 3], cv=cv, **options) for a in (given, X))
+        assert_allclose(found.mse, dense.mse, rtol=1e-8)
+        assert_allclose(found.path, dense.path, atol=1e-8)
+        assert_allclose(found.term_sd, dense.term_sd, rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", ["tall", "wide", "large"])
+def test_penalties_and_bounds(request, shape):
+    if shape == "large":
+        request.getfixturevalue("never_factored")
+    X, y = table(*((30, 400) if shape == "wide" else (600, 400)), 0.3, targets=(2,))
+    factors = np.r_[0, 0, np.arange(398) % 3 + 0.5]
+    options = {"penalty": factors, "weights": np.arange(len(X)) % 4, "standardize": True}
+    for solver, bounds in (nq.ridge, None), (nq.lasso, (-0.5, np.inf)), (nq.ridge, (0, 0.3)):
+        given = sparse.csr_array(X)
+        assert_same_fit(*(solver(a, y, 0.5, bounds=bounds, **options) for a in (given, X)), 1e-8)
+
+
+LARGE, WIDE = sparse.eye_array(6000, format="csr"), sparse.eye_array(20, 100, format="csr")
+
+
+@pytest.mark.parametrize(
+    ("call", "X", "options", "message"),
+    [
+        (nq.ols, LARGE, {"method": "qr"}, "method='qr'.*5,000 rows or columns"),
+        (nq.ridge_cv, LARGE, {}, "leave-one-out.*5,000"),
+        (nq.ridge_cv, LARGE, {"cv": 3}, "default grid.*5,000"),
+        (nq.ridge_cv, WIDE, {"standardize": True}, "standardize and leave-one-out"),
+        (nq.summary, LARGE, {}, "summary.*5,000 columns"),
+        (nq.summary, LARGE[:, :3], {"absorb": np.arange(6000) % 5}, "absorb"),
+        (nq.ols, WIDE, {"degree": 2}, "degree"),
+        (nq.conjugate_gradient, LARGE[:, :3], {"degree": 2}, "degree in an iterative"),
+    ],
+)
+def test_what_is_refused_is_named(call, X, options, message):
+    with pytest.raises(ValueError, match=f"(?=.*sparse).*{message}"):
+        call(X, np.arange(X.shape[0]), **options)

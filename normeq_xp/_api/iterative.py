@@ -10,6 +10,7 @@ from .._inputs.frames import by_target, column_names
 from .._inputs.options import check_expansion_fits, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._inputs.settings import check_setting
+from .._inputs.sparse import check_unexpanded
 from .._iterative import run as iterative
 from .._iterative.run import Settings
 from .outcome import WORST_OK_ERROR, linear_fields, report_iterative
@@ -102,6 +103,7 @@ def _fit(
     problem: Problem, max_iter: int, tol: Any, *, conjugate: bool, rate: Any = None
 ) -> IterativeFit:
     problem.check_in_memory("An iterative solver")
+    check_unexpanded(problem.X, problem.model.degree, "in an iterative solver")
     ops, layout = backend_of(problem.X), problem.layout
     rows_held = DESIGNS_HELD * prod(layout.batch) * layout.rows
     check_expansion_fits(problem.model.degree, problem.columns, rows_held)

@@ -12,6 +12,7 @@ from .._inputs.arrays import known_to_fail
 from .._inputs.options import check_choice
 from .._inputs.penalty import for_named_method
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
+from .._inputs.sparse import check_side
 from .._iterative import sparse
 from .outcome import fit_fields, report_direct
 from .results import Fit
@@ -115,6 +116,8 @@ def fit_problem(problem: Problem, method: str = "auto") -> Fit:
 
 def solved_fields(problem: Problem, method: str = "auto") -> dict[str, Array]:
     ops = backend_of(problem.X)
+    if method != "auto":
+        check_side(problem.X, f"method={method!r}", 'Use method="auto".', may_be_wide=True)
     if problem.bounds is not None:
         _check_bounded(problem, method)
         return ops.call(_solve_bounded, problem)

@@ -17,6 +17,7 @@ from .._numerics.dense import epsilon, finite, floored, largest, or_one, smalles
 from .._selection import careful, derivatives, lean
 from .._selection.ridge_path import Training
 from .._selection.scores import all_sums
+from . import sparse_cv
 from .regression import fit_problem
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
 
@@ -71,6 +72,7 @@ def ridge_cv(
     else:
         folds = check_folds(cv, seed, problem, X, y)
         check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
+    sparse_cv.check(problem, alphas, folds)
     alpha, fields = _scored(problem, alphas, folds, per_target)
     raise_if_unscored(problem, alpha)
     return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha)))
@@ -128,6 +130,8 @@ def _with_derivatives(
 def _score(
     design: Design, alphas: Array | None, folds: Folds | None, layout: Layout, rotates: bool
 ) -> Scores:
+    if sparse_cv.is_needed(design):
+        return sparse_cv.score(design, alphas, folds, lambda *a: _score(*a, layout, rotates))
     settings, easy = (alphas, folds, layout, rotates), lean.start(design, folds)
     if easy is None:
         return _score_carefully(design, all_sums(design), *settings)

@@ -5,12 +5,14 @@ from math import prod
 from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._backends.sparse import is_sparse
 from .._design.plane import Local
 from .._inputs.arrays import as_arrays, known_to_fail
 from .._inputs.frames import Names, check_aligned, index_of
 from .._inputs.labels import Groups, check_labels
 from .._inputs.options import check_choice, check_expansion_fits, check_weights, flag, whole_number
 from .._inputs.problem import Problem, check_problem
+from .._inputs.sparse import check_side
 from .._stats.absorb import Absorbed, Grouping, Means, within
 from .._stats.inference import infer
 from .._stats.robust import COVARIANCES, Choice
@@ -100,6 +102,7 @@ def _check_size(problem: Problem, holds_rows: bool) -> None:
             f"X gives {columns:,} columns but has only {rows:,} rows, which cannot identify so "
             "many coefficients. Use fewer columns, or fit with ridge_cv or lasso_cv."
         )
+    check_side(problem.X, "summary", "Use fewer columns, or fit with ols.")
     if holds_rows:
         check_expansion_fits(problem.model.degree, columns, prod(problem.layout.batch) * rows)
 
@@ -131,6 +134,11 @@ def _grouping(groups: Groups, problem: Problem) -> Grouping:
 def _absorbing(problem: Problem, labels: Groups) -> tuple[Problem, Absorbed, Means]:
     """The problem within the groups."""
     model, layout = problem.model, problem.layout
+    if is_sparse(problem.X):
+        raise ValueError(
+            "A sparse X does not combine with absorb, which would fill it in. Make it dense, or "
+            "add the groups' dummies to it."
+        )
     if model.degree > 1:
         raise ValueError("absorb takes no degree. Expand X with polynomial_features first.")
     if problem.weights is not None and not layout.batch:

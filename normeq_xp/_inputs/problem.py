@@ -27,6 +27,7 @@ from .options import (
 )
 from .penalty import checked_penalty, stacked_penalty
 from .precision import Numbers, shifted
+from .sparse import check_unexpanded
 
 Shape = tuple[int, ...]
 
@@ -198,6 +199,8 @@ def check_problem(
         check_weights(weights, (*layout.batch, layout.rows), values=False)
     if layout.rows <= columns:  # the wide solvers need all rows at once, which are under p × p
         X, y, weights = ops.computed((X, y, weights))
+        if not allow_empty:  # a chunk is only summed
+            check_unexpanded(X, degree, "where that gives as many terms as rows")
 
     model = Model(
         intercept=flag("intercept", intercept),

@@ -23,6 +23,7 @@ from .._direct.expansion import is_buried, product_rounding, raw_spread
 from .._direct.per_target import like_exact
 from .._numerics.dense import (
     anywhere,
+    count,
     epsilon,
     everywhere,
     floored,
@@ -67,6 +68,7 @@ class Outcome(NamedTuple):
     diverged: Array
     flattest: Array  #: the least eigenvalue that counts, with the columns at unit norm
     is_deficient: Array
+    live: Array  #: how many columns vary, or are held by a penalty
 
 
 def solve(design: Design, alpha: Array, settings: Settings) -> Outcome:
@@ -105,6 +107,7 @@ def _iterate(design: Design, alpha: Array, settings: Settings) -> Outcome:
         diverged=diverged,
         flattest=smallest(run.flattest),
         is_deficient=run.is_deficient,
+        live=count(smallest(run.unit, -1) > 0, alpha),
     )
 
 

@@ -9,7 +9,7 @@ looks for dependent columns and iterates towards the least norm.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import parameters_of
 from .._design.scaling import Scaling, sparse_rows
@@ -17,7 +17,7 @@ from .._design.sparse import Centred, exact_products
 from .._direct.convergence import SLOWEST_CONTRACTION
 from .._direct.solution import Answer, Verdict, code_of
 from .._direct.wide.sparse import moved_near_zero, plane_of
-from .._numerics.dense import epsilon, floored, largest, norm, or_one, smallest
+from .._numerics.dense import count, epsilon, floored, largest, norm, or_one, smallest
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, rounding
 from . import run
@@ -37,6 +37,9 @@ DEEPEST_ROUND = 1e-13
 
 #: If the penalty has this share of every column, the bound from that alone is cheap to meet.
 AMPLE_SHARE = 1e-8
+
+#: With an eigenvalue under this, the normal equations have too few digits to be corrected.
+FLATTEST = 1e-13
 
 #: A normal vector has less than this in a given direction once in a hundred times.
 LEAST_COMPONENT = 0.01
@@ -74,10 +77,9 @@ class _Equations(NamedTuple):
         if xp.all(held > AMPLE_SHARE):
             return held
         target = xp.random.default_rng(0).normal(size=self.held.shape)
-        longest = LEAST_COMPONENT / epsilon(held) ** 0.75  # past that, it would certify nothing
 
         def is_open(found: Array, left: Array) -> Array:
-            return (norm(left) > LEAST_COMPONENT / 2) & (norm(found) < longest)
+            return (norm(left) > LEAST_COMPONENT / 2) & (FLATTEST * norm(found) < LEAST_COMPONENT)
 
         found, left = self.solve(target, is_open)
         return xp.maximum(held, (LEAST_COMPONENT - norm(left)) / norm(found))
@@ -93,14 +95,15 @@ def solve(design: Design, alpha: Array) -> Answer:
     outcome = run.solve(design, alpha, run.Settings(True, steps, None, None))
     if refined and refined.verdict.error < outcome.error:
         return refined
-    rank = xp.where(outcome.is_deficient & (smallest(alpha) == 0), UNKNOWN_RANK, design.columns)
+    is_free = smallest(alpha if design.penalty is None else alpha * design.penalty) == 0
+    rank = xp.where(outcome.is_deficient & is_free, UNKNOWN_RANK, outcome.live)
     verdict = Verdict(rank, outcome.flattest**-0.5, outcome.error, code_of("cg", alpha))
     return Answer(outcome.parameters, verdict)
 
 
-def _refined(given: Design, alpha: Array, aim: float) -> Answer:
-    ops, design = backend_of(alpha), moved_near_zero(given)
-    xp, model, scaling = ops.xp, design.model, run.scaling_for(design, alpha)
+def _refined(given: Design, alpha: Array, aim: float) -> Answer | None:
+    xp, design = namespace(alpha), moved_near_zero(given)
+    model, scaling = design.model, run.scaling_for(design, alpha)
     unit = xp.where(scaling.norms > 0, 1 / or_one(scaling.norms), 0.0)
     # The targets share the units of the strongest penalty, and so one table.
     unit = smallest(unit, -1)
@@ -108,7 +111,9 @@ def _refined(given: Design, alpha: Array, aim: float) -> Answer:
     terms = terms.scaled(unit.mT)
     held = xp.where(unit > 0, scaling.penalty.diagonal * unit * unit, 1.0)
     equations = _Equations(terms, held)
-    flattest = equations.flattest() if scaling.is_valid else xp.nan * alpha
+    flattest = equations.flattest() if scaling.is_valid else 0 * alpha
+    if not xp.all(flattest > FLATTEST):
+        return None
     levels = scaling.mean + (design.origin.high.mT * scaling.units.x if design.origin else 0.0)
     levels, least = xp.sqrt(scaling.weight) * abs(levels) * unit, model.result_eps * scaling.y_size
     weights, level_gain = 1 / floored(held, flattest), norm(levels)
@@ -137,8 +142,8 @@ def _refined(given: Design, alpha: Array, aim: float) -> Answer:
         if not xp.any((error > aim) & (error < SLOWEST_CONTRACTION * last) & ~stalled):
             break
     plane, columns = plane_of(design, scaling, coef.high * scaling.units.x / scaling.units.y)
-    error = xp.where(scaling.is_valid, largest(error) + scaling.metric_error(model), xp.nan)
-    rank = ops.full((1, 1, 1), float(design.columns), alpha)
+    error = largest(error) + scaling.metric_error(model)
+    rank = count(unit > 0, alpha)
     verdict = Verdict(rank, smallest(flattest) ** -0.5, error, code_of("cg", alpha))
     return Answer(parameters_of(given, plane, columns), verdict)
 

@@ -1,0 +1,130 @@
+"""Sparse tables against scikit-learn with its defaults. The note gives the correct digits."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+import normeq_xp as nq
+
+linear_model = pytest.importorskip("sklearn.linear_model")
+
+FEW_LEVELS, MANY_LEVELS = (500, 300, 150, 40, 10), (50_000, 20_000, 9_000, 990, 10)
+
+
+def one_hot(rng, rows, levels, skew):
+    """A level's share falls as its rank to the power `skew`: 1 is Zipf's law, and 0 is even."""
+    starts = np.cumsum([0, *levels])
+    codes = [start + ranks(rng, n, rows, skew) for start, n in zip(starts, levels, strict=False)]
+    return counts(np.column_stack(codes), starts[-1])
+
+
+def ranks(rng, count, shape, skew=1):
+    shares = np.arange(1.0, count + 1) ** -skew
+    return rng.choice(count, shape, p=shares / shares.sum())
+
+
+def counts(codes, columns):
+    starts = np.arange(0, codes.size + 1, codes.shape[1], dtype=np.int32)
+    parts = np.ones(codes.size), codes.ravel().astype(np.int32), starts
+    table = sparse.csr_array(parts, (len(codes), columns))
+    table.sum_duplicates()
+    return table
+
+
+TABLES = {
+    "one-hot, 300,000 × 1,000": lambda rng: one_hot(rng, 300_000, FEW_LEVELS, 1),
+    "one-hot with even levels, 300,000 × 1,000": lambda rng: one_hot(rng, 300_000, FEW_LEVELS, 0),
+    "one-hot, 200,000 × 80,000": lambda rng: one_hot(rng, 200_000, MANY_LEVELS, 1),
+    "one-hot with even levels, 200,000 × 80,000": lambda rng: one_hot(rng, 200_000, MANY_LEVELS, 0),
+    "word counts, 50,000 × 30,000": lambda rng: counts(ranks(rng, 30_000, (50_000, 40)), 30_000),
+}
+
+#: The lasso's alpha, which leaves some hundreds of the columns.
+LASSO_ALPHA = 1e-3
+
+
+@cache
+def problem(table):
+    rng = np.random.default_rng(0)
+    X = TABLES[table](rng)
+    return X, X @ rng.normal(size=X.shape[1]) + rng.normal(size=X.shape[0])
+
+
+def solved(X, y, alpha, pull=0.0):
+    """`(ZᵀZ + alpha)⁻¹ (Zᵀy - pull)`, by SciPy's conjugate gradients and long residuals."""
+    X, y = X.astype(np.longdouble), y.astype(np.longdouble)
+    rough, coef = X.astype(float), np.zeros(X.shape[1], np.longdouble)
+
+    def times(v):
+        fitted = rough @ v
+        return rough.T @ (fitted - fitted.mean()) + alpha * v
+
+    matrix = LinearOperator((len(coef),) * 2, times, dtype=float)
+    scales = sparse.diags_array(1 / ((rough * rough).sum(axis=0) + alpha))
+    for _ in range(3):
+        residual = y - X @ coef
+        gradient = X.T @ (residual - residual.mean()) - alpha * coef - pull
+        coef += cg(matrix, gradient.astype(float), rtol=1e-8, M=scales)[0]
+    return coef.astype(float)
+
+
+@cache
+def ridge_answer(table):
+    return solved(*problem(table), 1.0)
+
+
+@cache
+def lasso_answer(table):
+    """From the signs of a long run of scikit-learn, checked against the optimality conditions."""
+    X, y = problem(table)
+    signs = np.sign(linear_model.Lasso(LASSO_ALPHA, tol=1e-11, max_iter=10**5).fit(X, y).coef_)
+    coef, threshold, kept = np.zeros(len(signs)), LASSO_ALPHA * len(y), signs != 0
+    coef[kept] = solved(X[:, kept], y, 0.0, threshold * signs[kept])
+    residual = y - X @ coef
+    assert abs(X.T @ (residual - residual.mean())).max() < threshold * (1 + 1e-9)
+    assert (np.sign(coef) == signs).all()
+    return coef
+
+
+def digits(found, expected, name):
+    miss = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    assert miss < (1e-10 if name == "normeq_xp" else 0.5)
+    return {"note": f"{-np.log10(max(miss, 1e-16)):.1f} digits"}
+
+
+RIDGES = {
+    "normeq_xp": lambda X, y: nq.ridge(X, y, 1.0).coef,
+    "scikit-learn": lambda X, y: linear_model.Ridge(1.0).fit(X, y).coef_,
+    "scikit-learn, tol 1e-12": lambda X, y: linear_model.Ridge(1.0, tol=1e-12).fit(X, y).coef_,
+}
+
+LASSOS = {
+    "normeq_xp": lambda X, y: nq.lasso(X, y, LASSO_ALPHA).coef,
+    "scikit-learn": lambda X, y: linear_model.Lasso(LASSO_ALPHA).fit(X, y).coef_,
+}
+
+
+@pytest.mark.parametrize("name", RIDGES)
+@pytest.mark.parametrize("table", TABLES)
+def test_ridge(race, table, name):
+    X, y = problem(table)
+
+    def check(coef):
+        return digits(coef, ridge_answer(table), name)
+
+    race(f"sparse ridge, {table}", name, lambda: RIDGES[name](X, y), check=check, warm_up=False)
+
+
+@pytest.mark.parametrize("name", LASSOS)
+@pytest.mark.parametrize("table", [table for table in TABLES if "even" not in table])
+def test_lasso(race, table, name):
+    X, y = problem(table)
+
+    def check(coef):  # where columns depend on each other, only the fitted values are unique
+        found, expected = X @ coef, X @ lasso_answer(table)
+        return digits(found - found.mean(), expected - expected.mean(), name)
+
+    race(f"sparse lasso, {table}", name, lambda: LASSOS[name](X, y), check=check, warm_up=False)
