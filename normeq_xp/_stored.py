@@ -168,7 +168,7 @@ def _old_summary(state: State) -> State:
     return state | {
         "_covariance": state["_covariance"] | {"basis": basis, "floor": None},
         "_diagnostics": figures | {"within_r2": None, "_cond": cond[..., 0, 0]},
-        **dict.fromkeys(("n_clusters", "lags", "effects", "effect_labels")),
+        **dict.fromkeys(("n_clusters", "lags", "effects", "_labels")),
     }
 
 

@@ -162,7 +162,7 @@ def test_absorbing_equals_dummies(sample, cov, weighted):
     means = peer(with_dummies(X, labels)[:, 3:], y, weights, intercept=False)
     assert_figures(ours, {"effects": theirs.params[3:], "within_r2": 1 - theirs.ssr / means.ssr})
     assert_allclose(ours.f, theirs.f_test(np.eye(3, len(theirs.params))).fvalue)
-    assert ours.effect_labels == tuple(np.unique(labels))
+    assert_array_equal(ours.effect_labels, np.unique(labels))
     assert "Within R²" in repr(ours)
     assert repr(pickle.loads(pickle.dumps(ours))) == repr(ours)
 
@@ -250,6 +250,7 @@ def test_wald_equals_statsmodels(sample, cov):
     expected = theirs.f_test((matrix, value))
     assert_wald(ours.wald(matrix, value), expected)
     assert_wald(ours.wald([*matrix, matrix.sum(axis=0) / 3], [*value, 14]), expected)
+    assert_wald(ours.wald(pd.DataFrame(matrix, columns=ours.terms).iloc[:, ::-1], value), expected)
     assert_wald(ours.wald(matrix[1], 2), theirs.f_test((matrix[1:], [2])))
     assert_wald(ours.wald(pd.Index(["intercept", "x2"])), theirs.f_test(np.eye(4)[[0, 3]]))
 
@@ -328,8 +329,13 @@ def test_bad_arguments_are_named(sample):
         (lambda: nq.summary(X, y, absorb=FIRMS).confidence_interval(X), "absorb has no intervals"),
         (lambda: nq.summary(X[:, :0], y, intercept=False), "X has no columns"),
         (lambda: nq.summary(X[None], y[None]).to_dict(), "batch"),
+        (
+            lambda: nq.summary(np.ones((400_000, 2)), np.ones(400_000), cov="HAC", degree=70),
+            "limit",
+        ),
         (lambda: table.wald("x3"), "'x3', but each name"),
         (lambda: table.wald([1, 0, 0]), "each of the 4 terms"),
+        (lambda: table.wald(pd.DataFrame({"x0": [1]})), "restrictions has the columns 'x0'"),
         (lambda: table.wald([]), "needs a row or more"),
         (lambda: table.wald([0, 0, 0, 0]), "not all zero"),
         (lambda: table.wald("x0", [1, 2]), "value has shape"),

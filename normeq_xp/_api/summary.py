@@ -9,8 +9,8 @@ from .._backends.sparse import is_sparse
 from .._design.plane import Local
 from .._inputs.arrays import as_arrays, known_to_fail
 from .._inputs.frames import Names, check_aligned, index_of
-from .._inputs.labels import Groups, check_labels
-from .._inputs.options import check_choice, check_expansion_fits, check_weights, flag, whole_number
+from .._inputs.labels import Groups, Labels, check_labels
+from .._inputs.options import MAX_ELEMENTS, check_choice, check_weights, flag, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._inputs.sparse import check_side
 from .._stats.absorb import Absorbed, Grouping, Means, within
@@ -71,7 +71,7 @@ def summary(
         X = namespace(X).sum(X, axis=-1, keepdims=True)  # zeros, which fit nothing
     problem = check_problem(X, y, weights=weights, intercept=intercept, degree=degree)
     problem.check_in_memory("summary")
-    _check_size(problem, holds_rows=absorb is not None or cov in ("cluster", "HAC"))
+    _check_size(problem, cov)
     choice = _checked_choice(problem, cov, groups, lags)
     labels = None if absorb is None else check_labels(absorb, "absorb", problem.layout.rows)
     problem, absorbed, means = _absorbing(problem, labels) if labels else (problem, None, None)
@@ -89,13 +89,13 @@ def summary(
         has_intercept=problem.model.intercept,
         has_weights=weights is not None,
         row_names=row_names,
-        effect_labels=tuple(labels.labels.tolist()) if labels else None,
+        _labels=Labels(labels.labels) if labels else None,
         **fields,
     )
     return _without_terms(table) if has_no_terms else table
 
 
-def _check_size(problem: Problem, holds_rows: bool) -> None:
+def _check_size(problem: Problem, cov: str) -> None:
     rows, columns = problem.layout.rows, problem.columns
     if columns > max(rows, MOST_WIDE_COLUMNS):
         raise ValueError(
@@ -103,8 +103,13 @@ def _check_size(problem: Problem, holds_rows: bool) -> None:
             "many coefficients. Use fewer columns, or fit with ridge_cv or lasso_cv."
         )
     check_side(problem.X, "summary", "Use fewer columns, or fit with ols.")
-    if holds_rows:
-        check_expansion_fits(problem.model.degree, columns, prod(problem.layout.batch) * rows)
+    is_compact = problem.model.degree > 1 or is_sparse(problem.X)
+    scores = prod(problem.layout.batch) * rows * columns
+    if cov in ("cluster", "HAC") and is_compact and scores > MAX_ELEMENTS:
+        raise ValueError(
+            f"cov={cov!r} holds a number for each row and term, which makes {scores:,}, and the "
+            f"limit is {MAX_ELEMENTS:,}. Use fewer columns or rows, or a lower degree."
+        )
 
 
 def _checked_choice(problem: Problem, cov: str, groups: Any, lags: int | None) -> Choice:

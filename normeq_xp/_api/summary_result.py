@@ -14,6 +14,7 @@ from .._design.plane import Local
 from .._design.polynomial import expand
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.frames import Names, check_aligned
+from .._inputs.labels import Labels
 from .._inputs.options import broadcasts, check_choice, check_not_negative
 from .._inputs.problem import Layout, scalar_if_empty
 from .._inputs.restrictions import check_restrictions
@@ -65,6 +66,7 @@ class WaldTest(Result):
         df_num: the number of independent restrictions.
         df_denom: the summary's `df_inference`.
 
+    >>> import normeq_xp as nq
     >>> nq.summary([0, 1, 2, 3, 4], [1, 3, 4, 8, 9]).wald("x0", 2)
     WaldTest(f=0.1579, pvalue=0.7177, df_num=1, df_denom=3)
     """
@@ -139,7 +141,7 @@ class Summary(Result):
     n_clusters: Array | None = field(default=None, repr=False)
     lags: Array | None = field(default=None, repr=False)
     effects: Array | None = field(default=None, repr=False)
-    effect_labels: tuple[Any, ...] | None = field(default=None, repr=False, metadata=STATIC)
+    _labels: Labels | None = field(default=None, repr=False, metadata=STATIC)
 
     r2 = _Diagnostic(diagnostics.explained)
     adj_r2 = _Diagnostic(diagnostics.explained)
@@ -195,6 +197,11 @@ class Summary(Result):
         entries = [values[i, ...] for i in range(values.shape[0])]
         blank = [xp.full_like(entries[0], xp.nan)] * (len(terms) - len(entries))
         return dict(zip(terms, blank + entries, strict=True))
+
+    @property
+    def effect_labels(self) -> Array | None:
+        """The distinct labels of `absorb`, sorted, as a NumPy array."""
+        return None if self._labels is None else _read_only(self._labels.values)
 
     @property
     def r2_is_centred(self) -> Array:

@@ -41,6 +41,8 @@ def _as_matrix(restrictions: Any, terms: frames.Names) -> Array:
     names = [restrictions] if isinstance(restrictions, str) else restrictions
     is_list = isinstance(names, (list, tuple)) or getattr(names, "shape", ())[1:] == ()
     if not (is_list and np.iterable(names) and any(isinstance(name, str) for name in names)):
+        if columns := getattr(restrictions, "ndim", 2) == 2 and frames.column_names(restrictions):
+            frames.check_same_names(columns, terms, "columns", "restrictions")
         return np.atleast_2d(to_host(frames.select(restrictions, terms))).astype(float)
     if unclear := [name for name in names if terms.count(name) != 1]:
         raise ValueError(

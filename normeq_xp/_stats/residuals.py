@@ -62,7 +62,7 @@ def _plainly(design: Design, absorbed: Absorbed | None) -> tuple[tuple[Survey, R
         if weights is not None:
             terms *= xp.sqrt(weights)
             y *= xp.sqrt(weights)
-        return y - terms @ coef, ops.column_squares((terms @ whitener).mT).mT
+        return y - ops.product(terms, coef), _squared_lengths(terms, whitener)
 
     errors, leverage = design.map(kernel, p + k)
     if design.weights is None:
@@ -93,15 +93,18 @@ def _carefully(
         errors = Pair.of(y).minus(Sliced.of(terms, FULL_DEPTH, low).times(params)).high
         weighted = errors if weights is None else errors * xp.sqrt(weights)
         offsets = survey.offsets(rows)
-        leverage = ops.column_squares((offsets @ whitener).mT).mT
-        return weighted, xp.asarray(offsets[..., :1], copy=True), leverage
+        return (
+            weighted,
+            xp.asarray(offsets[..., :1], copy=True),
+            _squared_lengths(offsets, whitener),
+        )
 
     width = design.columns + coef.shape[-1]
     errors, roots, leverage = design.map(kernel, width)
     leverage = leverage + absorbed.shares if absorbed else leverage
     # Whatever part of the residuals the columns can still fit is the rounding of the parameters.
     rounding = whitener @ survey.project(errors, design)
-    errors = errors - design.map(lambda rows: survey.offsets(rows) @ rounding, width)
+    errors = errors - design.map(lambda rows: ops.product(survey.offsets(rows), rounding), width)
     is_remote = are_remote(leverage, absorbed)
     numbers = xp.where(is_remote, xp.cumulative_sum(xp.astype(is_remote, xp.int32), axis=1), 0)
     places = xp.astype(numbers, errors.dtype)
@@ -111,3 +114,8 @@ def _carefully(
     errors = xp.where(is_remote & (gaps > 0), pick_rows(remote.errors, own), errors)
     leverage = xp.where(is_remote, 1 - gaps, leverage)
     return survey, Residuals(errors, roots, leverage, gaps, places, remote)
+
+
+def _squared_lengths(rows: Array, whitener: Array) -> Array:
+    ops = backend_of(rows)
+    return ops.column_squares(ops.product(whitener.mT, rows.mT)).mT

@@ -71,7 +71,7 @@ def robust(
             return _window_sums(scores, lags, most)
 
     def scores(block: Design) -> Array:
-        coordinates = survey.offsets(block) @ basis.whitener
+        coordinates = ops.product(survey.offsets(block), basis.whitener)
         coordinates *= block.y
         return coordinates
 
