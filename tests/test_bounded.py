@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy import inf
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.optimize import Bounds, lsq_linear, nnls
 
 import normeq_xp as nq
@@ -15,7 +16,7 @@ from .refits import SHAPES, table
 LOWER, UPPER = np.array([0, -inf, 0.25, -0.1]), np.array([inf, 0.5, 0.25, 0.1])
 
 
-def optimum_near(coef, X, y, alpha, lower, upper, weights=None, intercept=True):
+def optimum_near(coef, X, y, alpha, lower, upper, weights=None, intercept=True, penalty=1):
     """The exact fit with the same coefficients at bounds, proved optimal; and column norms."""
     lower, upper = np.broadcast_to(lower, coef.shape), np.broadcast_to(upper, coef.shape)
     free = (lower < coef) & (coef < upper)
@@ -23,7 +24,8 @@ def optimum_near(coef, X, y, alpha, lower, upper, weights=None, intercept=True):
     X, y, truth = map(exact.rational, (X, y, coef))
     if intercept:
         X, y = X - w @ X / w.sum(), y - w @ y / w.sum()
-    gram = exact.product(X.T * w, X) + exact.rational(alpha * np.eye(len(coef)))
+    form = penalty if np.ndim(penalty) == 2 else penalty * np.eye(len(coef))
+    gram = exact.product(X.T * w, X) + exact.rational(alpha) * exact.rational(form)
     pull = (X.T * w) @ y
     if free.any():
         target = pull[free] - gram[free][:, ~free] @ truth[~free]
@@ -76,6 +78,21 @@ def test_ill_conditioned_columns_keep_their_digits(cond):
         y = X @ rng.normal(size=6)
         for bounds in (0, inf), (-0.7, 0.6):
             assert_optimal(nq.ols(X, y, bounds=bounds), X, y, 0, bounds, worst=1e-10)
+
+
+@pytest.mark.parametrize("bounds", [(0, inf), (-0.3, 0.2)], ids=str)
+@pytest.mark.parametrize("shape", [(24, 8), (6, 12)], ids=str)
+def test_with_a_penalty(shape, bounds):
+    X, y, w = table(shape)
+    differences = np.diff(np.eye(shape[1]), 2, axis=0)
+    for penalty in np.resize([0, 1, 2, 30.0], shape[1]), differences.T @ differences:
+        for alpha in 0.5, 1e5:
+            options = {"weights": w, "penalty": penalty}
+            fit = nq.ridge(X, y[:, 0], alpha, bounds=bounds, **options)
+            assert_optimal(fit, X, y[:, 0], alpha, bounds, worst=1e-11, **options)
+            batch = nq.ridge(np.stack([X, X]), y.T, alpha, bounds=bounds, **options)
+            assert_allclose(batch.coef[0], fit.coef, atol=1e-10)
+            assert batch.rank[0] == fit.rank
 
 
 def test_a_held_column_far_from_zero():
@@ -138,6 +155,25 @@ def test_standardize_and_a_constant_column():
     assert_allclose(fit.coef[:4], scaled.coef / deviations[:, None])
     assert_array_equal(fit.coef[4], 2)
     assert_allclose(fit.intercept + 2, scaled.intercept)
+
+
+def test_standardize_scales_a_penalty_matrix():
+    X, y, _ = table("tall", spread=1)
+    deviations, penalty = X.std(axis=0), np.eye(4) + 1
+    bounds = LOWER * deviations, UPPER * deviations
+    scaled = nq.ridge(X / deviations, y, 5.0, penalty=penalty, bounds=bounds)
+    fit = nq.ridge(X, y, 5.0, penalty=penalty, standardize=True, bounds=(LOWER, UPPER))
+    assert_allclose(fit.coef, scaled.coef / deviations[:, None])
+
+
+def test_sparse_and_chunked_tables_equal_the_dense_one():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(7000, 40)) * (rng.random((7000, 40)) < 0.1)
+    y = X @ rng.normal(size=40) + rng.normal(size=7000)
+    coef = nq.ols(X, y, bounds=(0, 0.5)).coef
+    assert_allclose(nq.ols(sparse.csr_array(X), y, bounds=(0, 0.5)).coef, coef, rtol=1e-12)
+    chunked = pytest.importorskip("dask.array").from_array(X, (3000, 40))
+    assert_allclose(nq.ols(chunked, y, bounds=(0, 0.5)).coef, coef, rtol=1e-12)
 
 
 def test_bounds_by_name(boston):

@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import normeq_xp as nq
 
@@ -13,19 +14,23 @@ from .libraries import to_numpy
 from .refits import SHAPES, splits_of, table
 
 
-def breach(fit, X, y, alpha, *, l1_ratio=1.0, weights=None, intercept=True, standardize=False):
+def breach(fit, X, y, alpha, *, l1_ratio=1.0, weights=None, intercept=True, **options):
     """The worst breach of an optimality condition, found from the rows in extended precision."""
     w = np.ones(len(X)) if weights is None else weights
     X, y, w = (np.longdouble(a).reshape(len(X), -1) for a in (X, y, w))
     w, coef = w / w.sum(), np.longdouble(to_numpy(fit.coef)).reshape(X.shape[1], -1)
-    metric = np.sqrt(w.T @ (X - w.T @ X) ** 2).T if standardize else 1
+    metric = np.sqrt(w.T @ (X - w.T @ X) ** 2).T if options.get("standardize") else 1
+    alpha = alpha * np.reshape(options.get("penalty", 1), (-1, 1))
+    lower, upper = (np.reshape(a, (-1, 1)) for a in options.get("bounds", (-np.inf, np.inf)))
+    assert ((lower <= coef) & (coef <= upper)).all()
     if intercept:
         assert_allclose(to_numpy(fit.intercept), (w.T @ (y - X @ coef))[0], rtol=1e-4, atol=1e-9)
         X, y = X - w.T @ X, y - w.T @ y
     pull = X.T @ (w * (y - X @ coef)) - alpha * (1 - l1_ratio) * metric**2 * coef
     threshold = alpha * l1_ratio * metric
-    excess = np.where(coef == 0, abs(pull) - threshold, abs(pull - threshold * np.sign(coef)))
-    return max((excess / np.sqrt((w.T @ X**2).T * (w.T @ y**2) + 1e-300)).max(), 0)
+    up = np.where(coef < upper, pull - np.where(coef < 0, -threshold, threshold), 0)
+    down = np.where(coef > lower, np.where(coef > 0, threshold, -threshold) - pull, 0)
+    return max((np.maximum(up, down) / np.sqrt((w.T @ X**2).T * (w.T @ y**2) + 1e-300)).max(), 0)
 
 
 def assert_solves(X, y, alpha, run=lambda function, *a, **k: function(*a, **k), **options):
@@ -218,6 +223,7 @@ def test_cross_validation_equals_scikit_learn(boston, l1_ratio):
         ({"l1_ratio": 1.5}, ValueError, "l1_ratio must be from 0 to 1"),
         ({"l1_ratio": "1"}, TypeError, "l1_ratio"),
         ({"tol": np.nan}, ValueError, "tol"),
+        ({"penalty": np.eye(4)}, ValueError, "no penalty matrix"),
         ({"max_iter": 0}, ValueError, "max_iter"),
         ({"y": np.full(24, np.inf)}, ValueError, "y has NaN or inf"),
         ({"weights": np.zeros(24)}, ValueError, "all zero"),
@@ -247,3 +253,112 @@ def test_no_smaller_alpha_beats_the_default_grid(shape, spread, noise, unit, l1_
     selection = nq.lasso_cv(X, unit * y, l1_ratio=l1_ratio)
     beyond = nq.lasso_cv(X, unit * y, selection.alphas[-1:] / 30, l1_ratio=l1_ratio)
     assert selection.mse.min() < 1.01 * beyond.mse[0]
+
+
+def factors_and_bounds(p):
+    lower, upper = np.resize([0, -np.inf, 0.05, -0.2], p), np.resize([np.inf, 0.3, 0.05, np.inf], p)
+    return {"penalty": np.resize([1, 0, 2, 0.5, 1, 1, 3], p), "bounds": np.stack([lower, upper])}
+
+
+def test_factors_and_bounds_on_every_library(library):
+    X, y, w = table("tall")
+    assert_solves(X, y, 0.3, library.run, weights=w, **factors_and_bounds(4))
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize("shape", [(30, 8), (10, 40), (150, 100), (30, 150)], ids=str)
+def test_factors_and_bounds(shape, l1_ratio):
+    X, y, w = table(shape, spread=1)
+    for name, value in factors_and_bounds(shape[1]).items():
+        assert_solves(X, y, 0.1, l1_ratio=l1_ratio, intercept=False, **{name: value})
+    options = factors_and_bounds(shape[1]) | {"weights": w, "standardize": True}
+    for alpha in 0.0, 0.01, 1e300:
+        assert_solves(X, y, alpha, l1_ratio=l1_ratio, **options)
+
+
+def test_non_negative_equals_scikit_learn(boston):
+    peer = pytest.importorskip("sklearn.linear_model").Lasso(0.1, positive=True, tol=1e-14)
+    fit = nq.lasso(boston.X, boston.y, 0.1, bounds=(0, np.inf))
+    assert_allclose(fit.coef, peer.fit(boston.X, boston.y).coef_, rtol=1e-9)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty": [0, 1, 3]},
+        {"bounds": ([-np.inf, 0, 0], [0, np.inf, np.inf])},
+        {"bounds": (0.25, np.inf)},
+        {"penalty": [0, 1, 1], "bounds": (-np.inf, 1)},
+    ],
+    ids=str,
+)
+def test_the_grid_starts_where_the_penalised_terms_rest(options, l1_ratio):
+    X, _, _ = table((40, 3))
+    X[:, 1] -= X[:, 0]
+    y = X @ [5, 1, 0.5] + np.cos(np.arange(40))
+    selection = nq.lasso_cv(X, y, l1_ratio=l1_ratio, **options)
+    below, beyond = (
+        nq.lasso(X, y, share * selection.alphas[0], l1_ratio=l1_ratio, **options).coef
+        for share in (1 - 1e-6, 1e3)
+    )
+    assert_allclose(selection.path[0], beyond, rtol=1e-12)
+    assert abs(below - beyond).max() > 1e-9
+
+
+def test_a_grid_on_which_nothing_can_move():
+    X, _, _ = table((40, 3))
+    selection = nq.lasso_cv(X, -X.sum(axis=1), bounds=(0, np.inf))
+    assert (selection.fit.ok, selection.path.any()) == (True, False)
+
+
+@pytest.mark.parametrize("shape", [(40, 6), (60, 50), (20, 70)], ids=str)
+def test_a_long_grid_in_any_order_equals_refits(shape):
+    X, y, _ = map(np.stack, zip(*(table(shape, seed=s) for s in range(2)), strict=True))
+    alphas = np.random.default_rng(0).permutation(np.r_[np.geomspace(1e-2, 3, 21), 3, 0.5])
+    options = factors_and_bounds(shape[1])
+    selection, (train, test) = nq.lasso_cv(X, y, alphas, cv=2, **options), splits_of(2, shape[0])[1]
+    assert selection.fit.ok.all()
+    for place in range(0, len(alphas), 4):
+        coef = nq.lasso(X, y, alphas[place], **options).coef
+        assert_allclose(selection.path[:, place], coef, atol=1e-9)
+        fit = nq.lasso(X[:, train], y[:, train], alphas[place], **options)
+        errors = np.mean((y[:, test] - fit.predict(X[:, test])) ** 2, axis=1)
+        assert_allclose(selection.fold_mse[:, 1, place], errors, rtol=1e-8)
+
+
+def test_more_targets_than_run_at_once():
+    X, y, _ = table((200, 120))
+    y, alphas = y @ np.random.default_rng(0).normal(size=(2, 11)), np.linspace(0.1, 2, 11)
+    alone = [nq.lasso(X, y[:, j], alphas[j]).coef for j in range(11)]
+    assert_allclose(nq.lasso(X, y, alphas).coef, np.transpose(alone), atol=1e-10)
+
+
+def test_a_large_wide_table_is_read_in_place():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(130, 2100)) + 0.05
+    assert_solves(X, X[:, :5].sum(axis=1) + 9, 0.02)
+    assert_solves(X, X[:, :2] + 9, 0.3, l1_ratio=0.5, standardize=True)
+
+
+def test_a_wide_sparse_table_equals_the_dense_one():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 2000)) * (rng.random((150, 2000)) < 0.1)
+    X[:, 0] = 1.7e9 + np.arange(150)
+    y, w = X[:, 1:6].sum(axis=1) + 0.01 * np.arange(150), np.arange(150) % 3
+    options = {"cv": 2, "weights": w, "bounds": (0, np.inf)}
+    found, dense = (nq.lasso_cv(a, y, [0.1, 0.03], **options) for a in (sparse.csr_array(X), X))
+    assert found.fit.ok
+    assert_allclose(found.path, dense.path, atol=1e-11)
+    assert_allclose(found.mse, dense.mse, rtol=1e-9)
+
+
+def test_alpha_0_ignores_the_rounding_of_a_narrow_column():
+    pd = pytest.importorskip("pandas")
+    metres = np.random.default_rng(0).uniform(1, 2, 50)
+    frame = pd.DataFrame({"metres": metres, "feet": np.float32(metres / 0.3048)})
+    y = 2 * metres + np.cos(np.arange(50))
+    slope = np.polynomial.Polynomial.fit(metres, y, 1).convert().coef[1]
+    least_norm = slope * np.array([1, 1 / 0.3048]) / (1 + 0.3048**-2)
+    for bounds in None, (-9, 9):
+        assert_allclose(nq.lasso(frame, y, 0, bounds=bounds).coef, least_norm, rtol=1e-5)

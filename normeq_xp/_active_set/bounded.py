@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import parameters_of
+from .._design.rounding import coarsest_rounding
 from .._design.scaling import Scaling
 from .._direct.solution import Answer, Verdict
 from .._numerics.dense import (
@@ -108,7 +109,7 @@ def _solve_one(
     v = search.solve(lasso, None, most).coef
     coef = problem.restored(v[:, None, ...])[:, 0, ...]
     at_bound = (coef == bounds.lower) | (coef == bounds.upper)
-    free = ~at_bound | _wanting(design, problem, lasso, coef, zero)[1]
+    free = ~at_bound | _wanting(design, scaling, problem, lasso, coef, zero)[1]
 
     advance = partial(_advance, design, alpha, scaling, problem, lasso)
     verdict = Verdict(zero, zero, zero, zero)
@@ -165,7 +166,8 @@ def _advance(
     is_new = norm((moved - coef) * sizes) > 2 * doubt
     tried = (now.tried & ~is_new) | (free & stops & arrived)
     free = free & ~stops
-    surely, perhaps = (a & ~free for a in _wanting(design, problem, lasso, moved, verdict.error))
+    wanting = _wanting(design, scaling, problem, lasso, moved, verdict.error)
+    surely, perhaps = (a & ~free for a in wanting)
     # Only if it is released alone does a direct fit tell which way a coefficient pulls.
     perhaps = perhaps & ~tried
     perhaps &= xp.cumulative_sum(xp.astype(perhaps, alpha.dtype), axis=1) == 1
@@ -182,13 +184,14 @@ def _advance(
 
 
 def _wanting(
-    design: Design, problem: Normalised, lasso: Lasso, coef: Array, error: Array
+    design: Design, scaling: Scaling, problem: Normalised, lasso: Lasso, coef: Array, error: Array
 ) -> tuple[Array, Array]:
     """Which coefficients at a bound surely pull away from it, and which might, for all one sees."""
     xp, (lower, upper) = namespace(coef), problem.bounds
     v = xp.where(problem.x_scale > 0, coef * (problem.y_scale / or_one(problem.x_scale)), 0.0)
     gradient, noise = search.gradient_at(lasso, v)
-    noise = noise * (2 + error / epsilon(error))
+    of_input = coarsest_rounding(design) * scaling.size / or_one(scaling.spread)
+    noise = noise * (1 + (error + xp.where(problem.x_scale > 0, of_input, 0.0)) / epsilon(error))
     inward = xp.where(coef == lower, gradient, -gradient)
     surely, perhaps = ((lower < upper) & (inward > least) for least in (noise, -noise))
     if design.has_penalty_matrix:

@@ -18,6 +18,9 @@ DAMPING = 256
 #: A Gram matrix serves until it has this many more columns than the design has rows.
 SPARE_COLUMNS = 48
 
+#: Gathering a column of a dense table costs as much as reading this many in order.
+COST_OF_GATHERING = 16
+
 
 class Columns(NamedTuple):
     """`Z`, by its Gram matrix or, if it is wide, by its rows. The other is None."""
@@ -90,13 +93,17 @@ class InPlace(NamedTuple):
         return self.scale * (pull - mean.mT * (roots.mT @ vectors))
 
     def times(self, v: Array) -> Array:
-        return self.cross(self.terms @ (self.scale * v)) if namespace(v).any(v) else v
+        (places,) = namespace(v).nonzero(namespace(v).any(v[0], axis=-1))
+        if not len(places):
+            return v
+        if is_sparse(self.terms.table) or len(places) * COST_OF_GATHERING > v.shape[1]:
+            return self.cross(self.terms @ (self.scale * v))
+        return self.cross(self._part(places) @ (self.scale * v)[:, places, :])
 
     def only(self, chosen: Array) -> Columns:
-        (table, roots, shift, mean), places = self.terms, chosen[0, :, 0]
-        part = Centred(table[..., places], roots, shift[..., places], mean[..., places])
-        scale = self.scale[:, places, :]
-        if not is_sparse(table):
+        places = chosen[0, :, 0]
+        part, scale = self._part(places), self.scale[:, places, :]
+        if not is_sparse(part.table):
             return Columns.of((part.table - part.mean) * scale.mT)
         if len(places) > LARGEST_SIDE:
             raise ValueError(
@@ -104,6 +111,11 @@ class InPlace(NamedTuple):
                 "coefficients at once, which is the limit. Raise alpha, or use fewer columns."
             )
         return Columns(part.gram() * scale * scale.mT, None)
+
+    def _part(self, places: Array) -> Centred:
+        table, roots, shift, mean = self.terms
+        part = table[..., places] if is_sparse(table) else backend_of(table).chosen(table, places)
+        return Centred(part, roots, shift[..., places], mean[..., places])
 
 
 def take(a: Array, rows: Array) -> Array:

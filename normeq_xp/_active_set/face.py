@@ -38,6 +38,10 @@ def fit(design: Design, alpha: Array, scaling: Scaling, face: Face) -> tuple[Arr
     if may_hold(offset != 0) or backend_of(offset).may_move(offset):
         design = design._replace(y=_target_less(design, scaling, offset))
     part, chosen = _only(design, free)
+    if chosen is None and not (design.model.penalised or design.is_wide):
+        # A penalty on the emptied columns changes nothing, but keeps the problem an easy one.
+        model, alpha = replace(part.model, penalised=True), xp.ones_like(alpha)
+        part = part._replace(model=model, penalty=xp.astype(~free, alpha.dtype))
     parameters, verdict = per_target.solve(part, alpha, "auto")
     found = total(parameters.coef, -1)
     if chosen is not None:
@@ -45,7 +49,7 @@ def fit(design: Design, alpha: Array, scaling: Scaling, face: Face) -> tuple[Arr
             found, floored(xp.cumulative_sum(xp.astype(free, chosen.dtype), axis=1) - 1, 0)
         )
     else:  # a penalty gives each emptied column a direction of its own
-        emptied = ~free & (alpha > 0) & (True if design.penalty is None else _factors(part) > 0)
+        emptied = ~free & (alpha > 0) & (True if part.penalty is None else _factors(part) > 0)
         verdict = verdict._replace(rank=verdict.rank - total(xp.astype(emptied, alpha.dtype)))
     if design.has_penalty_matrix:
         rounding = xp.where(anywhere(free & (offset != 0)), epsilon(alpha) * verdict.cond**2, 0.0)

@@ -54,4 +54,5 @@ def _at_rest(problem: Normalised, settings: Settings) -> tuple[Array, Array]:
     pulls = problem.correlations - problem.columns.times(coef)
     if box is not None:
         pulls = xp.where(xp.where(pulls > 0, coef < box.upper, coef > box.lower), pulls, 0.0)
-    return coef, xp.abs(pulls)
+    # At the very kink, the rounding of the other coefficients could let one in.
+    return coef, xp.abs(pulls) * (1 + DAMPING**2 * epsilon(pulls))

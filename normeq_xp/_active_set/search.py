@@ -139,7 +139,8 @@ def _on_working_set(problem: Lasso, max_iter: int, now: _Search) -> _Search:
     xp, coef = ops.xp, before.coef
     is_active, breach = ~rests(problem.box, coef), xp.abs(now.slope)
     active = count(is_active, coef)
-    entrants = xp.minimum(count(breach > now.noise, coef), floored(active, FIRST_ENTRANTS))
+    offenders = count((breach > now.noise) & ~is_active, coef)
+    entrants = xp.minimum(offenders, floored(active, FIRST_ENTRANTS))
     most = min(problem.capacity + FIRST_ENTRANTS, coef.shape[1])
     n = ops.known_maximum(xp.astype(active + entrants + RUNNERS_UP, xp.int32), most)
     least, greatest = _allowed_pulls(problem, coef)

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from .._active_set import derivative, grid
+from .._active_set import derivative, grid, unpenalised
 from .._active_set import path as lasso_path
 from .._active_set.normalised import Normalised
 from .._active_set.path import Settings
@@ -155,7 +155,7 @@ def _solve_one(
 ) -> tuple[Outcome, Scaling]:
     normalised, scaling = Normalised.of(design, bounds)
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    return _doubted(design, outcome), scaling
+    return _doubted(design, unpenalised.corrected(design, alpha, bounds, outcome)), scaling
 
 
 def _select(

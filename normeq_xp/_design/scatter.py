@@ -25,6 +25,9 @@ LARGEST_JOINED = 2**16
 #: their first rows. Those are one in `SAMPLED`. Centring would then save under a bit.
 NEAR_ZERO, SAMPLED = 1 / 3, 8
 
+#: With fewer rows than this in the sample, one of many columns fails by chance.
+FEWEST_SAMPLED = 128
+
 
 class Mean(NamedTuple):
     """A weighted mean of rows, as `shift + offset`, with the offset's error small on its scale."""
@@ -150,7 +153,7 @@ def _of_unweighted(block: Block, products: bool) -> Scatter:
     (terms, y, _), ops, rows = block, backend_of(block.y), block.y.shape[1]
     xp, shares = ops.xp, ops.full((y.shape[0], rows, 1), 1 / rows, y)
     shift, (y, y_mean) = ops.cross(shares, terms), less_mean(y, None, centred=True)
-    sampled = ops.column_squares(terms[:, : rows // SAMPLED, :])
+    sampled = ops.column_squares(terms[:, : min(max(rows // SAMPLED, FEWEST_SAMPLED), rows), :])
     if xp.all(rows * shift * shift <= NEAR_ZERO * sampled):
         left, offset = shift, xp.zeros_like(shift)
     else:
