@@ -88,11 +88,12 @@ class JaxBackend(Backend):
                 needed[0], lambda: varying_alike(redo(*args), current), lambda: current
             )
         part = ceil(batch / PATCH_PARTS)
-        # The last part is filled up by repeating a problem that needs the work anyway.
-        (queue,) = jnp.nonzero(needed, size=batch + part, fill_value=jnp.argmax(needed))
+        queue = jnp.argsort(~needed)
 
         def redo_part(number: Array, patched: Tree) -> Tree:
             chosen = lax.dynamic_slice_in_dim(queue, number * part, part)
+            if part > 1:  # the last is filled up with a problem that needs the work anyway
+                chosen = jnp.where(needed[chosen], chosen, queue[0])
             redone = redo(*map_arrays(lambda a: a[chosen], args))
             return map_arrays(lambda old, new: old.at[chosen].set(new), patched, redone)
 

@@ -114,7 +114,8 @@ def factorise_wide(
     leverage = _leverage(sizes, spectrum, dependence, answer.coef)
     tilt = (tilt + spectrum.noise * exposure) * leverage
 
-    rank, cond = rank_and_cond(terms, scaling.norms, penalty.roots, rank, cond)
+    held = penalty.roots if design.model.penalised else None
+    rank, cond = rank_and_cond(terms, scaling.norms, held, rank, cond)
     verdict = draft.verdict._replace(rank=rank, cond=cond, error=tilt)
     draft = draft._replace(verdict=verdict, inverse=_wide_inverse(scaling, terms, spectrum))
     return draft, Beyond(is_open, dependence, spectrum.norms, exposure, leverage)

@@ -63,7 +63,7 @@ class _Columns(NamedTuple):
 def rank_and_cond(
     terms: Array,
     norms: Array,
-    penalty_roots: Array,
+    penalty_roots: Array | None,
     rank: Array,
     cond: Array,
     rows: Rows | None = None,
@@ -74,33 +74,37 @@ def rank_and_cond(
     them divided out already.
     """
     ops, inverses = backend_of(terms), 1 / or_one(norms)
-    xp, eps, held = ops.xp, epsilon(norms), penalty_roots * inverses
-    # No direction is held less than the least held column, and some null vector lies within the
-    # `rank + 1` least held. The smallest singular value is between those two.
-    rising = xp.sort(held, axis=-2).mT
-    lower, upper = rising[..., :1], entry(rising, rank)
-    penalised = largest(held) > negligible(1.0, eps)
-    loose = (upper > CLOSE_BOUNDS * lower) & (upper > negligible(1.0, eps))
-
-    def by_bounds(columns: _Columns) -> tuple[Array, Array]:
-        top = floored(_quickly(_top_by_rows, _top_of_scaled_rows, columns), 1.0)
-        counts = columns.least > negligible(top, eps)
-        rank = xp.where(counts, float(terms.shape[-1]), columns.rank)
-        return rank, xp.where(counts, top / columns.least, columns.cond)
-
-    def by_least_value(columns: _Columns) -> tuple[Array, Array]:
-        least = _quickly(_least_by_rows, _least_value, columns)
-        return by_bounds(columns._replace(least=least))
-
-    def of_scaled_rows(columns: _Columns) -> tuple[Array, Array]:
-        return columns.rank, _quickly(_cond_by_rows, _cond_of_scaled_rows, columns)
-
-    cases = [(penalised & ~loose, by_bounds), (loose, by_least_value)]
+    xp, eps, cases = ops.xp, epsilon(norms), []
+    held = least = None
+    if penalty_roots is not None:
+        # No direction is held less than the least held column, and some null vector lies within
+        # the `rank + 1` least held. The smallest singular value is between those two.
+        held = penalty_roots * inverses
+        rising = xp.sort(held, axis=-2).mT
+        lower, upper = rising[..., :1], entry(rising, rank)
+        least = xp.sqrt(lower * upper)
+        cases.append(
+            ((upper > CLOSE_BOUNDS * lower) & (upper > negligible(1.0, eps)), _loosely_held)
+        )
     if rows is not None:
         uneven = largest(rows.varying) * largest(_inverses(rows.varying)) > SIMILAR_NORMS
-        cases.append((uneven & (rank > 0) & (penalty_roots == 0), of_scaled_rows))
-    columns = _Columns(terms, inverses, held, rows, rank, cond, xp.sqrt(lower * upper))
-    return ops.patch_cases(cases, (rank, cond), columns)
+        uneven &= rank > 0
+        cases.append((uneven if held is None else uneven & (penalty_roots == 0), _unevenly_scaled))
+    columns = _Columns(terms, inverses, held, rows, rank, cond, least)
+    cond, least = ops.patch_cases(cases, (cond, least), columns) if cases else (cond, least)
+    if least is None:
+        return rank, cond
+    top = floored(_quickly(_top_by_rows, _top_of_scaled_rows, columns), 1.0)
+    counts = least > negligible(top, eps)
+    return xp.where(counts, float(terms.shape[-1]), rank), xp.where(counts, top / least, cond)
+
+
+def _loosely_held(columns: _Columns) -> tuple[Array, Array]:
+    return columns.cond, _quickly(_least_by_rows, _least_value, columns)
+
+
+def _unevenly_scaled(columns: _Columns) -> tuple[Array, Array]:
+    return _quickly(_cond_by_rows, _cond_of_scaled_rows, columns), columns.least
 
 
 def _inverses(norms: Array) -> Array:

@@ -29,7 +29,7 @@ from ..._numerics.dense import (
 )
 from ..._numerics.pair import Pair
 from ..._numerics.sliced import rounding
-from ..convergence import Estimate
+from ..convergence import TRUSTED_IN_FLOAT32, Estimate, has_float64
 from ..factor import GRAM_NOISE, STABLE_NOISE
 from ..solution import Inverse, Solution, Verdict, code_of, no_low
 from .cond import Rows, rank_and_cond
@@ -107,7 +107,7 @@ class DualFactor(NamedTuple):
 
 
 def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
-    """By `"cholesky"` or `"lu"` of `K + alpha`, or by `"qr"` without forming it."""
+    """By `"cholesky"` or `"lu"` of `K + alpha`, by `"qr"` without forming it, or by `"auto"`."""
     ops, model, block = backend_of(alpha), design.model, design.block()
     xp = ops.xp
     terms, y, mean = deviations(block, model.intercept)
@@ -124,9 +124,11 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     if design.has_metric:
         terms, raw = terms / scaling.metric.mT, raw / scaling.metric.mT
 
-    matrix, root, lengths = _factor_rows(terms, roots, alpha, model.intercept, method)
-    whitener = ops.inverse_operator(root)
-    row_gains = xp.sqrt(ops.row_squares(whitener))
+    unit = scaling.metric_unit
+    size, spread, norms = (a / unit for a in (scaling.size, scaling.spread, scaling.norms))
+    noise = STABLE_NOISE * (1 + frobenius(size) / or_one(frobenius(norms)))
+    matrix, factor = _factor_rows(terms, roots, alpha, noise, model.intercept, method)
+    root, whitener, row_gains, contraction, factorisation = factor
     whitened = whitener.mT @ y
     solved = ops.solve(matrix, y) if method == "lu" else whitener @ whitened
     dual = per_weight(solved, roots, model)
@@ -134,20 +136,14 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     centre, _, level = scaling.plane(coef)
     intercept = level - centre @ coef
 
-    unit = scaling.metric_unit
-    size, spread, norms = (a / unit for a in (scaling.size, scaling.spread, scaling.norms))
     of_input = xp.where(alpha > 0, 0.0, model.degree * coarsest_rounding(design) * size)
     reach, rounded = spectral_norm(whitener), of_input + negligible(size, epsilon(size))
     varying = xp.where(norms > rounded, norms, 0.0)
     rank = count(roots > 0, alpha) - float(model.intercept)
     top = spectral_norm(root)
-    noise = STABLE_NOISE * (1 + frobenius(size) / or_one(frobenius(norms)))
-    if method != "qr":  # these norms are those of the rows scaled to unit length
-        noise = noise + GRAM_NOISE * spectral_norm(whitener.mT, lengths)
-    magnified = spectral_norm(root, 1 / lengths) * norm(lengths * row_gains)
-    contraction = epsilon(root) * noise * magnified
     rows = Rows(varying, whitener, contraction, top)
-    rank, cond = rank_and_cond(terms, norms, xp.sqrt(alpha), rank, top * reach, rows)
+    held = xp.sqrt(alpha) if model.penalised else None
+    rank, cond = rank_and_cond(terms, norms, held, rank, top * reach, rows)
     return DualFactor(
         block=block,
         scaling=scaling,
@@ -163,7 +159,7 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
         & (largest(rounded) * reach < 1),
         rank=rank,
         cond=cond,
-        factorisation=code_of(method, alpha),
+        factorisation=factorisation,
         inverse=Inverse(root, whitener, ops.full(root.shape, 0.0, root)),
     )
 
@@ -188,10 +184,45 @@ def level_of(a: Array, roots: Array, model: Model) -> Array:
     return total(roots * roots * a) / total(roots * roots) * float(model.intercept)
 
 
+class _Stack(NamedTuple):
+    """`K + alpha` is `terms termsᵀ + ridge + cancelled cancelledᵀ`."""
+
+    terms: Array
+    ridge: Array
+    cancelled: Array
+    lengths: Array  #: the roots of its diagonal
+    noise: Array  #: the backward error, in eps, of a stable factor
+
+
+class _Root(NamedTuple):
+    root: Array
+    whitener: Array
+    row_gains: Array  #: the norms of the whitener's rows
+    contraction: Array
+    factorisation: Array
+
+    @staticmethod
+    def of(stack: _Stack, root: Array, method: str) -> "_Root":
+        ops, noise, lengths = backend_of(root), stack.noise, stack.lengths
+        whitener = ops.inverse_operator(root)
+        row_gains = ops.xp.sqrt(ops.row_squares(whitener))
+        if method != "qr":  # these norms are those of the rows scaled to unit length
+            noise = noise + GRAM_NOISE * spectral_norm(whitener.mT, lengths)
+        magnified = spectral_norm(root, 1 / lengths) * norm(lengths * row_gains)
+        contraction = epsilon(root) * noise * magnified
+        return _Root(root, whitener, row_gains, contraction, code_of(method, root))
+
+
+def _by_qr(stack: _Stack) -> _Root:
+    ops = backend_of(stack.terms)
+    rows = [stack.terms.mT, diagonal_matrix(ops.xp.sqrt(stack.ridge)), stack.cancelled.mT]
+    return _Root.of(stack, ops.qr_upper(ops.xp.concat(rows, axis=-2)), "qr")
+
+
 def _factor_rows(
-    terms: Array, roots: Array, alpha: Array, centred: bool, method: str
-) -> tuple[Array | None, Array, Array]:
-    """`K + alpha` unless by QR, its upper factor, and the roots of its diagonal.
+    terms: Array, roots: Array, alpha: Array, noise: Array, centred: bool, method: str
+) -> tuple[Array | None, _Root]:
+    """`K + alpha` unless by QR, and its upper factor.
 
     Absent rows, and the combination of rows that centring cancels, would make it singular. No
     right-hand side has any part there, so they are given a weight like that of the other rows.
@@ -204,9 +235,12 @@ def _factor_rows(
     ridge = xp.where(roots > 0, alpha, typical)
     lengths = xp.sqrt(xp.where(squares + ridge > 0, squares + ridge, typical))
     cancelled = roots / norm(roots / lengths) * float(centred)
+    stack = _Stack(terms, ridge, cancelled, lengths, noise)
     if matrix is None:
-        rows = [terms.mT, diagonal_matrix(xp.sqrt(ridge)), cancelled.mT]
-        return None, ops.qr_upper(xp.concat(rows, axis=-2)), lengths
+        return None, _by_qr(stack)
     matrix += cancelled * cancelled.mT
     matrix = ops.plus_diagonal(matrix, ridge)
-    return matrix, ops.cholesky(matrix), lengths
+    found = _Root.of(stack, ops.cholesky(matrix), "lu" if method == "lu" else "cholesky")
+    if method == "auto" and not has_float64(alpha):  # Cholesky then fails at an everyday `cond`
+        found = ops.patch(~(found.contraction < TRUSTED_IN_FLOAT32), found, _by_qr, stack)
+    return matrix, found

@@ -15,7 +15,7 @@ from .dual import DualFactor, DualParams, factorise, level_of, per_weight
 
 
 def solve_plainly(design: Design, alpha: Array, _: None) -> tuple[Solution, Array, DualFactor]:
-    factor = factorise(design, alpha, "cholesky")
+    factor = factorise(design, alpha, "auto")
     first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
     trusted = _is_trusted(factor)
     first = first.if_worthwhile(trusted, floor, tolerance_at(design, factor.cond))
