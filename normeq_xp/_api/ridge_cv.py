@@ -13,9 +13,9 @@ from .._inputs.folds import Folds, check_folds
 from .._inputs.options import flag
 from .._inputs.problem import Layout, Problem
 from .._inputs.settings import as_grid, check_grid, check_held
-from .._numerics.dense import epsilon, finite, floored, largest, or_one, smallest
+from .._numerics.dense import diagonal, epsilon, finite, floored, largest, or_one, smallest
 from .._selection import careful, derivatives, lean
-from .._selection.ridge_path import Training
+from .._selection.ridge_path import Training, against_penalty
 from .._selection.scores import all_sums
 from . import sparse_cv
 from .regression import fit_problem
@@ -30,12 +30,18 @@ LEAST_SHRINKAGE = 1e-5
 #: It ends at this multiple of the largest, where the fit is the mean.
 MOST_SHRINKAGE = 1e3
 
+UNSCORED_PENALTY = (
+    " With penalty=, the least alpha may also be too stiff to solve, or degree may raise a column "
+    "that lies far from zero to powers that are mere rounding: centre it."
+)
+
 
 def ridge_cv(
     X: Any,
     y: Any,
     alphas: Any = None,
     *,
+    penalty: Any = None,
     cv: Any = None,
     seed: int | None = None,
     per_target: bool = False,
@@ -47,7 +53,7 @@ def ridge_cv(
     """Choose the alpha of `ridge` by cross-validation, for the cost of a few fits.
 
     The arguments not listed are those of `ridge`. `mse`, `fold_mse` and `path` have derivatives in
-    the data, the weights and `alphas`; `fit` has those of `ridge` at the chosen alpha.
+    the data, the weights, `alphas` and `penalty`; `fit` has those of `ridge` at the chosen alpha.
 
     Args:
         alphas: `(n_alphas,)`, each zero or more. None spans the spectrum of the data.
@@ -64,17 +70,24 @@ def ridge_cv(
     """
     per_target = flag("per_target", per_target)
     options = {"intercept": intercept, "degree": degree, "standardize": standardize}
-    problem, alphas = check_grid(X, y, alphas, DEFAULT_ALPHAS, weights=weights, **options)
+    problem, alphas = check_grid(
+        X, y, alphas, DEFAULT_ALPHAS, weights=weights, penalty=penalty, **options
+    )
     if cv is None and seed is None:
         if problem.layout.rows < 2:
             raise ValueError("Leave-one-out needs at least two rows, and X has one.")
+        if standardize and problem.penalty is not None and problem.penalty.ndim == 2:
+            raise ValueError(
+                "Leave-one-out has no shortcut for a penalty matrix with standardize=True. Give "
+                "cv a number of folds, which may be the number of rows, or scale X beforehand."
+            )
         folds = None
     else:
         folds = check_folds(cv, seed, problem, X, y)
         check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
     sparse_cv.check(problem, alphas, folds)
     alpha, fields = _scored(problem, alphas, folds, per_target)
-    raise_if_unscored(problem, alpha)
+    raise_if_unscored(problem, alpha, "" if penalty is None else UNSCORED_PENALTY)
     return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha)))
 
 
@@ -157,7 +170,7 @@ def _score_carefully(
     alphas = _spanning(*_spectrum(design, sums), layout.dtype) if alphas is None else alphas
     training = Training.of(design, sums, alphas)
     scores, doubtful = careful.score(training, sums, alphas, folds)
-    if doubtful is not None and rotates:
+    if doubtful is not None and rotates and design.penalty is None:
         scores = careful.rescored(training, alphas, folds, scores, doubtful)
     elif doubtful is not None:
         xp = namespace(alphas)
@@ -173,7 +186,14 @@ def _spectrum(design: Design, sums: Scatter) -> tuple[Array, Array | None]:
     _, (scaling, matrix, _) = Training.of(design, sums, xp.ones_like(sums.mean.weight))
     unit, squares = scaling.metric_unit, None
     if design.is_wide:
-        matrix = ops.gram((centred_rows(design, scaling).terms / scaling.metric.mT).mT)
+        terms = centred_rows(design, scaling).terms / scaling.metric.mT
+        terms = terms if design.penalty is None else terms * xp.sign(design.penalty).mT
+        matrix = ops.gram(terms.mT)
+    elif form := scaling.penalty.form:
+        matrix = against_penalty(
+            xp.where(scaling.varies & scaling.varies.mT, matrix / unit / unit.mT, 0.0), form
+        )
+        squares = diagonal(matrix)
     else:
         matrix = matrix / unit / unit.mT
         squares = xp.where(scaling.varies, (scaling.spread / unit) ** 2, 0.0)

@@ -135,12 +135,12 @@ class Scores(NamedTuple):
         return fields
 
 
-def raise_if_unscored(problem: Problem, alpha: Array) -> None:
+def raise_if_unscored(problem: Problem, alpha: Array, also: str = "") -> None:
     """Outside tracing, name the reason why a lone problem has no best alpha."""
     if problem.layout.batch or not known_to_fail(~namespace(alpha).isnan(alpha)):
         return
     raise_for_bad_values(problem)
     raise ValueError(
         "The alphas cannot be scored: a fold has no training rows with any weight, no test row "
-        "has any, or the coefficients overflow. Check cv and weights, or rescale the data."
+        "has any, or the coefficients overflow. Check cv and weights, or rescale the data." + also
     )

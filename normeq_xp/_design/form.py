@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import (
+    count,
     diagonal,
     diagonal_matrix,
     eigh,
     epsilon,
     everywhere,
+    frobenius,
     largest,
     or_one,
     power_of_two,
+    smallest,
+    svd,
+    total,
 )
 from .._numerics.pair import Pair, significant_bits
 from .._numerics.sliced import FULL_DEPTH, Sliced
@@ -90,6 +95,31 @@ class Form(NamedTuple):
 
     def rooted(self) -> "Form":
         return self._replace(root=Root.of(self.core)) if self.is_matrix and not self.root else self
+
+    def stiffness(self, basis: Array) -> tuple[Array, Array, Array]:
+        """For `p` columns: the eigenvalues of `basisᵀ P basis` as a row, their axes, and the least
+        outside the null space. Those within it are exactly 0, so no alpha magnifies them."""
+        ops, root = backend_of(basis), self.rooted().root
+        xp, free = ops.xp, count(self.sizes == 0, basis)
+        if root:
+            rows, free = (
+                root.rows @ (self.sizes * basis),
+                free + xp.round(frobenius(root.free) ** 2),
+            )
+        else:
+            rows = xp.sqrt(self.core) * self.sizes * basis
+        _, values, axes = svd(rows)
+        held = ops.arange(values.shape[-1], values) < values.shape[-1] - free
+        values = xp.where(held, values * values, 0.0)
+        return values, axes, smallest(xp.where(held, values, largest(values)))
+
+    def reciprocal(self) -> Array:
+        """Columns `W` with `Wᵀ P W` about the identity, and zeros for the null space."""
+        xp, root = namespace(self.core), self.rooted().root
+        inverse = xp.where(self.sizes > 0, 1 / or_one(self.sizes), 0.0)
+        if root:
+            return inverse * root.rows.mT / or_one(total(root.rows * root.rows, -1)).mT
+        return diagonal_matrix(inverse / xp.sqrt(self.core))
 
     def core_times(self, vectors: Pair) -> Pair:
         if self.is_matrix:

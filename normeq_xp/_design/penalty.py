@@ -62,6 +62,13 @@ class Penalty(NamedTuple):
         """Which columns it surely holds, so that their rounding cannot drop a direction."""
         return self.diagonal < 0 if self.is_matrix else self.touches
 
+    @property
+    def scales(self) -> Array:
+        """The roots of the diagonal at an alpha of 1, in the caller's units."""
+        if self.form is None:
+            return self.metric
+        return self.metric * self.form.sizes * namespace(self.alpha).sqrt(self.form.core_diagonal)
+
     def rooted(self) -> "Penalty":
         """Ready to give its `rows`, which for a matrix costs `p³`."""
         return self._replace(form=self.form.rooted()) if self.form else self

@@ -83,6 +83,7 @@ class Departures(NamedTuple):
         level = found[:, :1, :]
         lone = (level == -found[:, 1:, :]) & scaling.varies.mT
         lone &= (level == 0) | design.model.intercept
+        lone &= not design.has_penalty_matrix  # which ties its coefficient to the others
         # `g` is rounded by eps times the column's variance inflation.
         inflation = total((scaling.norms / scaling.units.weighted_x * anchor.basis) ** 2, -1).mT
         lone &= inflation * epsilon(level) < SCORE_MARGIN * allowed_error(level)
@@ -121,7 +122,7 @@ class Departures(NamedTuple):
 
     def resolution(self, anchor: Anchor, alphas: Array) -> Array:
         """`t` with all rows, `(batch, A, p)`."""
-        axes = (self.scaling.metric * anchor.basis) ** 2 / or_one(anchor.stiffness)
+        axes = (self.scaling.penalty.scales * anchor.basis) ** 2 / or_one(anchor.stiffness)
         return (anchor.filters(alphas) * (1 - anchor.alpha * anchor.stiffness)) @ axes.mT
 
     def needs_refit(self, rows: Design, refit: Array, resolution: Array) -> Array:
@@ -159,7 +160,9 @@ class Departures(NamedTuple):
             return misses
         ratios, pulled = (
             ratios[:, None, ...],
-            pull * self.scaling.metric_unit.mT[:, None, ...] ** 2 * g,
+            pull
+            * (self.scaling.units.weighted_x * self.scaling.penalty.scales).mT[:, None, ...] ** 2
+            * g,
         )
         t = floored(self.resolution(anchor, alphas)[:, :, None, :] - pulled * g, 0.0)
         pulled = pulled * (1 - ratios) / (ratios + (1 - ratios) * t)

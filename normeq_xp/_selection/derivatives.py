@@ -9,10 +9,20 @@ from collections.abc import Callable
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.tree import Tree
 from .._design.design import Block, Design
+from .._design.form import MovingForm
 from .._design.polynomial import expand
 from .._direct import methods, per_target
 from .._inputs.folds import Folds
-from .._numerics.dense import diagonal, diagonal_matrix, epsilon, everywhere, finite, or_one, total
+from .._numerics.dense import (
+    diagonal,
+    diagonal_matrix,
+    epsilon,
+    everywhere,
+    finite,
+    or_one,
+    pick_rows,
+    total,
+)
 
 Inputs = tuple[Design, Array]
 
@@ -57,6 +67,8 @@ def left_out(inputs: Inputs, mse: Array) -> Array:
     weights = xp.ones_like(y[..., :1], dtype=mse.dtype)
     if design.weights is not None:
         weights = xp.where(answered, xp.astype(design.weights, mse.dtype), weights)
+    if design.penalty is not None:
+        design = design._replace(penalty=xp.where(answered, design.penalty, 0.0))
     design, alphas = design._replace(X=X, y=y, weights=weights), xp.where(answered, alphas, 1.0)
 
     def at(alpha: Array) -> Array:
@@ -82,7 +94,12 @@ def _tall(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
     ops, (terms, y, weights) = backend_of(alpha), centred
     xp, whitener = ops.xp, ops.solve_batch(_whitener, design, alpha)
     whitened = terms @ whitener
-    matrix = whitened.mT @ (weights * whitened) + alpha * (whitener.mT @ whitener)
+    held = (
+        whitener
+        if design.penalty is None
+        else MovingForm.of(design.penalty).times(whitener, xp.ones_like(alpha))
+    )
+    matrix = whitened.mT @ (weights * whitened) + alpha * (whitener.mT @ held)
     dropped = total(xp.abs(whitener)).mT == 0
     solved = whitened @ _inverse(matrix + diagonal_matrix(xp.astype(dropped, alpha.dtype)))
     leverages = shares + weights * total(solved * whitened, -1)
@@ -96,18 +113,38 @@ def _whitener(design: Design, alpha: Array) -> Array:
 def _wide(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
     """The residuals are `alpha N y`, and `1 - leverage` is `alpha diag(N)`, so alpha cancels.
 
-    `N` inverts `Z Zᵀ W + alpha`, with a border for the intercept.
+    `N` inverts `Z Zᵀ W + alpha`, with a border for the intercept. Given factors, the `m` columns
+    that they hold least are in the border too, so that nothing is divided by 0.
     """
     ops, (terms, y, weights) = backend_of(alpha), centred
     xp, m = ops.xp, y.shape[1]
-    matrix = terms @ terms.mT * weights.mT
-    size = ops.stop_gradient(total(diagonal(matrix)) / m + alpha)
+    spread, head, factors = terms, None, None
+    if design.penalty is not None:
+        factors = xp.where(alpha > 0, design.penalty, 1.0)
+        sizes = ops.stop_gradient(total(weights * terms * terms).mT)
+        order = xp.argsort(-xp.where(sizes > 0, sizes / ops.stop_gradient(factors), 0.0), axis=1)
+        tail = pick_rows(terms.mT, order[:, m:, :]).mT
+        head = pick_rows(terms.mT, order[:, :m, :]).mT
+        terms, spread = tail, tail / or_one(pick_rows(factors, order[:, m:, :])).mT
+        factors, sizes = (pick_rows(a, order[:, :m, :]) for a in (factors, sizes))
+    matrix = spread @ terms.mT * weights.mT
+    size = or_one(ops.stop_gradient(total(diagonal(matrix)) / m + alpha))
     # Scaling the column of an absent row changes no ratio.
     matrix = matrix + diagonal_matrix(xp.where((weights == 0) & (alpha == 0), size, alpha))
-    if design.model.intercept:
-        top = xp.concat([matrix, size * xp.ones_like(shares)], axis=-1)
-        border = xp.concat([size * shares.mT, xp.zeros_like(size)], axis=-1)
-        matrix = xp.concat([top, border], axis=-2)
+    borders = [(size * xp.ones_like(shares), size * shares, 0 * size)] * design.model.intercept
+    if head is not None:
+        unit = size / xp.sqrt(or_one(sizes + size * ops.stop_gradient(factors)))
+        held = xp.where(sizes > 0, factors * unit * unit, size)
+        borders.append((head * unit.mT, weights * head * unit.mT, -held))
+    if borders:
+        right, below, corner = zip(*borders, strict=True)
+        top, corner = (
+            xp.concat([matrix, *right], axis=-1),
+            diagonal_matrix(xp.concat(corner, axis=1)),
+        )
+        matrix = xp.concat(
+            [top, xp.concat([xp.concat(below, axis=-1).mT, corner], axis=-1)], axis=1
+        )
     inverse = _inverse(matrix)[:, :m, :m]
     return inverse @ y / diagonal(inverse)
 

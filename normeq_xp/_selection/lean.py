@@ -3,10 +3,12 @@
 Overflow, NaN, a leverage near 1 and any doubt about rank or digits simply fail it.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Block, Design
+from .._design.form import Form
+from .._design.penalty import Penalty
 from .._design.rounding import coarsest_rounding
 from .._design.scaling import in_range
 from .._design.scatter import Scatter, deviations
@@ -18,14 +20,14 @@ from .._numerics.dense import (
     eigh,
     epsilon,
     everywhere,
+    frobenius,
     largest,
     may_hold,
     smallest,
-    svd,
     total,
 )
 from .leave_one_out import WIDEST_GAP
-from .ridge_path import SCORE_MARGIN, Anchor, allowed_error
+from .ridge_path import SCORE_MARGIN, Anchor, against_penalty, allowed_error, stiffness_of
 from .scores import (
     RidgeScores,
     all_sums,
@@ -56,11 +58,14 @@ class Tall(NamedTuple):
 
     def spectrum(self) -> tuple[Array, Array]:
         """The eigenvalues of the Gram matrix, and its diagonal."""
-        return eigh(self.sums.gram)[0], diagonal(self.sums.gram)
+        gram = against_penalty(self.sums.gram, Form.of(self.design.penalty))
+        return eigh(gram)[0], diagonal(gram)
 
     def score(self, alphas: Array) -> Attempt:
         (design, sums, folds), ops = self, backend_of(alphas)
-        anchor, trusted, least = _anchor(design, sums, alphas)
+        form = Form.of(design.penalty)
+        form = form and form.rooted()
+        anchor, trusted, least = _anchor(design, sums, alphas, form)
         if not may_hold(trusted):
             return None
         if folds is None:
@@ -69,7 +74,7 @@ class Tall(NamedTuple):
             return RidgeScores(squares / sums.mean.weight, None, anchor.path(alphas)), trusted
 
         def errors_of(_: Design, sums: Scatter, test: Design) -> tuple[Array, Array]:
-            anchor, trusted, least = _anchor(design, sums, alphas)
+            anchor, trusted, least = _anchor(design, sums, alphas, form)
             squares = _held_out(test, sums, anchor, alphas)
             return squares, trusted & everywhere(squares > least)
 
@@ -78,17 +83,22 @@ class Tall(NamedTuple):
         return RidgeScores(errors.mse, errors, anchor.path(alphas)), trusted
 
 
-def _anchor(design: Design, sums: Scatter, alphas: Array) -> tuple[Anchor, Array, Array]:
+def _anchor(
+    design: Design, sums: Scatter, alphas: Array, form: Form | None
+) -> tuple[Anchor, Array, Array]:
     """At the least alpha; whether it serves all; and the least squared errors that it resolves."""
     ops, p, lowest = backend_of(alphas), design.columns, smallest(alphas)
-    whitener = ops.invert_upper(ops.cholesky(sums.gram + lowest * ops.eye(p, alphas)))
-    _, values, axes = svd(whitener)
+    penalty = Penalty.plain(lowest, p, form)
+    whitener = ops.invert_upper(ops.cholesky(penalty.added_to(sums.gram)))
+    stiffness, axes, softest = stiffness_of(whitener, form, ops.xp.ones_like(lowest))
     basis, gains = whitener @ axes, total(whitener * whitener, -1)
-    contraction = 2 * GRAM_NOISE * epsilon(alphas) * ((sums.squares[..., :p] + lowest) @ gains)
+    contraction = (
+        2 * GRAM_NOISE * epsilon(alphas) * ((sums.squares[..., :p] + penalty.diagonal.mT) @ gains)
+    )
     trusted = (contraction < allowed_error(alphas)) & (lowest >= 0)
     trusted &= _raw_squares(sums)[..., :p] @ gains < _rounding(design, alphas) ** -2
-    anchor = Anchor(lowest, basis, basis.mT @ sums.cross, values * values, None, None, None)
-    trusted &= anchor.reaches(largest(alphas)) & _is_in_range(sums, p, lowest)
+    anchor = Anchor(lowest, basis, basis.mT @ sums.cross, stiffness, None, None, None, softest)
+    trusted &= anchor.reaches(largest(alphas)) & _is_in_range(sums, p, penalty.diagonal.mT)
     # The closer the fit, the more digits its residuals need of the coefficients.
     least = (contraction / (SCORE_MARGIN * allowed_error(alphas))) ** 2 * sums.squares[..., p:]
     return anchor, trusted, least
@@ -136,8 +146,8 @@ def _held_out(test: Design, sums: Scatter, anchor: Anchor, alphas: Array) -> Arr
 class Wide(NamedTuple):
     """With `G = (Z Zᵀ + alpha)⁻¹`, the leave-one-out residuals are `G y / diag(G)`.
 
-    Centring and absent rows leave directions that `Z Zᵀ` annihilates, and that `G` must omit.
-    They are given a `typical` eigenvalue, whose part in `G` is then known.
+    Centring, free columns and absent rows leave directions that `Z Zᵀ` annihilates, and that `G`
+    must omit. They are given a `typical` eigenvalue, whose part in `G` is then known.
     """
 
     design: Design
@@ -146,7 +156,8 @@ class Wide(NamedTuple):
     values: Array  #: (batch, m, 1)
     vectors: Array
     typical: Array
-    shares: Array  #: (batch, m, 1), each row's in the mean
+    shares: Array  #: (batch, m, 1), each row's leverage in those directions
+    factors: "_Factors | None"
 
     @staticmethod
     def of(design: Design) -> "Wide":
@@ -155,29 +166,38 @@ class Wide(NamedTuple):
         xp, sums = ops.xp, Scatter.of(terms, y, mean, products=False)
         weights = xp.ones_like(y[..., :1]) if block.weights is None else block.weights
         shares = weights * float(design.model.intercept) / mean.weight
-        level = xp.sqrt(shares)
+        level, freedom, factors = xp.sqrt(shares), design.freedom(mean.weight), None
+        if design.penalty is not None:
+            factors, free, terms = _Factors.of(design, sums, terms, y)
+            level, freedom = xp.concat([level, free], axis=-1), freedom - free.shape[-1]
+            shares = total(level * level, -1)
 
         def without_level(a: Array) -> Array:  # which the rounding of the mean has left
-            return a - level * (level.mT @ a)
+            return a - level @ (level.mT @ a)
 
         kernel = without_level(without_level(ops.gram(terms.mT)).mT)
-        typical = total(diagonal(kernel)) / design.freedom(mean.weight)
-        kernel += typical * level * level.mT + diagonal_matrix(xp.where(weights == 0, typical, 0.0))
+        typical = total(diagonal(kernel)) / freedom
+        kernel += typical * level @ level.mT + diagonal_matrix(xp.where(weights == 0, typical, 0.0))
         rows = Block(terms, without_level(y), weights)
         values, vectors = eigh(kernel)
-        return Wide(design, sums, rows, values + 0 * typical, vectors, typical, shares)
+        return Wide(design, sums, rows, values + 0 * typical, vectors, typical, shares, factors)
 
     def spectrum(self) -> tuple[Array, None]:
         return self.values, None
 
     def score(self, alphas: Array) -> Attempt:
-        design, sums, (terms, y, _), values, vectors, typical, shares = self
+        design, sums, (terms, y, _), values, vectors, typical, shares, factors = self
         xp, lowest, p = namespace(y), smallest(alphas), design.columns
         noise = epsilon(y) / allowed_error(y) * largest(values)
-        noise += _rounding(design, y) ** 2 * total(_raw_squares(sums)[..., :p], -1)
+        raw = _raw_squares(sums)[..., :p]
+        noise += _rounding(design, y) ** 2 * total(
+            raw * factors.scales.mT**2 if factors else raw, -1
+        )
         trusted = (smallest(values) + lowest > noise) & (lowest >= 0)
         trusted &= _is_in_range(sums, p, typical) & (largest(shares) < 1 - WIDEST_GAP)
         trusted &= in_range(typical + largest(alphas))
+        if factors:
+            trusted &= factors.trusted & (lowest > 0)
         if not may_hold(trusted):
             return None
         filters = 1 / (values.mT + alphas)
@@ -187,8 +207,58 @@ class Wide(NamedTuple):
             filters.mT[..., None] * (vectors.mT @ y)[:, :, None, :], (batch, m, count * k)
         )
         path = xp.moveaxis(xp.reshape((duals.mT @ terms).mT, (batch, p, count, k)), 1, 2)
+        path = factors.path(path) if factors else path
         squares = squares_of(xp.reshape(duals, (batch, m, count, k)) / diagonals.mT[..., None])
         return RidgeScores(squares / sums.mean.weight, None, path), trusted
+
+
+class _Factors(NamedTuple):
+    """How a wide problem with factors becomes a plain one, whose free columns are projected out."""
+
+    scales: Array  #: (batch, p, 1), 0 for a free column
+    places: Array  #: (p, free), with a 1 for each
+    of_terms: Array  #: the free columns' coefficients in a fit of each scaled term
+    of_y: Array
+    trusted: Array
+
+    @staticmethod
+    def of(
+        design: Design, sums: Scatter, terms: Array, y: Array
+    ) -> tuple["_Factors", Array, Array]:
+        """Also an orthonormal basis of the free columns, and the plain problem's terms."""
+        ops, factors = backend_of(y), cast(Array, design.penalty)
+        xp, (_, m, p) = ops.xp, terms.shape
+        scales = xp.where(factors == 0, 0.0, 1 / xp.sqrt(factors))
+        chosen = xp.nonzero(factors[0, :, 0] == 0)[0]
+        trusted, chosen = (
+            (sums.mean.weight > 0) & (chosen.shape[0] < m // 2),
+            chosen[: min(chosen.shape[0], m // 2)],
+        )
+        places = xp.astype(ops.arange(p, y)[:, None] == xp.astype(chosen, y.dtype), y.dtype)
+        scaled = terms * scales.mT
+        if not chosen.shape[0]:
+            return (
+                _Factors(scales, places, scaled[:, :0, :], y[:, :0, :], trusted),
+                y[..., :0],
+                scaled,
+            )
+        basis, root = xp.linalg.qr(terms @ places)
+        inverse, sizes = ops.invert_upper(root), xp.sqrt(_raw_squares(sums)[..., :p] @ places).mT
+        lengths = xp.sqrt(sums.squares[..., :p] @ places).mT
+        trusted &= frobenius(sizes * inverse) * _rounding(design, y) < 1
+        trusted &= GRAM_NOISE * epsilon(y) * frobenius(lengths * inverse) ** 2 < allowed_error(y)
+        shares = basis.mT @ scaled
+        before, scaled = frobenius(scaled), scaled - basis @ shares
+        trusted &= epsilon(y) * before**2 < allowed_error(y) * frobenius(scaled) ** 2
+        return (
+            _Factors(scales, places, inverse @ shares, inverse @ (basis.mT @ y), trusted),
+            basis,
+            scaled,
+        )
+
+    def path(self, plain: Array) -> Array:
+        free = self.of_y[:, None, ...] - self.of_terms[:, None, ...] @ plain
+        return self.scales[:, None, ...] * plain + self.places @ free
 
 
 def _centred(rows: Design, sums: Scatter) -> Block:

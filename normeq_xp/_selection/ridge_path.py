@@ -16,12 +16,16 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
+from .._design.form import Form
+from .._design.penalty import Penalty
 from .._design.rounding import negligible
 from .._design.scaling import Scaling, centred_rows, survey
 from .._design.scatter import Scatter, deviations, scatter
+from .._direct.factor import Sizes
 from .._direct.normal_equations import NormalEquations
-from .._direct.stable import rotation
-from .._direct.stable.svd import row_space_whitener
+from .._direct.stable import qr, rotation
+from .._direct.stable.rank import spectrum_of
+from .._direct.stable.svd import factorise, row_space_whitener
 from .._numerics.dense import (
     eigh,
     epsilon,
@@ -59,7 +63,10 @@ class Training(NamedTuple):
         scaling, sums, units = survey(
             design, top, partial(scatter, products=not design.is_wide), sums
         )
-        scaling = scaling.penalised(0 * top, scaling.metric)
+        scaling = scaling.folded() if design.is_wide else scaling
+        scaling = scaling._replace(penalty=scaling.penalty.rooted()).penalised(
+            0 * top, scaling.metric
+        )
         if design.is_wide:
             return Training(design, NormalEquations(scaling, None, None))
         return Training(design, NormalEquations.of_sums(scaling, sums, units))
@@ -83,6 +90,7 @@ class Anchor(NamedTuple):
     rank: Array
     is_complete: Array  #: whether no larger penalty would bring a dropped direction back
     is_squared: Array  #: whether it came from a Gram matrix, whose errors grow with `cond²`
+    softest: Array = None  #: the least `μ` that is not exactly 0, if the penalty has a null space
 
     def filters(self, alphas: Array) -> Array:
         """The share of each projection that each alpha keeps, `(batch, A, n)`."""
@@ -103,7 +111,8 @@ class Anchor(NamedTuple):
 
     def reaches(self, alphas: Array) -> Array:
         xp, step = namespace(alphas), alphas - self.alpha
-        spread = step * largest(self.stiffness) / (1 + step * smallest(self.stiffness))
+        softest = smallest(self.stiffness) if self.softest is None else self.softest
+        spread = step * largest(self.stiffness) / (1 + step * softest)
         return xp.sqrt(spread) * epsilon(step) < allowed_error(step) / 10
 
 
@@ -125,8 +134,8 @@ def along_grid(
         waiting, from_zero, results = state
         lowest = smallest(xp.where(waiting, alphas, largest(alphas)))
         anchor = _anchor(training, xp.where(from_zero, 0.0, lowest), lowest > 0)
-        # At alpha 0 the least norm is in the caller's units, whatever `standardize` says.
-        general = anchor.is_complete & ((lowest > 0) | (not design.model.standardize))
+        # At alpha 0 the least norm is in the caller's units, whatever the penalty says.
+        general = anchor.is_complete & ((lowest > 0) | (not design.has_metric))
         served = waiting & ((alphas == anchor.alpha) | general & anchor.reaches(alphas))
         found = evaluate(anchor, xp.where(served, alphas, lowest))
         results = tuple(
@@ -172,6 +181,14 @@ def product_noise(training: Training, anchor: Anchor, alphas: Array) -> Array:
     return xp.where(anchor.rank < most, noise + dropped, noise)
 
 
+def against_penalty(gram: Array, form: Form | None) -> Array:
+    """In coordinates where the penalty is the identity, but for its null space, which is zero."""
+    if form is None:
+        return gram
+    columns = form.reciprocal()
+    return columns.mT @ gram @ columns
+
+
 def interpolates(design: Design, anchor: Anchor) -> Array:
     """Whether the anchor fits any target exactly."""
     return (anchor.alpha == 0) & (anchor.rank == design.freedom(anchor.alpha))
@@ -214,8 +231,20 @@ class _Factored(NamedTuple):
 
 
 def _by_rotation(design: Design, scaling: Scaling, data: NormalEquations) -> _Factored:
-    _, root, target, _ = rotation.reduce_rows(design, data)
-    return _Factored.stably(design, scaling, root, target)
+    bare = data.scaling._replace(
+        penalty=Penalty.of(data.scaling.penalty.alpha, data.scaling.metric)
+    )
+    _, root, target, residual = rotation.reduce_rows(design, data._replace(scaling=bare))
+    if scaling.penalty.form is None:
+        return _Factored.stably(design, scaling, root, target)
+    # What the data hold only by rounding must not pull against a weak penalty.
+    seen = spectrum_of(design, scaling, root, scaling.spread).left.mT
+    root, target = seen @ root, seen @ target
+    reduced = qr.penalised(design, scaling, root, target, residual)
+    draft = factorise(design, reduced, Sizes.centred(scaling), polish=False)
+    xp, (rank, _, error, _) = namespace(root), draft.verdict
+    whitener = xp.where(xp.isfinite(error), draft.factor.whitener, xp.nan)
+    return _Factored(root, target, whitener, rank, rank < 0)
 
 
 def _from_rows(design: Design, scaling: Scaling, alpha: Array) -> Anchor:
@@ -226,8 +255,10 @@ def _from_rows(design: Design, scaling: Scaling, alpha: Array) -> Anchor:
 def _diagonalised(design: Design, scaling: Scaling, alpha: Array, factored: _Factored) -> Anchor:
     units, (root, target, whitener, rank, squared) = scaling.units, factored
     to_caller = units.weighted_x
-    _, values, axes = svd(scaling.metric * to_caller * whitener)
-    basis, stiffness = whitener @ axes, values * values
+    stiffness, axes, softest = stiffness_of(
+        scaling.metric * to_caller * whitener, scaling.penalty.form, alpha
+    )
+    basis = whitener @ axes
     whitened = root @ basis
     projections = whitened.mT @ target
     # The basis is orthonormal only to `eps cond`. That share of y would swamp the residuals of a
@@ -237,7 +268,21 @@ def _diagonalised(design: Design, scaling: Scaling, alpha: Array, factored: _Fac
     projections = projections / units.weighted_y
     full_rank = rank == (design.freedom(rank) if design.is_wide else design.columns)
     complete = full_rank | (alpha > 0)
-    return Anchor(alpha, to_caller * basis, projections, stiffness, rank, complete, squared)
+    return Anchor(
+        alpha, to_caller * basis, projections, stiffness, rank, complete, squared, softest
+    )
+
+
+def stiffness_of(basis: Array, form: Form | None, alpha: Array) -> tuple[Array, Array, Array]:
+    """`μ`, its axes, and an `Anchor`'s `softest`. At alpha 0 the penalty has no say."""
+
+    def plainly(basis: Array) -> tuple[Array, Array, Array]:
+        _, values, axes = svd(basis)
+        return values * values, axes, form and smallest(values * values)
+
+    if form is None:
+        return plainly(basis)
+    return backend_of(alpha).patch(alpha == 0, form.stiffness(basis), plainly, basis)
 
 
 def _from_kernel(design: Design, scaling: Scaling, alpha: Array) -> tuple[Anchor, Array]:
@@ -245,7 +290,7 @@ def _from_kernel(design: Design, scaling: Scaling, alpha: Array) -> tuple[Anchor
     ops = backend_of(alpha)
     xp = ops.xp
     terms, y, _ = centred_rows(design, scaling)
-    terms = terms / scaling.metric.mT if design.model.standardize else terms
+    terms = terms / scaling.metric.mT if design.has_metric else terms
     values, vectors = eigh(ops.gram(terms.mT))
     n, rank = min(terms.shape[1:]), design.freedom(alpha)
     values, vectors = values[:, -n:, :].mT, vectors[..., -n:]
