@@ -1,7 +1,6 @@
 """NumPy and memory maps: cache-sized blocks, run on threads."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import cache, lru_cache
 from math import prod
 from operator import matmul
@@ -102,7 +101,7 @@ class NumPyBackend(Backend):
 
         # BLAS threads spin after each call, and would take cores from the next pass over the
         # rows. So they are borrowed for the whole solve, not pass by pass.
-        with blas_threads_borrowed(), shared_buffers() if batch > length else nullcontext():
+        with blas_threads_borrowed():
             parts = fold_on_threads(solve_part, list.__iadd__, range(0, batch, length))
         return parts[0] if len(parts) == 1 else map_arrays(lambda *a: np.concat(a), *parts)
 
@@ -193,7 +192,7 @@ class NumPyBackend(Backend):
         _, rows, columns = a.shape
         if columns > LONGEST_SHORT_ROW or rows > LONGEST_SMALL_PRODUCT:
             return self.cross(a, a)
-        return a.mT @ np.positive(a, buffer_like(a, columns, a.dtype))  # a copy hides the symmetry
+        return a.mT @ a.copy("K")  # a copy hides the symmetry
 
     def less_row(self, a: Array, row: Array) -> Array:
         batch, rows, columns = a.shape
@@ -201,13 +200,11 @@ class NumPyBackend(Backend):
         if is_plain and (long_rows := _long_rows(a)) is not None:
             long_row = row[0].repeat(ROWS_JOINED, axis=0).ravel()
             return self.elementwise(np.subtract, long_rows, long_row).reshape(a.shape)
-        if not (is_plain and 1 < columns <= LONGEST_SHORT_ROW and a.dtype == row.dtype):
-            return self.elementwise(np.subtract, a, row)
-        if (out := buffer_like(a, columns, a.dtype)) is None:
-            out = row.repeat(rows, axis=1)
-        else:
-            np.take(row, np.zeros(rows, int), axis=1, out=out, mode="wrap")
-        return np.subtract(a, out, out)
+        is_short = is_plain and 1 < columns <= LONGEST_SHORT_ROW and a.size <= BLOCK_ELEMENTS
+        if is_short and a.dtype == row.dtype:
+            repeated = row.repeat(rows, axis=1)
+            return np.subtract(a, repeated, repeated)
+        return self.elementwise(np.subtract, a, row)
 
     def column_ends(self, a: Array) -> tuple[Array, Array]:
         if (long_rows := _long_rows(a)) is not None:

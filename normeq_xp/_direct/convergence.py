@@ -99,7 +99,8 @@ class Estimate(NamedTuple):
     def cheapest_depth(self, floor_of_one: Array, aim: Array | float) -> int:
         """One slice if that is surely enough. A compiled program cannot know, and takes all."""
         # The floor is relative to this answer, so it means nothing unless that has a digit.
-        enough = (floor_of_one < aim) & (self.remaining < 0.1)
+        room = aim * (FLOOR_SHARE / (1 - FLOOR_SHARE))  # as in the tolerance
+        enough = (floor_of_one < room) & (self.remaining < 0.1)
         return FULL_DEPTH if may_hold(~enough) else 1
 
 

@@ -98,7 +98,9 @@ def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solu
     first, fitted = factor.solve(sums.cross)
     level = -times(columns.offset, first)
     is_short = design.is_one_block
-    to_subtract = centre if model.intercept and (is_short or may_hold(centre != 0)) else None
+    # Asking whether any column is far can cost more than a subtraction of zeros.
+    unasked = is_short and not (ops.reads_freely and root.shape[0] > 1)
+    to_subtract = centre if model.intercept and (unasked or may_hold(centre != 0)) else None
 
     def stepped(coef: Array, level: Array) -> tuple[Array, Array, Norms, Array, Array]:
         pull, of_ones, squares = plain_products(design, to_subtract, y_shift, coef, level)
