@@ -120,3 +120,15 @@ def test_an_old_array_api_is_refused():
 
     with pytest.raises(TypeError, match=r"oldlib follows version 2023\.12 .* needs 2024\.12"):
         nq.ols(OldArray(), OldArray())
+
+
+def test_a_call_like_a_good_one_is_still_checked():
+    X, y = np.eye(3)[:, :2], np.arange(3.0)
+    assert nq.ridge(X, y, 1.0).ok
+    with pytest.raises(ValueError, match="alpha is negative"):
+        nq.ridge(X, y, -1.0)
+    with pytest.raises(TypeError, match="intercept must be True or False"):
+        nq.ridge(X, y, 1.0, intercept=1)
+    with pytest.raises(ValueError, match="masked"):
+        nq.ridge(np.ma.masked_equal(X, 1), y, 1.0)
+    assert nq.ridge(np.float32(X), np.float32(y), 1.0).coef.dtype == np.float32

@@ -34,6 +34,11 @@ Shape = tuple[int, ...]
 #: The alpha of least squares. Unlike any other 0, it is known to a compiler and has no derivative.
 NO_PENALTY = host.xp.zeros(())
 
+#: For plain arrays of floats, the checks depend on nothing but shapes, types and options. They
+#: are a tenth of a small fit, so their outcomes are kept, for up to this many kinds of call.
+MOST_REMEMBERED = 256
+_remembered: dict[tuple[Any, ...], tuple[Model, "Layout"]] = {}
+
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Layout:
@@ -173,7 +178,13 @@ def check_problem(
 
     If `counted`, rows that a lazy array cannot count without reading them are read.
     """
-    degree = whole_number("degree", degree, 1)
+    degree, kind = whole_number("degree", degree, 1), None
+    if weights is penalty is bounds is None and _are_plain(X, y, alpha, intercept, standardize):
+        options = alpha is NO_PENALTY, intercept, standardize, arguments, allow_empty
+        kind = (X.shape, X.dtype, y.shape, y.dtype, degree, options)
+        if known := _remembered.get(kind):
+            alpha = alpha if alpha is NO_PENALTY else _checked_alpha(alpha, None)
+            return Problem(X, y, None, alpha, *known)
     x_name, y_name = arguments
     frames.check_aligned(**{x_name: X, y_name: y}, weights=weights)
     names = frames.column_names(X), frames.column_names(y)
@@ -213,7 +224,21 @@ def check_problem(
     )
     X, base = _near_zero(x_given, X, weights, layout, model)
     y, y_base = _near_zero(y_given, y, weights, layout, model)
+    if kind:
+        if len(_remembered) >= MOST_REMEMBERED:
+            _remembered.clear()
+        _remembered[kind] = model, layout
     return Problem(X, y, weights, alpha, model, layout, base, y_base, penalty, bounds)
+
+
+def _are_plain(X: Any, y: Any, alpha: Any, intercept: Any, standardize: Any) -> bool:
+    return (
+        type(X) is type(y) is type(NO_PENALTY)
+        and X.dtype.char in "fd"
+        and y.dtype.char in "fd"
+        and (alpha is NO_PENALTY or type(alpha) in (float, int))
+        and type(intercept) is type(standardize) is bool
+    )
 
 
 def _checked_alpha(alpha: Any, target_names: frames.Names | None) -> Array:
