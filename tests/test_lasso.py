@@ -362,3 +362,10 @@ def test_alpha_0_ignores_the_rounding_of_a_narrow_column():
     least_norm = slope * np.array([1, 1 / 0.3048]) / (1 + 0.3048**-2)
     for bounds in None, (-9, 9):
         assert_allclose(nq.lasso(frame, y, 0, bounds=bounds).coef, least_norm, rtol=1e-5)
+
+
+def test_prints_its_terms_that_are_not_zero():
+    X, _, _ = table((60, 50))
+    lines = repr(nq.lasso(X, 4 * X[:, 47] - 3 * X[:, 2], 0.5)).splitlines()
+    assert [line.split()[0] for line in lines[1:-1]] == ["intercept", "x2", "x47"]
+    assert lines[-1] == "  and 48 at 0"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from .._backends import Array, backend_of, host, map_arrays, namespace, register_result
 from .._design.plane import Local
@@ -76,6 +76,8 @@ class LinearFit(Result):
     _flat: bool = field(default=True, kw_only=True, repr=False, metadata=STATIC)  #: X was 1-D
     _local: Local = field(kw_only=True, repr=False)  #: the same function, about the data's centre
 
+    _hides_zeros: ClassVar[bool] = False
+
     @property
     def terms(self) -> Names:
         """A name for each coefficient, such as `RM*LSTAT`. Unnamed columns are `x0`, `x1`, ..."""
@@ -138,13 +140,16 @@ class LinearFit(Result):
         heading = super().__repr__()
         if not (is_known(self.coef) and self.coef.ndim == 1):
             return f"{heading[:-1]}, coef={brief(self.coef)}, intercept={brief(self.intercept)})"
-        terms = self.terms
-        rows = [("intercept", self.intercept)]
-        rows += [(term, self.coef[i]) for i, term in enumerate(terms[:MOST_PRINTED])]
+        terms, coef = self.terms, backend_of(self.coef).to_host(self.coef)
+        listed = coef.nonzero()[0] if self._hides_zeros else range(len(terms))
+        rows = [("intercept", as_float(self.intercept))]
+        rows += [(terms[i], float(coef[i])) for i in listed[:MOST_PRINTED]]
         width = max(len(term) for term, _ in rows)
-        lines = [heading, *(f"  {term:<{width}}  {as_float(value): .8g}" for term, value in rows)]
-        if len(terms) > MOST_PRINTED:
-            lines.append(f"  and {len(terms) - MOST_PRINTED} more")
+        lines = [heading, *(f"  {term:<{width}}  {value: .8g}" for term, value in rows)]
+        if len(listed) > MOST_PRINTED:
+            lines.append(f"  and {len(listed) - MOST_PRINTED} more")
+        if len(listed) < len(terms):
+            lines.append(f"  and {len(terms) - len(listed)} at 0")
         return "\n".join(lines)
 
 
@@ -207,6 +212,8 @@ class IterativeFit(LinearFit):
 
     n_iter: Array
     optimality: Array
+
+    _hides_zeros: ClassVar[bool] = True  # most of a lasso's terms may be
 
 
 # A process that only opens a serialised JAX export makes no fit before it needs these.
