@@ -73,6 +73,7 @@ def test_moments_summary_and_selection():
     assert_same_fit(nq.Moments.of(given, y, weights=weights).ols(), nq.ols(X, y, weights=weights))
     found, dense = (nq.summary(a, y, weights=weights, cov="HC3") for a in (given, X))
     assert_allclose(found.stderr, dense.stderr, rtol=1e-10)
+    assert_allclose(found.confidence_interval(given), dense.confidence_interval(X), rtol=1e-10)
     for select, cv in (nq.ridge_cv, None), (nq.ridge_cv, 3), (nq.lasso_cv, 3):
         options = {"cv": cv, "weights": weights, "standardize": True}
         found, dense = (select(a, y, [0.01, 1], **options) for a in (given, X))

@@ -453,7 +453,8 @@ def _stacked(tree: Tree, batch: tuple[int, ...], axes: int | None = None) -> Tre
 
     def stacked(a: Array) -> Array:
         xp, rest = namespace(a), a.shape[len(batch) if axes is None else axes :]
-        return xp.reshape(xp.broadcast_to(a, (*batch, *rest)), (prod(batch), *rest))
+        a = xp.broadcast_to(a, (*batch, *rest)) if batch else a
+        return backend_of(a).stacked(a, (prod(batch), *rest))
 
     return map_arrays(stacked, tree)
 

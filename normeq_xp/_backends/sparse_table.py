@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .numpy_backend import BLOCK_ELEMENTS
 from .portable.rows import ENOUGH_ROWS
+from .threads import fold_on_threads
 from .tree import Array
 
 #: A table of up to this many numbers is a single block, and so is read as a dense one.
@@ -20,6 +21,12 @@ RUN = 128
 
 #: BLAS multiplies a row that stores this share of its entries faster as a dense one.
 CROWDED = 0.1
+
+#: A thread repays its start if it has this many entries to multiply.
+LEAST_PART = 400_000
+
+#: Each part of a product has a result as long as the whole, so there are no more than this many.
+MOST_PARTS = 8
 
 #: The products of this many pairs of entries stay in cache.
 PAIRS_AT_ONCE = 2**15
@@ -123,11 +130,14 @@ class SparseTable:
     @cached_property
     def counts(self) -> Array:
         """Of the entries that each column stores, as a row."""
-        return np.bincount(self.matrix.indices, minlength=self.shape[-1])[None, None]
+        marks = self if self._are_ones else self.with_entries(np.ones_like(self.entries))
+        return (marks.matrix.T @ np.ones(self.shape[-2]))[None, None]
 
     @cached_property
     def largest_whole(self) -> float:
         """The largest size of an entry; infinite unless all are whole numbers."""
+        if self._are_ones:
+            return 1.0
         if (np.rint(self.entries) != self.entries).any():
             return np.inf
         return float(max(self.entries.max(initial=1), -self.entries.min(initial=0)))
@@ -143,6 +153,8 @@ class SparseTable:
 
     def column_ends(self) -> tuple[Array, Array]:
         """The largest and the least entry of each column, as rows."""
+        if self._are_ones:
+            return np.sign(self.counts), 1.0 * (self.counts == self.shape[-2])
         top = np.where(self.counts < self.shape[-2], 0.0, -np.inf)
         bottom = -top
         np.maximum.at(top[0, 0], self.matrix.indices, self.entries)
@@ -150,6 +162,8 @@ class SparseTable:
         return top, bottom
 
     def column_squares(self) -> Array:
+        if self._are_ones:
+            return self.counts
         ones = np.ones(self.shape[-2])
         if self._sums_exactly:
             return (self.with_entries(self.entries**2).matrix.T @ ones)[None, None]
@@ -166,15 +180,24 @@ class SparseTable:
         fine = vectors - coarse
         return self.mT @ coarse + self.mT @ fine if fine.any() else self.mT @ coarse
 
+    def gram_times(self, vectors: Array) -> Array:
+        """`self.mT @ (self @ vectors)`, on as many threads as BLAS may have."""
+
+        def of_part(number: int) -> Array:
+            part, transposed = self._parts[number]
+            return transposed @ (part @ vectors[0])
+
+        return fold_on_threads(of_part, np.add, range(len(self._parts)))[None]
+
     def gram(self) -> Array:
         """`self.mT @ self`, which is dense."""
         columns, lengths = self.shape[-1], np.diff(self.matrix.indptr)
         is_crowded = lengths > CROWDED * columns
         if self._sums_exactly:
-            upper = _pair_sums(self.matrix, np.where(is_crowded, 0, lengths), None)
+            upper = _pair_sums(self, np.where(is_crowded, 0, lengths), None)
         else:
             unit = np.ldexp(1.0, -np.frexp(np.sqrt(self.column_squares()[0]))[1])
-            upper = _pair_sums(self.scaled(None, unit).matrix, np.where(is_crowded, 0, lengths), 2)
+            upper = _pair_sums(self.scaled(None, unit), np.where(is_crowded, 0, lengths), 2)
             upper /= unit
             upper /= unit.T
         gram = upper + upper.T
@@ -184,6 +207,18 @@ class SparseTable:
             block = self.matrix[crowded[start : start + length]].toarray()
             gram += block.T @ block
         return gram[None]
+
+    @cached_property
+    def _are_ones(self) -> bool:
+        """As in a one-hot table, whose sums are counts."""
+        return bool((self.entries == 1).all())
+
+    @cached_property
+    def _parts(self) -> list[tuple[Any, Any]]:
+        """Runs of rows for threads to share, each with its transpose."""
+        rows, count = self.shape[-2], max(min(self.entries.size // LEAST_PART, MOST_PARTS), 1)
+        parts = (self.matrix[rows * i // count : rows * (i + 1) // count] for i in range(count))
+        return [(part, part.T) for part in parts]
 
     @property
     def _sums_exactly(self) -> bool:
@@ -211,13 +246,13 @@ def _product(matrix: Any, vectors: Array) -> Array:
     return (matrix @ vectors.reshape(vectors.shape[-2:]))[(None,) * (vectors.ndim - 2)]
 
 
-def _pair_sums(matrix: Any, lengths: Array, bound: float | None) -> Array:
+def _pair_sums(table: SparseTable, lengths: Array, bound: float | None) -> Array:
     """The upper triangle of the Gram matrix of the rows that have `lengths`.
 
     Rows of one length are taken together, which is several times faster than SciPy's product.
     Given a `bound` on the sums, each is kept as an exact part and a small one, and does not drift.
     """
-    columns, order = matrix.shape[1], np.argsort(lengths, kind="stable")
+    matrix, columns, order = table.matrix, table.shape[-1], np.argsort(lengths, kind="stable")
     sums = np.zeros((1 if bound is None else 2, columns * columns))
     for rows in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
         length = lengths[rows[0]]
@@ -225,13 +260,18 @@ def _pair_sums(matrix: Any, lengths: Array, bound: float | None) -> Array:
         count = max(PAIRS_AT_ONCE // max(len(left), 1), 1)
         for start in range(0, len(rows) if length else 0, count):
             places = matrix.indptr[rows[start : start + count]] + np.arange(length)[:, None]
-            indices, entries = matrix.indices.take(places).astype(np.intp), matrix.data.take(places)
-            cells, products = (indices * columns)[left], entries[left]
+            indices = matrix.indices.take(places).astype(np.intp)
+            cells = (indices * columns)[left]
             cells += indices[right]
+            if table._are_ones:
+                np.add.at(sums[0], cells.ravel(), 1.0)
+                continue
+            entries = matrix.data.take(places)
+            products = entries[left]
             products *= entries[right]
             if bound is not None:
                 coarse = (products + bound) - bound
                 np.add.at(sums[1], cells.ravel(), coarse.ravel())
                 products -= coarse
             np.add.at(sums[0], cells.ravel(), products.ravel())
-    return sums.sum(axis=0).reshape(columns, columns)
+    return (sums[0] if bound is None else sums[0] + sums[1]).reshape(columns, columns)

@@ -160,9 +160,12 @@ def centred_rows(rows: Design, scaling: Scaling) -> Block:
 
 def sparse_rows(design: Design, scaling: Scaling) -> tuple[Centred, Array]:
     """The centred and weighted terms of a sparse design, and its targets, in the scaling."""
-    block = block_of(design, scaling.units)
-    terms = Centred.of(block, design.model.intercept)
-    return terms, (block.y - scaling.y_mean.high - scaling.y_mean.low) * terms.roots
+    table, y, weights = block_of(design, scaling.units)
+    xp, mean = namespace(y), scaling.mean.mT
+    shift = xp.where(2 * scaling.weight * mean * mean > scaling.size.mT**2, mean, 0.0)
+    roots, rest = xp.sqrt(weights), (mean - shift) + scaling.mean_low.mT
+    terms = Centred((table - shift).scaled(roots), roots, shift, rest)
+    return terms, (y - scaling.y_mean.high - scaling.y_mean.low) * roots
 
 
 def survey(

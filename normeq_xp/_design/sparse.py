@@ -19,6 +19,9 @@ LARGEST_SIDE = 5_000
 #: The bits beyond a float's that each depth of `sliced` adds to a product.
 BITS_PER_DEPTH = 26
 
+#: A table of whole numbers with up to this many bits is its own first slice.
+WHOLE_BITS = 8
+
 
 def is_too_large(design: Design) -> bool:
     """Whether the table is sparse, and neither its rows nor its columns can be factored."""
@@ -131,24 +134,26 @@ def exact_products(
         weights = weights * units.row * units.row
         size = power_of_two(xp.sqrt(weights)) * xp.sign(weights)
         weights = weights / or_one(size) / or_one(size)
-    bits = (significant_bits(xp, y.dtype) - max(terms.shape).bit_length()) // 2
-    if weights is None and terms.largest_whole <= 2**bits:  # it is its own first slice
+    bits = significant_bits(xp, y.dtype) - max(terms.shape).bit_length()
+    if weights is None and terms.largest_whole < 2**WHOLE_BITS:
         slices, rest, size = [terms], None, units.row
+        own = int(terms.largest_whole).bit_length()
+        bits, extra = bits - own, BITS_PER_DEPTH * depth + own
     else:
-        size = units.row if size is None else size
+        size, bits, extra = units.row if size is None else size, bits // 2, BITS_PER_DEPTH * depth
         terms, unit = terms.scaled(xp.broadcast_to(size, (*y.shape[:2], 1)), units.x), 1.0
-        slices, rest = _cut(terms.entries[None, :, None], bits, depth)
+        slices, rest = _cut(terms.entries[None, :, None], bits, extra)
         slices = [terms.with_entries(part[0, :, 0]) for part in slices]
         rest = terms.with_entries(rest[0, :, 0]) if xp.any(rest) else None
 
     coef = Pair(*(part[:, :-1, :] * unit for part in params))
     level = Pair(*(part[:, -1:, :] for part in params)).plus(y_shift)
-    fitted = _times(slices, rest, coef, bits, depth).plus(Pair(level.high * size, level.low * size))
+    fitted = _times(slices, rest, coef, bits, extra).plus(Pair(level.high * size, level.low * size))
     residual = Pair(-fitted.high, -fitted.low).plus(y * size * units.y)
     weighted = residual if weights is None else residual.times(weights)
-    pull = _times([a.mT for a in slices], rest and rest.mT, weighted, bits, depth)
+    pull = _times([a.mT for a in slices], rest and rest.mT, weighted, bits, extra)
     ones = xp.ones_like(y[..., :1]).mT
-    of_ones = _times([ones], None, Pair(weighted.high * size, weighted.low * size), bits, depth)
+    of_ones = _times([ones], None, Pair(weighted.high * size, weighted.low * size), bits, extra)
     pulls = (xp.concat([a * unit, b], axis=1) for a, b in zip(pull, of_ones, strict=True))
     return Pair(*pulls), total(weighted.high * residual.high)
 
@@ -159,20 +164,20 @@ def column_sums(columns: Array) -> Array:
     return xp.stack([total(column, -1) for column in xp.unstack(columns, axis=-1)], axis=-1)
 
 
-def _cut(columns: Array, bits: int, depth: int) -> tuple[list[Array], Array]:
-    """Slices of `bits` bits, on a grid for each column, and what is left."""
+def _cut(columns: Array, bits: int, extra: int) -> tuple[list[Array], Array]:
+    """Slices of `bits` bits that hold `extra` in all, on a grid for each column; and the rest."""
     xp, slices = namespace(columns), []
     size = xp.max(xp.abs(columns), axis=-2, keepdims=True, initial=0.0)
     shifter = power_of_two(size) * 1.5 * 2.0 ** (significant_bits(xp, columns.dtype) - bits)
-    while len(slices) < ceil(BITS_PER_DEPTH * depth / bits) and (not slices or xp.any(columns)):
+    while len(slices) < ceil(extra / bits) and (not slices or xp.any(columns)):
         slices.append((columns + shifter) - shifter)
         columns, shifter = columns - slices[-1], shifter * 2.0**-bits
     return slices, columns
 
 
-def _times(slices: list[Array], rest: Array | None, vectors: Pair, bits: int, depth: int) -> Pair:
+def _times(slices: list[Array], rest: Array | None, vectors: Pair, bits: int, extra: int) -> Pair:
     """`(sum(slices) + rest) @ vectors`, in which a product of two slices is never rounded."""
-    pieces, left = _cut(vectors.high, bits, depth)
+    pieces, left = _cut(vectors.high, bits, extra)
     exact, left = [], left + vectors.low
     rounded = 0.0 if rest is None else rest @ vectors.high
     for matrix in slices:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, map_arrays, namespace
+from .._backends.threads import blas_threads_borrowed
 from .._design.design import Design
 from .._design.plane import parameters_of
 from .._design.scaling import Scaling, sparse_rows
@@ -24,7 +25,7 @@ from . import run
 from .descent import dot
 
 #: The bound on the error to aim for, by the bits of the result's type. The true one is far less.
-AIMED_ERROR = {32: 1e-7, 64: 2e-11}
+AIMED_ERROR = {32: 1e-7, 64: 1e-10}
 
 #: Within this factor of the aim, another kind of iteration is not worth trying.
 NEAR_ENOUGH = 100
@@ -32,8 +33,11 @@ NEAR_ENOUGH = 100
 #: Enough for `cond` 1,000, and for far more if few eigenvalues are small.
 MOST_STEPS = 10_000
 
+#: Asking whether to stop costs a quarter of a step.
+STEPS_PER_LOOK = 3
+
 #: One round gains at most this much before its updated gradient has drifted from the true one.
-DEEPEST_ROUND = 1e-13
+DEEPEST_ROUND = 1e-15
 
 #: If the penalty has this share of every column, the bound from that alone is cheap to meet.
 AMPLE_SHARE = 1e-8
@@ -57,13 +61,14 @@ class _Equations(NamedTuple):
     def solve(self, target: Array, is_open: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
         """By conjugate gradients, while `is_open(solution, what is left)`; and what is left."""
         xp, table, excess = namespace(target), self.terms.table, self.terms.excess
-        found, left, transposed = xp.zeros_like(target), xp.asarray(target, copy=True), table.mT
+        found, left = xp.zeros_like(target), xp.asarray(target, copy=True)
         direction, power = target, dot(left, left)
-        for _ in range(MOST_STEPS):
-            if not xp.any(moving := is_open(found, left)):
+        for step in range(MOST_STEPS):
+            if step % STEPS_PER_LOOK == 0 and not xp.any(moving := is_open(found, left)):
                 break
-            image = transposed @ (table @ direction)
-            image += self.held * direction - excess.mT * (excess @ direction)
+            image = table.gram_times(direction)
+            image += self.held * direction
+            image -= excess.mT * dot(excess.mT, direction)
             length = xp.where(moving, power / or_one(dot(direction, image)), 0.0)
             found += length * direction
             left -= length * image
@@ -88,7 +93,8 @@ class _Equations(NamedTuple):
 def solve(design: Design, alpha: Array) -> Answer:
     """`alpha` is `(1, 1, 1 or k)`."""
     xp, aim = namespace(alpha), AIMED_ERROR[32 if design.model.result_eps > epsilon(alpha) else 64]
-    refined = _refined(design, alpha, aim) if xp.all(alpha > 0) else None
+    with blas_threads_borrowed():  # they would spin between the steps, on the products' cores
+        refined = _refined(design, alpha, aim) if xp.all(alpha > 0) else None
     if refined and not refined.verdict.error > NEAR_ENOUGH * aim:
         return refined
     steps = xp.asarray(MOST_STEPS, dtype=xp.int32)
