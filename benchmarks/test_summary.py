@@ -76,6 +76,7 @@ def test_pvalues_and_leverage(race, rows, columns, name):
 
 
 @pytest.mark.large
+@pytest.mark.filterwarnings("ignore:::pyfixest")
 @pytest.mark.parametrize("name", ["normeq_xp", "pyfixest"])
 def test_absorbed_and_clustered(race, name):
     X, y, _ = problem(1_000_000, 4)

@@ -304,7 +304,7 @@ class Summary(Result):
         figures |= {"pvalue": self.pvalues, "lower": limits[..., 0], "upper": limits[..., 1]}
         figures |= {"importance": self.importance, "vif": self.vif}
         targets = [target for target in self.target_names or range(k) for _ in terms]
-        table = {"target": targets} if self._has_targets else {}
+        table: dict[str, Any] = {"target": targets} if self._has_targets else {}
         table["term"] = list(terms) * k
         for name, values in map_arrays(to_host, figures).items():
             column = np.full((k, len(terms)), np.nan, values.dtype)  # the intercept has no `vif`
