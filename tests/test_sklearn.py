@@ -4,6 +4,7 @@ import pickle
 import sys
 from functools import partial
 from importlib import reload
+from importlib.metadata import version
 
 import array_api_compat
 import numpy as np
@@ -52,6 +53,7 @@ from .refits import one_by_one, refit_errors, table
 
 ESTIMATORS = [LinearRegression, Ridge, RidgeCV, Lasso, ElasticNet]
 SEARCHES = [LassoCV, ElasticNetCV]
+IS_OLD = version("scikit-learn").startswith("1.6.")
 ALPHAS = np.logspace(-2, 3, 16)
 
 
@@ -84,7 +86,8 @@ def assert_same_fit(ours, theirs, X):
 @pytest.mark.parametrize(
     "model", [*(kind() for kind in ESTIMATORS), ElasticNetCV(alphas=[1, 0.01], cv=2)], ids=repr
 )
-def test_check_estimator(model):
+def test_check_estimator(monkeypatch, model):
+    monkeypatch.delenv("SCIPY_ARRAY_API", raising=False)  # or it tries every device
     results = check_estimator(model, on_skip=None, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(r["status"] == "passed" for r in results) > 50
@@ -127,6 +130,8 @@ def test_attributes_and_shapes_are_scikit_learns(sample, kind, targets, weighted
 )
 def test_options_mean_what_they_do_in_scikit_learn(sample, model):
     X, Y, weights = sample
+    if IS_OLD and getattr(model, "cv", None):  # its scorers got no weights
+        weights = None
     assert_same_fit(model.fit(X, Y, weights), original(model).fit(X.copy(), Y, weights), X)
 
 
@@ -188,7 +193,7 @@ def test_either_filter_catches_a_search_that_did_not_end(monkeypatch, sample, ca
 @pytest.mark.parametrize(
     ("kind", "how"),
     [
-        (LinearRegression, {"tol": 0.1}),
+        (LinearRegression, {"n_jobs": 2, "copy_X": False}),
         (Ridge, {"solver": "sag", "max_iter": 1, "tol": 0.1}),
         (RidgeCV, {"gcv_mode": "eigen"}),
         (Lasso, {"precompute": np.eye(4), "selection": "random", "max_iter": 1, "tol": 0}),
@@ -346,6 +351,8 @@ def test_x_sets_the_float_type(sample, kind):
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_frames_keep_their_names(sample, kind):
+    if IS_OLD and kind is not pd.DataFrame:
+        pytest.skip("this scikit-learn does not find the names of every kind of frame")
     X, Y, _ = sample
     columns = dict(zip("abcd", X.T, strict=True))
     y = kind({"y": Y[:, 0]})["y"]

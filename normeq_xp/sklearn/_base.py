@@ -126,7 +126,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         """scikit-learn's checks take as long as a small fit, so settings pass them only once."""
         values = [getattr(self, name, None) for name in self._parameter_constraints]
         settings = [(type(v), v if isinstance(v, SCALARS) else None) for v in values]
-        passed = _passed(type(self), *settings)
+        passed = _passed((type(self), *settings))
         if not (passed or get_config()["skip_parameter_validation"]):
             self._validate_params()
             # Of these the checks read only the type, or else a value that is in the settings.
@@ -139,7 +139,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         self._check_parameters()
         # scikit-learn's checks take longer than a small fit, and would find nothing in these.
         if reset and _is_plain(X, 2, least_rows) and _is_plain(y, 1, least_rows):
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_, self._labels = X.shape[1], ()
         else:
             # NaN is left to the solvers, which find it at no cost and name its column.
@@ -172,14 +172,14 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         if coef.ndim == 2:
             coef = coef[:, 0] if coef.shape[1] == 1 and not self._keeps_lone_target else coef.mT
         self.coef_, self._target_names = coef, fit.target_names
-        self.intercept_ = intercept if self.fit_intercept else 0.0
+        self.intercept_: Any = intercept if self.fit_intercept else 0.0
         coef, intercept = (namespace(a).asarray(a, copy=True) for a in (coef, intercept))
         fitted = {"coef_": coef, "intercept_": intercept, "local": fit._local._asdict()}
         self._fitted = fitted if self.fit_intercept else None
 
 
 @lru_cache
-def _passed(*settings: Any) -> list[bool]:
+def _passed(settings: tuple[Any, ...]) -> list[bool]:
     """Empty until these `settings` have passed the checks."""
     return []
 

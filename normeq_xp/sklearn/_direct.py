@@ -75,7 +75,7 @@ class LinearRegression(_Mergeable, linear_model.LinearRegression):  # type: igno
     def _solve(self, X: Any, y: Any, weights: Any) -> Fit:
         if self.positive or hasattr(X, "tocsr"):
             for stale in "rank_", "singular_":
-                vars(self).pop(stale, None)
+                self.__dict__.pop(stale, None)
             return ols(X, y, **self._options(weights))
         fit, self.singular_ = ols_and_singular_values(X, y, **self._options(weights))
         self.rank_ = int(fit.rank)

@@ -43,7 +43,7 @@ class RidgeCV(Searching, linear_model.RidgeCV):  # type: ignore[misc]
     )
 
     def _solve(self, X: Any, y: Any, weights: Any, **params: Any) -> LinearFit:
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         # Routing decides whether a scorer gets the weights.
         is_plain = self.scoring is None or not is_routing()
         options, cv = self._options(weights), None
