@@ -1,13 +1,18 @@
 """`ridge_cv`: from the caller's arguments to a `Selection`."""
 
+from functools import partial
 from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._backends.tree import arrays_in
 from .._design.design import Design
+from .._design.plane import parameters_of
 from .._design.scaling import centred_rows
 from .._design.scatter import Scatter
+from .._direct import ladder
 from .._direct.factor import GRAM_NOISE
+from .._direct.solution import Answer
+from .._direct.wide.dual import Products
 from .._inputs.arrays import known_to_fail
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import flag
@@ -18,7 +23,9 @@ from .._selection import careful, derivatives, lean
 from .._selection.ridge_path import Training, against_penalty
 from .._selection.scores import all_sums
 from . import sparse_cv
+from .outcome import fit_fields, report_direct
 from .regression import fit_problem
+from .results import Fit
 from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
 
 #: The size of the default grid: about five values a decade for a well-conditioned table.
@@ -34,6 +41,9 @@ UNSCORED_PENALTY = (
     " With penalty=, the least alpha may also be too stiff to solve, or degree may raise a column "
     "that lies far from zero to powers that are mere rounding: centre it."
 )
+
+#: The best alpha, unrounded; the arrays of the `Selection`; and any work that its fit can share.
+Selected = tuple[Array, dict[str, Array], Products | None]
 
 
 def ridge_cv(
@@ -86,34 +96,47 @@ def ridge_cv(
         folds = check_folds(cv, seed, problem, X, y)
         check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
     sparse_cv.check(problem, alphas, folds)
-    alpha, fields = _scored(problem, alphas, folds, per_target)
+    alpha, fields, made = _scored(problem, alphas, folds, per_target)
     raise_if_unscored(problem, alpha, "" if penalty is None else UNSCORED_PENALTY)
-    return Selection(**fields, fit=fit_problem(problem._replace(alpha=alpha)))
+    problem = problem._replace(alpha=alpha)
+    if made is None or alpha.ndim or backend_of(alpha).may_move(alpha):
+        return Selection(**fields, fit=fit_problem(problem))
+    fit = Fit(**backend_of(alpha).call(_resumed, problem, made), **problem.labels())
+    report_direct(problem, "auto", fit.ok, fit.error)
+    return Selection(**fields, fit=fit)
 
 
-def _scored(problem: Problem, *settings: Any) -> tuple[Array, dict[str, Array]]:
+def _resumed(problem: Problem, made: Products) -> dict[str, Array]:
+    design = problem.design()
+    solution = backend_of(design.X).solve_batch(ladder.resume, design, problem.penalties(), made)
+    parameters = parameters_of(design, solution.plane, solution.columns)
+    return fit_fields(Answer(parameters, solution.verdict), problem)
+
+
+def _scored(problem: Problem, *settings: Any) -> Selected:
     ops, given = backend_of(problem.X), arrays_in((problem, settings))
     # An eager call can see that no rotation is needed, and so need not compile it.
     if ops.compiles and problem.model.degree > 1 and not any(map(ops.is_traced, given)):
-        alpha, fields = ops.call(_select, problem, *settings, False)
+        alpha, fields, _ = ops.call(_select, problem, *settings, False)
         if not (ops.is_traced(alpha) or known_to_fail(alpha >= 0)):
-            return alpha, fields
+            return alpha, fields, None
     return ops.call(_select, problem, *settings, True)
 
 
 def _select(
     problem: Problem, alphas: Array | None, folds: Folds | None, per_target: bool, rotates: bool
-) -> tuple[Array, dict[str, Array]]:
-    """The best alpha, unrounded; and the arrays of the `Selection`."""
+) -> Selected:
     design, layout, grid = problem.design(), problem.layout, as_grid(alphas, problem)
     folds, ops = folds and folds.for_batch(design.X.shape[0]), backend_of(problem.alpha)
-    scores = backend_of(design.X).solve_batch(_score, design, grid, folds, layout, rotates)
-    alpha, fields = scores.best_alpha(per_target), scores.fields(layout, per_target)
+    made = lean.shared_with_fit(design, folds)
+    scores = backend_of(design.X).solve_batch(_score, design, grid, folds, layout, rotates, made)
+    alpha = scores.best_alpha(per_target)
+    fields = scores.fields(layout, per_target, alpha)
     if ops.differentiates and any(map(ops.may_move, arrays_in((problem, alphas)))):
         grid = scores.alphas if grid is None else grid
         fields = _with_derivatives(fields, design, grid, folds, scores)
         alpha = ops.without_derivatives(alpha, alphas, "The choice of alpha")
-    return ops.xp.reshape(alpha, fields["alpha"].shape), fields
+    return ops.xp.reshape(alpha, fields["alpha"].shape), fields, made
 
 
 def _with_derivatives(
@@ -122,7 +145,7 @@ def _with_derivatives(
     ops, mse = backend_of(grid), scores.mse / scores.y_unit / scores.y_unit
     xp, inputs = ops.xp, (design, grid)
     moving = {"path": ops.with_derivatives_on_demand(scores.path, derivatives.path, inputs, None)}
-    if scores.folds is not None:
+    if scores.folds is not None and folds is not None:
         (squares, _, weight), unit = scores.folds, scores.y_unit[:, None, ...]
         values = xp.concat([mse[:, None, ...], squares / weight / unit / unit], axis=1)
         both = ops.with_derivatives_on_demand(
@@ -141,20 +164,29 @@ def _with_derivatives(
 
 
 def _score(
-    design: Design, alphas: Array | None, folds: Folds | None, layout: Layout, rotates: bool
+    design: Design,
+    alphas: Array | None,
+    folds: Folds | None,
+    layout: Layout,
+    rotates: bool,
+    made: Products | None = None,
 ) -> Scores:
     if sparse_cv.is_needed(design):
-        return sparse_cv.score(design, alphas, folds, lambda *a: _score(*a, layout, rotates))
-    settings, easy = (alphas, folds, layout, rotates), lean.start(design, folds)
+        return sparse_cv.score(
+            design, alphas, folds, partial(_score, layout=layout, rotates=rotates)
+        )
+    settings, easy = (alphas, folds, layout, rotates), lean.start(design, folds, made)
     if easy is None:
         return _score_carefully(design, all_sums(design), *settings)
     sums, p = easy.sums, design.columns
-    grid = _spanning(*easy.spectrum(), layout.dtype) if alphas is None else alphas
+    grid = _spanning(easy.spectrum(), layout.dtype) if alphas is None else alphas
     if (attempt := easy.score(grid)) is None:
         return _score_carefully(design, sums, *settings)
     ((mse, errors, path), trusted), ops = attempt, backend_of(grid)
     term_sd = ops.xp.sqrt(floored(sums.squares[..., :p], 0.0) / sums.mean.weight).mT
-    scores = Scores(grid, mse, errors, ops.xp.ones_like(mse[:, :1, :]), path, term_sd)
+    scores = Scores(
+        grid, mse, errors, ops.full((mse.shape[0], 1, mse.shape[2]), 1.0, mse), path, term_sd
+    )
     return ops.patch(~trusted, scores, _score_carefully, design, sums, *settings)
 
 
@@ -167,7 +199,7 @@ def _score_carefully(
     rotates: bool,
 ) -> Scores:
     """Unless it `rotates`, scores that would need that are NaN."""
-    alphas = _spanning(*_spectrum(design, sums), layout.dtype) if alphas is None else alphas
+    alphas = _spanning(_spectrum(design, sums), layout.dtype) if alphas is None else alphas
     training = Training.of(design, sums, alphas)
     scores, doubtful = careful.score(training, sums, alphas, folds)
     if doubtful is not None and rotates and design.penalty is None:
@@ -200,8 +232,9 @@ def _spectrum(design: Design, sums: Scatter) -> tuple[Array, Array | None]:
     return xp.linalg.eigvalsh(finite(matrix))[..., None], squares
 
 
-def _spanning(values: Array, squares: Array | None, dtype: Any) -> Array:
+def _spanning(spectrum: tuple[Array, Array | None], dtype: Any) -> Array:
     """The default grid: from well under the least of the `values` to well over the largest."""
+    values, squares = spectrum
     xp, top = namespace(values), or_one(largest(values))
     resolved = values > GRAM_NOISE * values.shape[1] * epsilon(top) * top
     least = smallest(xp.where(resolved, values, top))

@@ -102,12 +102,11 @@ class Scores(NamedTuple):
         alpha = pick_rows(self.alphas, self.best_place(per_target).mT).mT
         return xp.where(everywhere(xp.isfinite(self.mse)), alpha, xp.nan)
 
-    def fields(self, layout: Layout, per_target: bool) -> dict[str, Array]:
-        """The arrays of a `Selection`, in the caller's shapes, units and float type."""
+    def fields(self, layout: Layout, per_target: bool, alpha: Array = None) -> dict[str, Array]:
+        """The arrays of a `Selection`, as the caller sees them. `alpha` is the best, if known."""
         alphas, mse, folds, y_unit, path, term_sd = self
-        xp, alpha = namespace(mse), self.best_alpha(per_target)
-        lowest, highest = smallest(alphas), largest(alphas)
-        at_edge = (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
+        xp, alpha = namespace(mse), self.best_alpha(per_target) if alpha is None else alpha
+        at_edge = backend_of(mse).pointwise(_is_at_edge, alpha, smallest(alphas), largest(alphas))
 
         def shaped(a: Array) -> Array:
             return xp.reshape(layout.rounded(a), (*layout.batch, *a.shape[1:-1], *layout.targets))
@@ -133,6 +132,10 @@ class Scores(NamedTuple):
             fields["fold_mse"] = shaped(squares / weight / y_unit / y_unit)
             fields["fold_r2"] = shaped(r2)
         return fields
+
+
+def _is_at_edge(_: Any, alpha: Array, lowest: Array, highest: Array) -> Array:
+    return (lowest < highest) & (alpha > 0) & ((alpha == lowest) | (alpha == highest))
 
 
 def raise_if_unscored(problem: Problem, alpha: Array, also: str = "") -> None:

@@ -38,6 +38,11 @@ def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solutio
     return _climb(rungs, design, alpha, None)
 
 
+def resume(design: Design, alpha: Array, made: Any) -> Solution:
+    """From what the first rung would make before it looks at alpha."""
+    return _climb(_rungs_for(design, alpha), design, alpha, made)
+
+
 def solve_if_easy(design: Design, alpha: Array) -> Solution:
     """By the first rung alone. What that cannot certify gets NaN."""
     solution, trusted, _ = _rungs_for(design, alpha)[0](design, alpha, None)

@@ -3,16 +3,18 @@
 Overflow, NaN, a leverage near 1 and any doubt about rank or digits simply fail it.
 """
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from .._backends import Array, backend_of, namespace
+from .._backends.tree import arrays_in
 from .._design.design import Block, Design
 from .._design.form import Form
 from .._design.penalty import Penalty
 from .._design.rounding import coarsest_rounding
 from .._design.scaling import in_range
-from .._design.scatter import Scatter, deviations
+from .._design.scatter import Scatter
 from .._direct.factor import GRAM_NOISE
+from .._direct.wide.dual import Products
 from .._inputs.folds import Folds
 from .._numerics.dense import (
     diagonal,
@@ -24,6 +26,7 @@ from .._numerics.dense import (
     largest,
     may_hold,
     smallest,
+    smallest_normal,
     total,
 )
 from .leave_one_out import WIDEST_GAP
@@ -42,13 +45,24 @@ from .scores import (
 Attempt = tuple[RidgeScores, Array] | None
 
 
-def start(design: Design, folds: Folds | None) -> "Tall | Wide | None":
+def shared_with_fit(design: Design, folds: Folds | None) -> Products | None:
+    """What the final fit of a lone wide table needs too: most of the work of either."""
+    ops, is_plain = backend_of(design.X), not (design.has_metric or design.is_sparse)
+    if not (design.is_wide and is_plain and folds is None and design.model.degree == 1):
+        return None
+    if design.y.shape[0] > 1 or ops.compiles or any(map(ops.may_move, arrays_in(design))):
+        return None
+    made = Products.of(design.block(), design.model.intercept)
+    return made._replace(kernel=ops.gram(made.terms.mT))
+
+
+def start(design: Design, folds: Folds | None, made: Products | None) -> "Tall | Wide | None":
     """None if it is not worth trying. A compiler would only get more to compile."""
     if design.model.standardize or backend_of(design.X).compiles:
         return None
     if not design.is_wide:
         return Tall(design, all_sums(design), folds)
-    return Wide.of(design) if folds is None else None
+    return Wide.of(design, made) if folds is None else None
 
 
 class Tall(NamedTuple):
@@ -70,13 +84,13 @@ class Tall(NamedTuple):
             return None
         if folds is None:
             squares, leverage = _leave_one_out(design, sums, anchor, alphas)
-            trusted &= (leverage < 1 - WIDEST_GAP) & everywhere(squares > least)
+            trusted &= (leverage < 1 - WIDEST_GAP) & _resolves(squares, least)
             return RidgeScores(squares / sums.mean.weight, None, anchor.path(alphas)), trusted
 
         def errors_of(_: Design, sums: Scatter, test: Design) -> tuple[Array, Array]:
             anchor, trusted, least = _anchor(design, sums, alphas, form)
             squares = _held_out(test, sums, anchor, alphas)
-            return squares, trusted & everywhere(squares > least)
+            return squares, trusted & _resolves(squares, least)
 
         errors, each = cross_validate(design, sums, folds, ops.xp.ones_like(least), errors_of)
         trusted &= ops.xp.all(each, axis=1)
@@ -92,23 +106,47 @@ def _anchor(
     whitener = ops.invert_upper(ops.cholesky(penalty.added_to(sums.gram)))
     stiffness, axes, softest = stiffness_of(whitener, form, ops.xp.ones_like(lowest))
     basis, gains = whitener @ axes, total(whitener * whitener, -1)
-    contraction = (
-        2 * GRAM_NOISE * epsilon(alphas) * ((sums.squares[..., :p] + penalty.diagonal.mT) @ gains)
-    )
-    trusted = (contraction < allowed_error(alphas)) & (lowest >= 0)
-    trusted &= _raw_squares(sums)[..., :p] @ gains < _rounding(design, alphas) ** -2
     anchor = Anchor(lowest, basis, basis.mT @ sums.cross, stiffness, None, None, None, softest)
-    trusted &= anchor.reaches(largest(alphas)) & _is_in_range(sums, p, penalty.diagonal.mT)
+    limit = allowed_error(alphas)
+    trusted, magnified = ops.pointwise(
+        _certificate,
+        (sums.squares[..., :p] + penalty.diagonal.mT) @ gains * (2 * GRAM_NOISE * epsilon(alphas)),
+        _raw_squares(sums)[..., :p] @ gains * _rounding(design, alphas) ** 2,
+        largest(gains),
+        sums.mean.weight,
+        lowest,
+        limit,
+        smallest_normal(alphas) ** 0.5,
+    )
+    return anchor, trusted & anchor.reaches(largest(alphas)), magnified * sums.squares[..., p:]
+
+
+def _certificate(
+    _: Any,
+    contraction: Array,
+    rounding: Array,
+    gain: Array,
+    weight: Array,
+    alpha: Array,
+    limit: float,
+    tiny: float,
+) -> tuple[Array, Array]:
+    """Overflow has left NaN by now, and underflow a huge `gain`."""
+    is_safe = (gain < 1 / tiny) & (gain > tiny) & (weight > tiny) & (weight < 1 / tiny)
     # The closer the fit, the more digits its residuals need of the coefficients.
-    least = (contraction / (SCORE_MARGIN * allowed_error(alphas))) ** 2 * sums.squares[..., p:]
-    return anchor, trusted, least
+    share = contraction / (SCORE_MARGIN * limit)
+    return is_safe & (contraction < limit) & (rounding < 1) & (alpha >= 0), share * share
+
+
+def _resolves(squares: Array, least: Array) -> Array:
+    return everywhere((squares > least) & in_range(squares))
 
 
 def _leave_one_out(
     design: Design, sums: Scatter, anchor: Anchor, alphas: Array
 ) -> tuple[Array, Array]:
     """The weighted sums of squared residuals, and the highest leverage."""
-    xp, filters, intercept = namespace(alphas), anchor.filters(alphas), design.model.intercept
+    ops, filters, intercept = backend_of(alphas), anchor.filters(alphas), design.model.intercept
 
     def kernel(rows: Design) -> tuple[Array, Array]:
         terms, y, weights = _centred(rows, sums)
@@ -121,11 +159,11 @@ def _leave_one_out(
             residuals /= ((1 - of_mean) - squared @ run.mT)[..., None]
             return squares_of(residuals)
 
-        leverages = of_mean + squared @ xp.ones_like(anchor.stiffness).mT
+        leverages = of_mean + squared @ ops.full((whitened.shape[-1], 1), 1.0, y)
         return by_runs(of_run, y.shape[-1], filters), largest(leverages)
 
     def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        return a[0] + b[0], xp.maximum(a[1], b[1])
+        return a[0] + b[0], ops.xp.maximum(a[1], b[1])
 
     return design.fold(kernel, merge, longest_block(design, alphas.shape[1]))
 
@@ -160,10 +198,10 @@ class Wide(NamedTuple):
     factors: "_Factors | None"
 
     @staticmethod
-    def of(design: Design) -> "Wide":
+    def of(design: Design, made: Products | None) -> "Wide":
         block, ops = design.block(), backend_of(design.y)
-        terms, y, mean = deviations(block, design.model.intercept)
-        xp, sums = ops.xp, Scatter.of(terms, y, mean, products=False)
+        terms, y, sums, kernel = made or Products.of(block, design.model.intercept)
+        xp, mean = ops.xp, sums.mean
         weights = xp.ones_like(y[..., :1]) if block.weights is None else block.weights
         shares = weights * float(design.model.intercept) / mean.weight
         level, freedom, factors = xp.sqrt(shares), design.freedom(mean.weight), None
@@ -175,7 +213,8 @@ class Wide(NamedTuple):
         def without_level(a: Array) -> Array:  # which the rounding of the mean has left
             return a - level @ (level.mT @ a)
 
-        kernel = without_level(without_level(ops.gram(terms.mT)).mT)
+        kernel = ops.gram(terms.mT) if kernel is None else kernel
+        kernel = without_level(without_level(kernel).mT)
         typical = total(diagonal(kernel)) / freedom
         kernel += typical * level @ level.mT + diagonal_matrix(xp.where(weights == 0, typical, 0.0))
         rows = Block(terms, without_level(y), weights)

@@ -12,7 +12,7 @@ serves nine decades of alpha or more, and what lies beyond gets another. Each co
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
@@ -110,10 +110,14 @@ class Anchor(NamedTuple):
         return basis @ self.coordinates(filters)
 
     def reaches(self, alphas: Array) -> Array:
-        xp, step = namespace(alphas), alphas - self.alpha
         softest = smallest(self.stiffness) if self.softest is None else self.softest
-        spread = step * largest(self.stiffness) / (1 + step * softest)
-        return xp.sqrt(spread) * epsilon(step) < allowed_error(step) / 10
+        widest = (allowed_error(alphas) / 10 / epsilon(alphas)) ** 2
+        ends = largest(self.stiffness), softest
+        return backend_of(alphas).pointwise(_is_within, alphas - self.alpha, *ends, widest)
+
+
+def _is_within(_: Any, step: Array, stiffest: Array, softest: Array, widest: float) -> Array:
+    return (step >= 0) & (step * stiffest / (1 + step * softest) < widest)
 
 
 def along_grid(

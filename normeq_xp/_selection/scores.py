@@ -7,6 +7,7 @@ each target, so that their squares neither overflow nor vanish.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
@@ -146,5 +147,6 @@ def longest_block(design: Design, alphas: int) -> int:
     return ops.block_rows(design, width, max(in_cache, FEWEST_ROWS))
 
 
+@lru_cache
 def _run_length(alphas: int, k: int) -> int:
     return max(n for n in range(1, max(COLUMNS_AT_ONCE // k, 1) + 1) if alphas % n == 0)

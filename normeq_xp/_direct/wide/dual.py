@@ -35,6 +35,20 @@ from ..solution import Inverse, Solution, Verdict, code_of, no_low
 from .cond import Rows, rank_and_cond
 
 
+class Products(NamedTuple):
+    """The part of a factorisation that no alpha changes."""
+
+    terms: Array  #: `Z`, centred and times the roots of the weights
+    y: Array  #: likewise
+    sums: Scatter
+    kernel: Array | None = None  #: `Z Zᵀ`, if it has been formed and the metric is 1
+
+    @staticmethod
+    def of(block: Block, centred: bool) -> "Products":
+        terms, y, mean = deviations(block, centred)
+        return Products(terms, y, Scatter.of(terms, y, mean, products=False))
+
+
 class DualParams(NamedTuple):
     dual: Pair  #: per unit of weight: the residual over alpha, if there is a penalty
     intercept: Pair
@@ -106,12 +120,13 @@ class DualFactor(NamedTuple):
         return self.solution(self.first_estimate(model)._replace(floor=floor), model)
 
 
-def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
+def factorise(
+    design: Design, alpha: Array, method: str, made: Products | None = None
+) -> DualFactor:
     """By `"cholesky"` or `"lu"` of `K + alpha`, by `"qr"` without forming it, or by `"auto"`."""
     ops, model, block = backend_of(alpha), design.model, design.block()
     xp = ops.xp
-    terms, y, mean = deviations(block, model.intercept)
-    sums = Scatter.of(terms, y, mean, products=False)
+    terms, y, sums, kernel = made or Products.of(block, model.intercept)
     # The penalty of `standardize` depends on which columns are constant, so a bound will not do.
     ranges = (
         Extent.of_block(block).ranges if model.standardize else least_ranges(sums, design.columns)
@@ -127,7 +142,7 @@ def factorise(design: Design, alpha: Array, method: str) -> DualFactor:
     unit = scaling.metric_unit
     size, spread, norms = (a / unit for a in (scaling.size, scaling.spread, scaling.norms))
     noise = STABLE_NOISE * (1 + frobenius(size) / or_one(frobenius(norms)))
-    matrix, factor = _factor_rows(terms, roots, alpha, noise, model.intercept, method)
+    matrix, factor = _factor_rows(terms, kernel, roots, alpha, noise, model.intercept, method)
     root, whitener, row_gains, contraction, factorisation = factor
     whitened = whitener.mT @ y
     solved = ops.solve(matrix, y) if method == "lu" else whitener @ whitened
@@ -220,7 +235,13 @@ def _by_qr(stack: _Stack) -> _Root:
 
 
 def _factor_rows(
-    terms: Array, roots: Array, alpha: Array, noise: Array, centred: bool, method: str
+    terms: Array,
+    kernel: Array | None,
+    roots: Array,
+    alpha: Array,
+    noise: Array,
+    centred: bool,
+    method: str,
 ) -> tuple[Array | None, _Root]:
     """`K + alpha` unless by QR, and its upper factor.
 
@@ -229,7 +250,7 @@ def _factor_rows(
     """
     ops = backend_of(terms)
     xp = ops.xp
-    matrix = None if method == "qr" else ops.gram(terms.mT)
+    matrix = ops.gram(terms.mT) if kernel is None and method != "qr" else kernel
     squares = ops.column_squares(terms.mT).mT if matrix is None else diagonal(matrix)
     typical = or_one(total(squares) / count(roots > 0, roots) + alpha)
     ridge = xp.where(roots > 0, alpha, typical)
@@ -238,8 +259,8 @@ def _factor_rows(
     stack = _Stack(terms, ridge, cancelled, lengths, noise)
     if matrix is None:
         return None, _by_qr(stack)
-    matrix += cancelled * cancelled.mT
     matrix = ops.plus_diagonal(matrix, ridge)
+    matrix += cancelled * cancelled.mT
     found = _Root.of(stack, ops.cholesky(matrix), "lu" if method == "lu" else "cholesky")
     if method == "auto" and not has_float64(alpha):  # Cholesky then fails at an everyday `cond`
         found = ops.patch(~(found.contraction < TRUSTED_IN_FLOAT32), found, _by_qr, stack)

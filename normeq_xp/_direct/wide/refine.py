@@ -11,11 +11,13 @@ from ..._numerics.dense import norm, power_of_two
 from ..._numerics.sliced import Sliced
 from ..convergence import Correction, Estimate, goal, iterate, tolerance_at, trusted_contraction
 from ..solution import Solution
-from .dual import DualFactor, DualParams, factorise, level_of, per_weight
+from .dual import DualFactor, DualParams, Products, factorise, level_of, per_weight
 
 
-def solve_plainly(design: Design, alpha: Array, _: None) -> tuple[Solution, Array, DualFactor]:
-    factor = factorise(design, alpha, "auto")
+def solve_plainly(
+    design: Design, alpha: Array, made: Products | None
+) -> tuple[Solution, Array, DualFactor]:
+    factor = factorise(design, alpha, "auto", made)
     first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
     trusted = _is_trusted(factor)
     first = first.if_worthwhile(trusted, floor, tolerance_at(design, factor.cond))
