@@ -16,6 +16,7 @@ from .._design.residual import plain_products
 from .._design.rounding import coarsest_rounding
 from .._design.scaling import least_ranges
 from .._design.scatter import Scatter, scatter
+from .._design.sparse import fine_products
 from .._numerics.dense import (
     epsilon,
     floored,
@@ -26,6 +27,7 @@ from .._numerics.dense import (
     times,
     worst,
 )
+from .._numerics.sliced import rounding
 from .convergence import (
     Correction,
     Estimate,
@@ -101,9 +103,19 @@ def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solu
     # Asking whether any column is far can cost more than a subtraction of zeros.
     unasked = is_short and not (ops.reads_freely and root.shape[0] > 1)
     to_subtract = centre if model.intercept and (unasked or may_hold(centre != 0)) else None
+    # On sparse rows, exact products cost less than the work on `p × p` that the next rung adds.
+    is_fine = not is_short and design.is_sparse and to_subtract is None
+    is_fine = is_fine and not design.has_penalty_matrix
+
+    def noise_of(norms: Norms, residual: Array) -> Array:
+        noise = factor.noise(norms.read, factor.gains.read, residual)
+        return rounding(root, 1, p) * noise + 2 * unit * norms.scaled if is_fine else unit * noise
 
     def stepped(coef: Array, level: Array) -> tuple[Array, Array, Norms, Array, Array]:
-        pull, of_ones, squares = plain_products(design, to_subtract, y_shift, coef, level)
+        if is_fine:
+            pull, of_ones, squares = fine_products(design, factor.sizes.read, y_shift, coef, level)
+        else:
+            pull, of_ones, squares = plain_products(design, to_subtract, y_shift, coef, level)
         pull = pull - penalty.times(coef) if penalty else pull
         slopes, lift, energy = factor.step(pull, of_ones if model.intercept else None)
         coef = coef + slopes
@@ -112,8 +124,7 @@ def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solu
     def correct(params: tuple[Array, Array, Array]) -> Correction:
         level = params[1] + params[2]
         coef, lift, norms, energy, squares = stepped(params[0], level)
-        noise = unit * factor.noise(norms.read, factor.gains.read, xp.sqrt(squares))
-        sensitivity = factor.sensitivity(norms, model)
+        noise, sensitivity = noise_of(norms, xp.sqrt(squares)), factor.sensitivity(norms, model)
         return Correction((coef, level, lift), xp.sqrt(energy), sensitivity, noise)
 
     if is_short:
@@ -124,7 +135,7 @@ def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solu
         residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
         sensitivity = factor.sensitivity(norms, model)
         error = sensitivity * factor.first_error(norms, residual, squared=True)
-        floor = sensitivity * unit * factor.noise(norms.read, factor.gains.read, residual)
+        floor = sensitivity * noise_of(norms, residual)
         if y_shift.shape[-1] >= FEWEST_TARGETS and may_hold(error > float64_tolerance(design)):
             step = probed_step(design, factor, penalty, Plane(to_subtract, first, level), y_shift)
             error = xp.minimum(error, step * sensitivity + floor + MEAN_NOISE * unit)
