@@ -73,6 +73,16 @@ def test_columns_are_centred_unless_they_are_near_zero(rng, level):
     assert_allclose(fit.intercept, 7, atol=10 * fit.error * (7 + 5 * level))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_sums_of_sorted_categories_do_not_drift(seed):
+    """Each row is repeated, so the answer is that of the short table. No correction is made."""
+    rng = np.random.default_rng(seed)
+    X = (np.eye(6)[np.arange(24) % 6, 1:] - 0.13) * rng.uniform()
+    y = X @ rng.normal(size=5) + rng.normal(size=24) * 10.0 ** (seed % 3)
+    fit = nq.ols(X.repeat(3000, axis=0), y.repeat(3000))
+    assert true_error(fit, exact.ridge(X, y)) <= fit.error
+
+
 def test_a_long_batch_fails_problem_by_problem(rng):
     X, y = rng.normal(size=(40, 12, 3)), rng.normal(size=(40, 12))
     X[1, :, 2], X[2, 0, 0] = X[1, :, 0], np.nan

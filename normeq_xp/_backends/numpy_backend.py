@@ -121,7 +121,8 @@ class NumPyBackend(Backend):
         longest: int | None = None,
     ) -> Result:
         batch, count, _ = first_array(rows).shape
-        if count <= (longest or count) and batch * count * width <= BLOCK_ELEMENTS:
+        # Merging just two blocks would cost more than the cache that they spare.
+        if count <= (longest or count) and batch * count * width <= 2 * BLOCK_ELEMENTS:
             return kernel(rows)
         if count <= (length := self.block_rows(rows, width, longest)):
             return kernel(rows)

@@ -36,7 +36,7 @@ def plain_products(
         residual = y - y_shift - level - terms @ coef
         weighted = residual if weights is None else residual * weights
         squares = ops.column_products(weighted, residual)
-        return _cross_in_runs(terms, weighted), ops.column_sums(weighted), squares
+        return cross_in_runs(terms, weighted), ops.column_sums(weighted), squares
 
     return design.fold(kernel, lambda a, b: map_arrays(add, a, b))
 
@@ -103,13 +103,13 @@ def exact_products(
     return design.fold(kernel, lambda a, b: (a[0].plus(b[0]), a[1] + b[1]), LONGEST_SUM)
 
 
-def _cross_in_runs(terms: Array, vectors: Array) -> Array:
+def cross_in_runs(terms: Array, vectors: Array, run: int = RUN) -> Array:
     xp, (batch, rows, _) = namespace(terms), terms.shape
     if rows <= LONGEST_SINGLE_RUN:
         return backend_of(terms).cross(terms, vectors)
-    whole = rows - rows % RUN
+    whole = rows - rows % run
     left, right = (
-        xp.reshape(a[:, :whole, :], (batch, -1, RUN, a.shape[-1])) for a in (terms, vectors)
+        xp.reshape(a[:, :whole, :], (batch, -1, run, a.shape[-1])) for a in (terms, vectors)
     )
     products = xp.sum(right.mT @ left, axis=1).mT
     return products if whole == rows else products + terms[:, whole:, :].mT @ vectors[:, whole:, :]

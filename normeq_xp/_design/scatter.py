@@ -12,10 +12,15 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._numerics.dense import diagonal, floored, or_one, total
 from .._numerics.pair import exact_sum
 from .design import Block, Design, Units
+from .residual import LONGEST_SINGLE_RUN, cross_in_runs
 from .sparse import Centred, block_of, column_sums, is_too_large
 
 #: Rounding errors drift, rather than cancel, in long sums of few distinct values.
 LONGEST_PLAIN_SUM = 16384
+
+#: The CPU's BLAS sums a product of matrices in runs, but not one with so few vectors. Over more
+#: rows than this, the drift of such a sum would pass that of a Gram matrix.
+FEW_VECTORS, LONGEST_VECTOR_SUM = 16, 2048
 
 #: In a block of up to this many numbers, the count of array calls matters more than a copy. So y
 #: is put beside the terms, and one product gives all the sums.
@@ -77,7 +82,9 @@ class Scatter(NamedTuple):
             return Scatter(mean, squares, None, None)
         column = excess[..., :p].mT
         gram -= column * column.mT
-        return Scatter(mean, squares, gram, ops.cross(terms, y) - column * excess[..., p:])
+        cross = _steady_cross(terms, y)
+        cross -= column * excess[..., p:]
+        return Scatter(mean, squares, gram, cross)
 
     def merged(self, other: "Scatter") -> "Scatter":
         mean, gap = self.mean.merged(other.mean)
@@ -89,7 +96,10 @@ class Scatter(NamedTuple):
         gram = column * column.mT
         gram += self.gram
         gram += other.gram
-        return Scatter(mean, squares, gram, self.cross + other.cross + column * gap[..., p:])
+        cross = column * gap[..., p:]
+        cross += self.cross
+        cross += other.cross
+        return Scatter(mean, squares, gram, cross)
 
     def less(self, origin: Array | None) -> "Scatter":
         """The sums of the same rows with `origin` taken from their terms."""
@@ -152,19 +162,27 @@ def _of_unweighted(block: Block, products: bool) -> Scatter:
     """With no centred copy of terms that are near zero already, as standardised ones are."""
     (terms, y, _), ops, rows = block, backend_of(block.y), block.y.shape[1]
     xp, shares = ops.xp, ops.full((y.shape[0], rows, 1), 1 / rows, y)
-    shift, (y, y_mean) = ops.cross(shares, terms), less_mean(y, None, centred=True)
+    shift, (y, y_mean) = _steady_cross(terms, shares).mT, less_mean(y, None, centred=True)
     sampled = ops.column_squares(terms[:, : min(max(rows // SAMPLED, FEWEST_SAMPLED), rows), :])
     if xp.all(rows * shift * shift <= NEAR_ZERO * sampled):
         left, offset = shift, xp.zeros_like(shift)
     else:
         terms = ops.less_row(terms, shift)
-        left = offset = ops.cross(shares, terms)
+        left = offset = _steady_cross(terms, shares).mT
     shift, left, offset = (
         xp.concat(pair, axis=-1)
         for pair in ((shift, y_mean.shift), (left, y_mean.offset), (offset, y_mean.offset))
     )
     sums = Scatter.of(terms, y, Mean(y_mean.weight, shift, left), products=products)
     return sums._replace(mean=Mean(y_mean.weight, shift, offset))
+
+
+def _steady_cross(terms: Array, vectors: Array) -> Array:
+    ops, (_, rows, count) = backend_of(vectors), vectors.shape
+    drifts = rows > LONGEST_VECTOR_SUM and count <= FEW_VECTORS and ops.reads_freely
+    return (
+        cross_in_runs(terms, vectors, LONGEST_SINGLE_RUN) if drifts else ops.cross(terms, vectors)
+    )
 
 
 def _of_sparse(block: Block, centred: bool, products: bool) -> Scatter:
@@ -213,7 +231,7 @@ def less_mean(columns: Array, weights: Array | None, centred: bool) -> tuple[Arr
         shares = weights / or_one(weight)
     shift = ops.cross(shares, columns)
     columns = ops.less_row(columns, shift)
-    offset = ops.cross(shares, columns)
+    offset = _steady_cross(columns, shares).mT
     if roots is not None:
         columns *= roots
     return columns, Mean(weight, shift, offset)

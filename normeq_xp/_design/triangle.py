@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of
 from .._numerics.dense import eigh, largest, or_one, total, unit_for
 from .design import Block, Design
-from .scatter import Mean, Scatter, less_mean
+from .scatter import Mean, Scatter, deviations, less_mean
 
 #: In columns of few distinct values, the rounding of QR grows with the number of rows, until it
 #: hides a dependence. Factoring runs of this many rows first keeps it near 10 eps.
@@ -25,16 +25,19 @@ class Triangle(NamedTuple):
     @staticmethod
     def of(block: Block, *, centred: bool) -> "Triangle":
         ops, (_, y, weights) = backend_of(block.y), block
-        columns, mean = less_mean(ops.joined(block[:2]), weights, centred)
+        if centred and weights is None and ops.reads_freely:  # more calls, but one copy fewer
+            *parts, mean = deviations(block, centred)
+        else:
+            *parts, mean = less_mean(ops.joined(block[:2]), weights, centred)
         if not centred:
-            return Triangle(mean, square_factor(columns))
+            return Triangle(mean, square_factor(*parts))
         if weights is None:
             roots, taken = ops.full((*y.shape[:2], 1), 1.0, y), 0.0
         else:  # under a huge weight, the rounding of the shift would swamp the other rows
             roots, taken = ops.xp.sqrt(weights), mean.offset
-            columns -= roots * taken
+            parts[0] -= roots * taken
         # The sums of the mean drift too. A first column of ones takes up what they left.
-        factor = square_factor(ops.joined([roots, columns]))
+        factor = square_factor(ops.joined([roots, *parts]))
         offset = taken + factor[:, :1, 1:] / or_one(factor[:, :1, :1])
         return Triangle(mean._replace(offset=offset), factor[:, 1:, 1:])
 

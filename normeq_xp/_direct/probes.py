@@ -34,10 +34,9 @@ def probed_step(
         terms = terms if centre is None else ops.less_row(terms, centre)
         along = terms @ directions - at_mean
         along = along if weights is None else along * weights
-        parts = terms, ops.less_row(y, y_shift)
-        return *(ops.cross(along, a) for a in parts), ops.column_sums(along).mT
+        return ops.cross(along, terms), ops.cross(along, y), ops.column_sums(along).mT
 
     of_terms, of_y, of_ones = design.fold(kernel, lambda a, b: map_arrays(add, a, b))
-    pulls = of_y - of_terms @ coef - of_ones * level
+    pulls = of_y - of_terms @ coef - of_ones * (y_shift + level)
     pulls = pulls - directions.mT @ penalty.times(coef) if penalty else pulls
     return norm(pulls) / LEAST_FOUND
