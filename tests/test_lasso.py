@@ -369,3 +369,11 @@ def test_prints_its_terms_that_are_not_zero():
     lines = repr(nq.lasso(X, 4 * X[:, 47] - 3 * X[:, 2], 0.5)).splitlines()
     assert [line.split()[0] for line in lines[1:-1]] == ["intercept", "x2", "x47"]
     assert lines[-1] == "  and 48 at 0"
+
+
+def test_nearly_orthogonal_columns_at_their_first_kink():
+    for seed in range(10):
+        X, y, _ = table((200, 5), seed=seed)
+        first = float(nq.lasso_cv(X, y[:, 0], cv=2).alphas[0])
+        assert not assert_solves(X, y[:, 0], first).coef.any()
+        assert np.count_nonzero(assert_solves(X, y[:, 0], first * (1 - 1e-9)).coef) == 1

@@ -50,6 +50,9 @@ RUNNERS_UP = 16
 #: For this many steps, columns enter without waiting for an arrival. That is faster, but may cycle.
 HASTY_STEPS = 2
 
+#: Each costs a twentieth of a step of the search, and this many mostly save one.
+JACOBI_STEPS = 4
+
 #: A step may end at the first, second, fourth, ... column to come to rest, up to this many tries.
 STOPS_TRIED = 8
 
@@ -100,9 +103,9 @@ class _Search(NamedTuple):
 
 
 def solve(problem: Lasso, start: Array | None, max_iter: int) -> Outcome:
-    """From the point of the box that is nearest to `start`, or to zero."""
+    """From the point of the box that is nearest to `start`, or to a guess."""
     ops, (lanes, p, _) = backend_of(problem.ridge), problem.ridge.shape
-    start = ops.full((lanes, p, 1), 0.0, problem.ridge) if start is None else start
+    start = _guess(problem) if start is None else start
     start = start if problem.box is None else problem.box.nearest(start)
     xp, no_steps = ops.xp, ops.full((lanes, 1, 1), 0.0, start)
     is_whole = p <= FEW_COLUMNS or (ops.compiles and problem.capacity == p)
@@ -117,6 +120,19 @@ def solve(problem: Lasso, start: Array | None, max_iter: int) -> Outcome:
     resolved = last.noise * total(xp.abs(coef)) < epsilon(coef) ** OBJECTIVE_DIGITS
     optimality = floored(largest(xp.abs(last.slope)), last.noise)
     return Outcome(coef, last.course.steps, optimality, resolved & ~last.unsolved)
+
+
+def _guess(problem: Lasso) -> Array:
+    """A start. If the columns are nearly orthogonal, Jacobi's method finds the signs cheaply."""
+    ops, gram, threshold = backend_of(problem.ridge), problem.columns.gram, problem.threshold
+    coef = ops.full(threshold.shape, 0.0, threshold)
+    if gram is None or not ops.reads_freely or largest(total(ops.xp.abs(gram)), (0, 1, 2)) >= 2:
+        return coef
+    coupling, allowed = gram - ops.eye(gram.shape[-1], gram), Box(-threshold, threshold)
+    for _ in range(JACOBI_STEPS):
+        pull = problem.correlations - coupling @ coef
+        coef = (pull - allowed.nearest(pull)) / (1 + problem.ridge)
+    return ops.xp.where(abs(coef) > DAMPING * epsilon(coef), coef, 0.0)  # exact zeros at a kink
 
 
 def _unfinished(max_iter: int) -> Callable[[_Search], Array]:

@@ -157,7 +157,7 @@ class JaxBackend(Backend):
         return jnp.zeros((len(a), count, a.shape[2]), a.dtype).at[:, codes].add(a)
 
     def present_rows(self, rows: Tree, marks: Array, most: int) -> Tree:
-        absent = jnp.all(marks[..., 0] == 0, axis=0)
+        absent = ~jnp.any(marks[..., 0].astype(bool), axis=0)
         (places,) = jnp.nonzero(~absent, size=most, fill_value=jnp.argmax(absent))
         return map_arrays(lambda a: a[:, places], rows)
 
