@@ -144,7 +144,8 @@ def _evaluate(
             coef.shape[-2],
         )
         linear = xp.reshape(linear, (*batch, *linear.shape[-2:])) if batch else linear[0, ...]
-    values = (iadd if linear.dtype == level.dtype else add)(linear, level)
+    plus: Any = iadd if linear.dtype == level.dtype else add
+    values = plus(linear, level)
     values = xp.where(answered, values, xp.nan) if may_hold(~answered) else values
     return xp.astype(values, dtype, copy=False)
 

@@ -136,7 +136,8 @@ def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solu
         sensitivity = factor.sensitivity(norms, model)
         error = sensitivity * factor.first_error(norms, residual, squared=True)
         floor = sensitivity * noise_of(norms, residual)
-        if y_shift.shape[-1] >= FEWEST_TARGETS and may_hold(error > float64_tolerance(design)):
+        is_dear = y_shift.shape[-1] >= FEWEST_TARGETS and not design.is_sparse
+        if is_dear and may_hold(error > float64_tolerance(design)):
             step = probed_step(design, factor, penalty, Plane(to_subtract, first, level), y_shift)
             error = xp.minimum(error, step * sensitivity + floor + MEAN_NOISE * unit)
         start = Estimate.first(

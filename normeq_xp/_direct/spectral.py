@@ -4,6 +4,8 @@ The factor of the least alpha whitens the equations. Turned to the axes of the w
 leaves those of any greater alpha diagonal. So all share one Gram matrix, one `eigh` and each pass.
 """
 
+from math import inf
+
 from .._backends import Array, backend_of
 from .._design.design import Design
 from .._design.penalty import Penalty
@@ -19,11 +21,15 @@ EIGH_WORK = 12
 #: The calls of a fit take as long as this many multiplications.
 CALLS_WORK = 10**6
 
+#: A wide table is solved as a tall one, but not if its Gram matrix would outgrow it by more.
+WIDEST = 4
+
 
 def is_cheaper(design: Design, fits: Array | int) -> Array:
     """Than so many separate fits."""
     m, p = design.y.shape[1], design.columns
-    return fits > 2 + EIGH_WORK * p**3 / (m * p * min(m, p) + CALLS_WORK)
+    shared = 2 + EIGH_WORK * p**3 / (m * p * min(m, p) + CALLS_WORK)
+    return fits > (shared if p <= WIDEST * m else inf)
 
 
 def solve(design: Design, alpha: Array) -> tuple[Solution, Array]:
