@@ -42,7 +42,7 @@ TABLES = {
     "word counts, 50,000 × 30,000": lambda rng: counts(ranks(rng, 30_000, (50_000, 40)), 30_000),
 }
 
-#: The lasso's alpha, which leaves some hundreds of the columns.
+#: The lasso's alpha, which leaves some hundreds of the levels, and some thousands of the words.
 LASSO_ALPHA = 1e-3
 
 
@@ -78,9 +78,9 @@ def ridge_answer(table):
 
 @cache
 def lasso_answer(table):
-    """From the signs of a long run of scikit-learn, checked against the optimality conditions."""
+    """Solved again from our signs, and proved to be the answer by the optimality conditions."""
     X, y = problem(table)
-    signs = np.sign(linear_model.Lasso(LASSO_ALPHA, tol=1e-11, max_iter=10**5).fit(X, y).coef_)
+    signs = np.sign(nq.lasso(X, y, LASSO_ALPHA).coef)
     coef, threshold, kept = np.zeros(len(signs)), LASSO_ALPHA * len(y), signs != 0
     coef[kept] = solved(X[:, kept], y, 0.0, threshold * signs[kept])
     residual = y - X @ coef
@@ -118,6 +118,7 @@ def test_ridge(race, table, name):
     race(f"sparse ridge, {table}", name, lambda: RIDGES[name](X, y), check=check, warm_up=False)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("name", LASSOS)
 @pytest.mark.parametrize("table", [table for table in TABLES if "even" not in table])
 def test_lasso(race, table, name):
@@ -127,4 +128,5 @@ def test_lasso(race, table, name):
         found, expected = X @ coef, X @ lasso_answer(table)
         return digits(found - found.mean(), expected - expected.mean(), name)
 
-    race(f"sparse lasso, {table}", name, lambda: LASSOS[name](X, y), check=check, warm_up=False)
+    group = f"sparse lasso, {table}"
+    race(group, name, lambda: LASSOS[name](X, y), check=check, rounds=1, warm_up=False)

@@ -1,5 +1,7 @@
 """Sparse tables give what dense ones do. Here even small ones are kept sparse."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -219,6 +221,7 @@ def test_cross_validation_without_a_gram_matrix(request, shape, standardize):
         request.getfixturevalue("never_factored")
     X, y = awkward_wide("offset") if shape == "wide" else table(200, 30, targets=(2,))
     options = {"weights": np.arange(len(X)) % 4, "standardize": standardize}
+    options["penalty"] = np.arange(X.shape[1]) % 100 if standardize else None
     for cv in [3] if standardize or shape == "large" else [3, None]:
         given = sparse.csr_array(X)
         found, dense = (nq.ridge_cv(a, y, [0.1, 3], cv=cv, **options) for a in (given, X))
@@ -237,6 +240,38 @@ def test_penalties_and_bounds(request, shape):
     for solver, bounds in (nq.ridge, None), (nq.lasso, (-0.5, np.inf)), (nq.ridge, (0, 0.3)):
         given = sparse.csr_array(X)
         assert_same_fit(*(solver(a, y, 0.5, bounds=bounds, **options) for a in (given, X)), 1e-8)
+
+
+def test_the_default_grid_of_a_wide_table_passes_over_free_columns():
+    X, y = awkward_wide("plain")
+    given, factors = sparse.csr_array(X), np.arange(400) > 2
+    found, dense = (nq.ridge_cv(a, y, penalty=factors) for a in (given, X))
+    assert_allclose(found.alphas, dense.alphas, rtol=1e-8)
+    assert_allclose(found.mse, dense.mse, rtol=1e-8)
+
+
+@pytest.mark.parametrize("unit", [2.0**-700, 2.0**700])
+@pytest.mark.parametrize("shape", ["tall", "wide", "large"])
+def test_units_change_nothing(request, shape, unit):
+    if shape == "large":
+        request.getfixturevalue("never_factored")
+    X, y = table(*((20, 90) if shape == "wide" else (90, 20)))
+    fit = nq.ols(sparse.csr_array(X * unit), y)
+    assert_allclose(fit.coef * unit, nq.ols(X, y).coef, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 150), (150, 40_000), (6_000, 8_000)], ids=str)
+def test_memory_follows_the_entries(shape):
+    rng, rows = np.random.default_rng(0), shape[0]
+    X = sparse.random_array(shape, density=30_000 / np.prod(shape), rng=rng)
+    X, y = sparse.hstack([X, 1.7e9 + np.arange(rows)[:, None]]), rng.normal(size=rows)
+    tracemalloc.start()
+    fit = nq.ridge(X, y, 1.0)
+    fit.predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fit.ok
+    assert peak < 8 * np.prod(shape) / 3
 
 
 LARGE, WIDE = sparse.eye_array(6000, format="csr"), sparse.eye_array(20, 100, format="csr")

@@ -79,15 +79,29 @@ def _scaling(design: Design) -> Scaling:
 
 def _by_span(design: Design, alphas: Array | None, folds: Folds | None, dense: Scorer) -> Scores:
     design = moved_near_zero(design)
-    xp, scaling = namespace(design.y), _scaling(design).folded()
+    xp, given = namespace(design.y), _scaling(design)
+    scaling = given.folded()
     if not scaling.is_valid:  # any dense problem with NaN gets scores of NaN
         nan = xp.full((*design.y.shape[:2], 1), xp.nan)
         return dense(Design(nan, *design[1:4]), alphas, folds)
     span = Span.of(design, scaling, stably=False)
     if (epsilon(scaling.weight) + span.misfit) * span.cond**2 > allowed_error(scaling.weight):
         span = Span.of(design, scaling, stably=True)
+    if design.penalty is not None:
+        span = _freed(span, design.penalty, scaling.metric / given.metric)
     scores = dense(span.reduced, alphas, folds)
     return scores._replace(path=xp.stack([*map(span.expanded, scores.path[0, :, None])], axis=1))
+
+
+def _freed(span: Span, factors: Array, folded: Array) -> Span:
+    """With factors of 0 again in place of tiny `folded` ones, which would set the default grid."""
+    xp, reduced, apart = namespace(factors), span.reduced, span.apart
+    is_free, penalty = factors[:, apart, :] == 0, xp.ones_like(reduced.X[:, :1, :].mT)
+    back = xp.where(is_free, folded[:, apart, :], 1.0)
+    reduced.X[..., : len(apart)] *= back.mT
+    span.scales[:, apart, :] *= back
+    penalty[:, : len(apart), :] = ~is_free
+    return span._replace(reduced=reduced._replace(penalty=penalty))
 
 
 def _iterated(design: Design, alphas: Array) -> Array:

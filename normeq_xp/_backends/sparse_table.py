@@ -223,7 +223,7 @@ class SparseTable:
     @property
     def _sums_exactly(self) -> bool:
         """Whether floats hold any sum of products of the entries, with bits to spare."""
-        return self.shape[-2] * self.largest_whole**2 <= 2**40
+        return self.shape[-2] * self.largest_whole * self.largest_whole <= 2**40
 
     @cached_property
     def _runs(self) -> tuple[Any, Any]:
