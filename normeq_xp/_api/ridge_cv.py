@@ -12,7 +12,6 @@ from .._design.scatter import Scatter
 from .._direct import ladder
 from .._direct.factor import GRAM_NOISE
 from .._direct.solution import Answer
-from .._direct.wide.dual import Products
 from .._inputs.arrays import known_to_fail
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import flag
@@ -43,7 +42,7 @@ UNSCORED_PENALTY = (
 )
 
 #: The best alpha, unrounded; the arrays of the `Selection`; and any work that its fit can share.
-Selected = tuple[Array, dict[str, Array], Products | None]
+Selected = tuple[Array, dict[str, Array], lean.Shared]
 
 
 def ridge_cv(
@@ -106,7 +105,7 @@ def ridge_cv(
     return Selection(**fields, fit=fit)
 
 
-def _resumed(problem: Problem, made: Products) -> dict[str, Array]:
+def _resumed(problem: Problem, made: lean.Shared) -> dict[str, Array]:
     design = problem.design()
     solution = backend_of(design.X).solve_batch(ladder.resume, design, problem.penalties(), made)
     parameters = parameters_of(design, solution.plane, solution.columns)
@@ -169,7 +168,7 @@ def _score(
     folds: Folds | None,
     layout: Layout,
     rotates: bool,
-    made: Products | None = None,
+    made: lean.Shared = None,
 ) -> Scores:
     if sparse_cv.is_needed(design):
         return sparse_cv.score(

@@ -60,9 +60,11 @@ class Attempt(NamedTuple):
     trusted: Array  #: whether the factor can steer corrections, and surely has full rank
 
 
-def solve(design: Design, alpha: Array, _: None = None) -> tuple[Solution, Array, Attempt]:
+def solve(
+    design: Design, alpha: Array, sums: Scatter | None = None
+) -> tuple[Solution, Array, Attempt]:
     """The answer, whether its `error` can be trusted, and what was made on the way."""
-    attempt = factorise(design, alpha)
+    attempt = factorise(design, alpha, sums)
     return answer(design, attempt), attempt.trusted, attempt
 
 

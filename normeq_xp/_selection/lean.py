@@ -44,24 +44,30 @@ from .scores import (
 #: The scores, and for which problems they hold. None if for none.
 Attempt = tuple[RidgeScores, Array] | None
 
+Shared = Scatter | Products | None
 
-def shared_with_fit(design: Design, folds: Folds | None) -> Products | None:
-    """What the final fit of a lone wide table needs too: most of the work of either."""
-    ops, is_plain = backend_of(design.X), not (design.has_metric or design.is_sparse)
-    if not (design.is_wide and is_plain and folds is None and design.model.degree == 1):
+
+def shared_with_fit(design: Design, folds: Folds | None) -> Shared:
+    """The products of a lone, plain table, which are most of the work of its final fit too."""
+    ops = backend_of(design.X)
+    if design.has_metric or design.is_sparse or design.model.degree > 1 or design.y.shape[0] > 1:
         return None
-    if design.y.shape[0] > 1 or ops.compiles or any(map(ops.may_move, arrays_in(design))):
+    if ops.compiles or (ops.differentiates and any(map(ops.may_move, arrays_in(design)))):
+        return None
+    if not design.is_wide:
+        return ops.solve_batch(all_sums, design)
+    if folds is not None:
         return None
     made = Products.of(design.block(), design.model.intercept)
     return made._replace(kernel=ops.gram(made.terms.mT))
 
 
-def start(design: Design, folds: Folds | None, made: Products | None) -> "Tall | Wide | None":
+def start(design: Design, folds: Folds | None, made: Any) -> "Tall | Wide | None":
     """None if it is not worth trying. A compiler would only get more to compile."""
     if design.model.standardize or backend_of(design.X).compiles:
         return None
     if not design.is_wide:
-        return Tall(design, all_sums(design), folds)
+        return Tall(design, made or all_sums(design), folds)
     return Wide.of(design, made) if folds is None else None
 
 
