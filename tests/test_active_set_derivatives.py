@@ -13,6 +13,7 @@ import normeq_xp as nq
 from . import exact
 
 STEP, ROOT_UNIT = Fraction(1, 10**20), 10**80
+BY_MATRIX = {"penalty": 9 * np.eye(3) + 9, "standardize": True}
 
 #: A function, the shape of X, and options.
 CASES = {
@@ -103,7 +104,7 @@ def test_jax(name):
         lambda X, y, alpha: nq.lasso(X, y, alpha, degree=2),
         lambda X, y, alpha: nq.lasso_cv(X, y, alpha[0], cv=2).fit,
         lambda X, y, alpha: nq.ols(X, y, bounds=(0, None)),
-        lambda X, y, alpha: nq.ridge(X, y, alpha, bounds=(-0.1, 0.1), penalty=np.eye(3) + 1),
+        lambda X, y, alpha: nq.ridge(X, y, alpha, bounds=(-0.1, 0.1), **BY_MATRIX),
     ],
     ids=["lasso", "lasso_cv", "ols", "ridge"],
 )

@@ -88,7 +88,7 @@ class InPlace(NamedTuple):
 
     def cross(self, vectors: Array) -> Array:
         """`Zᵀ vectors`."""
-        table, roots, _, mean = self.terms
+        table, roots, mean = self.terms.table, self.terms.roots, self.terms.mean
         pull = table.cross(vectors) if is_sparse(table) else (vectors.mT @ table).mT
         return self.scale * (pull - mean.mT * (roots.mT @ vectors))
 
@@ -113,9 +113,9 @@ class InPlace(NamedTuple):
         return Columns(part.gram() * scale * scale.mT, None)
 
     def _part(self, places: Array) -> Centred:
-        table, roots, shift, mean = self.terms
+        table, shift, mean = self.terms.table, self.terms.shift, self.terms.mean
         part = table[..., places] if is_sparse(table) else backend_of(table).chosen(table, places)
-        return Centred(part, roots, shift[..., places], mean[..., places])
+        return self.terms._replace(table=part, shift=shift[..., places], mean=mean[..., places])
 
 
 def take(a: Array, rows: Array) -> Array:

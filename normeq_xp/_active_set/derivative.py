@@ -55,6 +55,16 @@ def of_lasso(
     return with_level(design, plane, _lasso_model, (alpha, bounds, l1_ratio), constants)
 
 
+def moving_metric(design: Design, scaling: Scaling) -> Array:
+    """That of `scaling`, which with `standardize` moves with the data."""
+    if scaling.deviations is None or not design.model.standardize:
+        return scaling.metric
+    (terms, _, shares), xp = _shared_out(design), namespace(scaling.metric)
+    terms = (terms - scaling.column_means.high) / scaling.metric.mT
+    variances = shares.mT @ (terms - shares.mT @ terms) ** 2
+    return scaling.metric * xp.sqrt(xp.where(scaling.deviations > 0, variances, 1.0)).mT
+
+
 def _plane_model(inputs: tuple[Design, Any, CoefModel], constants: tuple[Plane, Any]) -> Any:
     (design, others, model), (plane, constants) = inputs, constants
     xp, answered = namespace(plane.coef), everywhere(namespace(plane.coef).isfinite(plane.coef))
@@ -87,12 +97,9 @@ def _lasso_model(
     ops, (terms, y, shares), p = backend_of(alpha), _shared_out(design), design.columns
     xp, unit = ops.xp, scaling.units.x  # in which no product overflows
     terms = (terms - scaling.column_means.high) * unit.mT
-    centred, metric = terms - shares.mT @ terms, unit
-    if model.standardize:
-        varies, variances = scaling.deviations.mT > 0, (shares.mT @ (centred * centred)).mT
-        metric = xp.where(varies, xp.sqrt(xp.where(varies, variances, 1.0)), scaling.metric * unit)
+    metric = unit * moving_metric(design, scaling)
     if model.intercept:
-        terms, y = centred, y - shares.mT @ y
+        terms, y = terms - shares.mT @ terms, y - shares.mT @ y
     factors = metric if design.penalty is None else design.penalty * metric
     most = min(y.shape[1] + 1, p) if l1_ratio == 1 else p
 

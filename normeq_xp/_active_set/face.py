@@ -45,9 +45,8 @@ def fit(design: Design, alpha: Array, scaling: Scaling, face: Face) -> tuple[Arr
     parameters, verdict = per_target.solve(part, alpha, "auto")
     found = total(parameters.coef, -1)
     if chosen is not None:
-        found = take(
-            found, floored(xp.cumulative_sum(xp.astype(free, chosen.dtype), axis=1) - 1, 0)
-        )
+        places = xp.cumulative_sum(xp.astype(free, chosen.dtype), axis=1) - 1
+        found = take(found, floored(places, 0))
     else:  # a penalty gives each emptied column a direction of its own
         emptied = ~free & (alpha > 0) & (True if part.penalty is None else _factors(part) > 0)
         verdict = verdict._replace(rank=verdict.rank - total(xp.astype(emptied, alpha.dtype)))
@@ -74,31 +73,27 @@ def _least_penalised(matrix: Array, metric: Array, free: Array, held: Array) -> 
 def _target_less(design: Design, scaling: Scaling, coef: Array) -> Array:
     """`y - X @ coef` less a constant, as two targets: the nearest floats, and what they miss."""
     ops = backend_of(coef)
-    xp, (centre, _, level), units = ops.xp, scaling.plane(ops.stop_gradient(coef)), scaling.units.x
+    xp, centre, units = ops.xp, scaling.column_means.high, scaling.units.x.mT
 
     def kernel(rows: Design) -> Array:
         terms, y, weights = rows.block()
         if weights is not None:  # an absent row may hold any number, and would set the slices' grid
-            terms, y = xp.where(weights > 0, terms, centre), xp.where(weights > 0, y, level)
-        parts = (terms, centre, y, level, coef, units)
-        exact = _exactly(*map(ops.stop_gradient, parts))
+            terms = xp.where(weights > 0, terms, centre)
+        parts = terms, centre, y, coef
+        exact = _exactly(units, *map(ops.stop_gradient, parts))
         return ops.with_derivatives(exact, _plainly, parts, None)
 
     return design.map(kernel, design.columns)
 
 
-def _exactly(
-    terms: Array, centre: Array, y: Array, level: Array, coef: Array, units: Array
-) -> Array:
+def _exactly(units: Array, terms: Array, centre: Array, y: Array, coef: Array) -> Array:
     high, low = exact_sum(terms, -centre)
-    matrix = Sliced.of(high * units.mT, FULL_DEPTH, low * units.mT)
-    return namespace(y).concat(
-        exact_sum(y, -level).minus(matrix.times(Pair.of(coef / units))), axis=-1
-    )
+    fitted = Sliced.of(high * units, FULL_DEPTH, low * units).times(Pair.of(coef / units.mT))
+    return namespace(y).concat(Pair.of(y).minus(fitted), axis=-1)
 
 
 def _plainly(parts: tuple[Array, ...], _: None) -> Array:
-    terms, centre, y, _, coef, _ = parts
+    terms, centre, y, coef = parts
     return namespace(y).concat([y - (terms - centre) @ coef, namespace(y).zeros_like(y)], axis=-1)
 
 

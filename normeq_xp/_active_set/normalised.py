@@ -90,9 +90,9 @@ class Normalised(NamedTuple):
     def restored(self, path: Array) -> Array:
         """`(batch, A, p, k)` in the caller's units, where what is at a bound is exactly there."""
         xp, coef = namespace(path), path * (self.x_scale / self.y_scale)[:, None, ...]
-        if self.bounds is None:
+        if (box := self.box()) is None or self.bounds is None:
             return coef
-        box, bounds = map_arrays(lambda a: a[:, None, ...], (self.box(), self.bounds))
+        box, bounds = map_arrays(lambda a: a[:, None, ...], (box, self.bounds))
         for scaled, given in zip(box, bounds, strict=True):
             coef = xp.where(path == scaled, given, coef)
         return bounds.nearest(coef)

@@ -72,7 +72,7 @@ def _walk(
     def for_lanes(a: Array) -> Array:
         return repeated(xp.reshape(a, (batch * k, -1, 1)), stretches)
 
-    shared = problem._replace(columns=None, correlations=None, y_scale=None)
+    shared = problem._replace(columns=None, correlations=None, y_scale=None)  # type: ignore[arg-type]
     problem = map_arrays(lambda a: repeated(a, k * stretches), shared)._replace(
         columns=problem.columns, correlations=for_lanes(correlations), y_scale=for_lanes(y_scale)
     )

@@ -65,6 +65,10 @@ class Box(NamedTuple):
         xp = namespace(v)
         return xp.minimum(xp.maximum(v, self.lower), self.upper)
 
+    def holds(self, v: Array) -> Array:
+        """Which entries are at a bound."""
+        return (v == self.lower) | (v == self.upper)
+
 
 class Lasso(NamedTuple):
     """A target of norm 1 or less for each lane. The vectors are `(lanes, p, 1)`."""
@@ -219,7 +223,7 @@ def _allowed_pulls(problem: Lasso, coef: Array) -> tuple[Array, Array]:
 
 
 def rests(box: Box | None, coef: Array) -> Array:
-    return coef == 0 if box is None else (coef == 0) | (coef == box.lower) | (coef == box.upper)
+    return coef == 0 if box is None else (coef == 0) | box.holds(coef)
 
 
 def _step(problem: Lasso, now: _Search) -> _Search:

@@ -163,11 +163,12 @@ def _select(
 ) -> tuple[dict[str, Array], tuple[dict[str, Array], Array]]:
     design, layout, given = problem.design(), problem.layout, as_grid(alphas, problem)
     ops, folds = backend_of(design.X), folds.for_batch(design.X.shape[0])
-    scores, *solved = ops.solve_batch(_score, design, given, problem.box(), folds, settings, layout)
+    arguments = design, given, problem.box(), folds, settings, layout
+    scores, outcome, scaling = ops.solve_batch(_score, *arguments)
     alpha = scores._replace(alphas=scores.alphas if given is None else given).best_alpha(False)
     fields = scores.fields(layout, per_target=False)
-    fields = ops.without_derivatives(fields, (problem, alphas), "lasso_cv's scores and path")
-    return fields, _fit_fields(problem, design, alpha, settings, *solved)
+    fields = ops.without_derivatives(fields, (problem, alphas), "A score or path of lasso_cv")
+    return fields, _fit_fields(problem, design, alpha, settings, outcome, scaling)
 
 
 def _score(

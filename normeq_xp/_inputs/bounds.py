@@ -19,7 +19,7 @@ def checked_bounds(bounds: Any, features: int, names: frames.Names | None, degre
         bounds = bounds[0, ...], bounds[1, ...]
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise TypeError("bounds must be a pair, (lower, upper), such as (0, math.inf).")
-    sides = {}
+    sides: dict[str, Any] = {}
     for name, side, endless in zip(("bounds[0]", "bounds[1]"), bounds, (-inf, inf), strict=True):
         if isinstance(side, Mapping) or frames.is_labelled(side):
             terms = term_names(names or [f"x{i}" for i in range(features)], degree)

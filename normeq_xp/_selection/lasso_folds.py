@@ -1,5 +1,7 @@
 """The lasso's path on all the rows and in each fold. Small problems are solved as one batch."""
 
+from typing import Any
+
 from .._active_set import path
 from .._active_set.columns import repeated
 from .._active_set.normalised import Normalised
@@ -39,7 +41,7 @@ def solve(
         outcome = path.solve(problem, alphas, settings)
         return errors_in(test, scaling, outcome.coef), outcome._replace(coef=None)
 
-    def for_later(train: Design, sums: Scatter, _: Design) -> tuple[None, tuple]:
+    def for_later(train: Design, sums: Scatter, _: Design) -> tuple[None, Any]:
         return None, Normalised.of(train, whole.bounds, sums)
 
     def scored(fold: tuple[Array, Scaling, Array]) -> Array:
