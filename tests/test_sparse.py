@@ -83,6 +83,16 @@ def test_moments_summary_and_selection():
         assert_same_fit(found.fit, dense.fit)
 
 
+@pytest.mark.parametrize("cov", ["cluster", "HAC"])
+def test_scores_are_summed_across_blocks(monkeypatch, cov):
+    monkeypatch.setattr("normeq_xp._backends.sparse_backend.LARGEST_BLOCK", 100)
+    X, y = table(200, 8, targets=(2,))
+    options = {"groups": np.arange(200) ** 2 % 17} if cov == "cluster" else {"lags": 3}
+    options |= {"cov": cov, "weights": np.arange(200) % 4}
+    found, dense = (nq.summary(a, y, **options) for a in (sparse.csr_array(X), X))
+    assert_allclose(found.stderr, dense.stderr, rtol=1e-10)
+
+
 def test_bad_values_are_named():
     X, y = table(60, 5)
     X[7, 3] = np.nan

@@ -103,9 +103,9 @@ def _check_size(problem: Problem, cov: str) -> None:
             "many coefficients. Use fewer columns, or fit with ridge_cv or lasso_cv."
         )
     check_side(problem.X, "summary", "Use fewer columns, or fit with ols.")
-    is_compact = problem.model.degree > 1 or is_sparse(problem.X)
+    holds_terms = problem.model.degree > 1 and not is_sparse(problem.X)
     scores = prod(problem.layout.batch) * rows * columns
-    if cov in ("cluster", "HAC") and is_compact and scores > MAX_ELEMENTS:
+    if cov in ("cluster", "HAC") and holds_terms and scores > MAX_ELEMENTS:
         raise ValueError(
             f"cov={cov!r} holds a number for each row and term, which makes {scores:,}, and the "
             f"limit is {MAX_ELEMENTS:,}. Use fewer columns or rows, or a lower degree."

@@ -4,10 +4,11 @@ A row's score is its coordinates times its residual. Each estimate is a Gram mat
 their sums, and costs `3 m p²` for each target.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends.sparse import is_sparse
 from .._design.design import Design
 from .._direct.factor import GRAM_NOISE
 from .._numerics.dense import (
@@ -77,6 +78,8 @@ def robust(
 
     def of_target(column: tuple[Array]) -> Array:
         target = design._replace(y=column[0])
+        if summed and is_sparse(design.X):
+            return sum(map(ops.gram, _summed_in_runs(target, scores, clusters, lags)))
         if summed:
             return ops.gram(summed(target.map(scores, design.columns + 1)))
         return target.fold(lambda block: ops.gram(scores(block)), xp.add)
@@ -88,6 +91,36 @@ def robust(
         floor = GRAM_NOISE * epsilon(sd) * floored(largest(relative)[..., 0].mT, 1.0)
     scale = sd / survey.spread.units.y
     return Covariance(basis, scale, relative, moves, apart, floor), n_clusters, lags
+
+
+def _summed_in_runs(
+    design: Design, scores: Callable[[Design], Array], clusters: Grouping | None, lags: Array
+) -> Iterator[Array]:
+    """The sums of the scores a few at a time, for a table that is never to be dense as a whole."""
+    ops, m, width = backend_of(design.X), design.y.shape[1], design.columns + 1
+    xp, length = ops.xp, ops.block_rows(design, width, None)
+
+    def scores_in(rows: Array | slice) -> Array:
+        X, y, weights = map_arrays(lambda a: a[:, rows, :], design[:3])
+        return design._replace(X=X, y=y, weights=weights).map(scores, width)
+
+    if clusters is None:
+        most = int(lags[0, 0, 0])
+        for start in range(0, m, length + most):
+            first, stop = max(start - most, 0), start + length + most
+            sums = _window_sums(scores_in(slice(first, stop)), lags, most)
+            yield sums[:, start - first : stop - first if stop < m else None, :]
+        return
+    order = xp.argsort(codes := clusters.codes[0, :, 0])
+    carried = 0.0  # the sum so far of a cluster that the last run ended in
+    for start in range(0, m, length):
+        rows, after = order[start : start + length], start + length
+        own = codes[rows] - codes[rows[0]]
+        sums = ops.sum_by_group(scores_in(rows), own, int(own[-1]) + 1)
+        sums[:, :1, :] += carried
+        goes_on = after < m and codes[order[after]] == codes[rows[-1]]
+        carried = sums[:, -1:, :] if goes_on else 0.0
+        yield sums[:, :-1, :] if goes_on else sums
 
 
 def _cluster_factor(
