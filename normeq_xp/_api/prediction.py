@@ -130,7 +130,8 @@ def _evaluate(
     level, is_linear = local.level, degree == len(pieces) == 1 and local.origin_low is None
     is_linear &= pieces[0].dtype == dtype or not ops.reads_freely  # or convert it in blocks
     if is_sparse(pieces[0]) and degree == 1:
-        linear = _sparse_product(pieces, *(a if a is None else finite(a) for a in local[:2]), coef)
+        about = map_arrays(finite, local)
+        linear = _sparse_product(pieces, about.origin, about.origin_low, coef)
     elif is_linear and not may_hold(_is_far(local)):
         level = level - local.origin @ coef
         linear = xp.astype(pieces[0], dtype, copy=False) @ own.astype(coef, dtype, copy=False)

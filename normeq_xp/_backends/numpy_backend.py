@@ -54,7 +54,7 @@ _FLOAT64 = np.dtype(np.float64)
 class NumPyBackend(Backend):
     gains_from_float32 = reads_freely = True
     pointwise = staticmethod(pointwise)
-    times = product = staticmethod(matmul)
+    times = product = staticmethod(matmul)  # type: ignore[assignment]
 
     def device(self, array: Array) -> None:
         return None

@@ -81,8 +81,9 @@ def recentred(params: Number, shift: Number, degree: int) -> Number:
     return result
 
 
-def _filled(terms: Any, runs: Sequence[tuple[int, ...]], longest: int) -> Any:
+def _filled(terms: Number, runs: Sequence[tuple[int, ...]], longest: int) -> Number:
     """Each run of products is written in place, at most `longest` columns at a time."""
+    plain: Array = terms
     for place, feature, first, end in runs:
         for start in range(first, end, longest):
             lower = slice(start, min(start + longest, end))
@@ -92,7 +93,7 @@ def _filled(terms: Any, runs: Sequence[tuple[int, ...]], longest: int) -> Any:
                 a, b = (Pair(terms.high[at], terms.low[at]) for at in operands)
                 terms.high[new], terms.low[new] = a.times(b)
             else:
-                terms[new] = terms[operands[0]] * terms[operands[1]]
+                plain[new] = plain[operands[0]] * plain[operands[1]]
     return terms
 
 
