@@ -5,6 +5,7 @@ fit for each alpha and fold. The solvers' factors are held constant.
 """
 
 from collections.abc import Callable
+from typing import cast
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.tree import Tree
@@ -116,7 +117,7 @@ def _wide(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
     `N` inverts `Z Zᵀ W + alpha`, with a border for the intercept. Given factors, the `m` columns
     that they hold least are in the border too, so that nothing is divided by 0.
     """
-    ops, (terms, y, weights) = backend_of(alpha), centred
+    ops, (terms, y, _), weights = backend_of(alpha), centred, cast(Array, centred.weights)
     xp, m = ops.xp, y.shape[1]
     spread, head, factors = terms, None, None
     if design.penalty is not None:
