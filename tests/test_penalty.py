@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import normeq_xp as nq
-from normeq_xp._direct import precise
+from normeq_xp._direct import ladder, precise
 
 from . import exact
 from .libraries import to_numpy
@@ -117,6 +117,21 @@ def test_directions_free_of_both_data_and_penalty_get_the_least_norm(alpha, by_q
     X, y = table(5)
     X[:, 1] = 3 * X[:, 0]
     check(X, y, alpha, FACTORS)
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1.0, 1e6])
+@pytest.mark.parametrize("gap", [1.0, 1e-3, 1e-7])
+def test_eliminating_free_columns_is_honest(alpha, gap, monkeypatch):
+    monkeypatch.setattr(ladder, "_has_failed", lambda xp, trusted, *_: xp.logical_not(trusted))
+    X, y = table(6)
+    X, weights = X + 3, np.arange(6) / 4 + 0.5
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    with warnings.catch_warnings(action="ignore", category=nq.AccuracyWarning):
+        fit = nq.ridge(X, y, alpha, penalty=FACTORS, weights=weights)
+    answer = exact.ridge(X, y, alpha, penalty=FACTORS, weights=weights)
+    assert max(answer.error_of(fit), answer.intercept_error_of(fit)) <= fit.error
+    assert answer.cond / 10 < fit.cond < answer.cond * 10
+    assert gap < 1 or fit.method == "cholesky"
 
 
 def test_free_columns_that_differ_only_by_rounding_are_dependent():

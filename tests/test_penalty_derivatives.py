@@ -105,7 +105,7 @@ def test_a_stiff_matrix_keeps_the_derivatives_in_its_null_space():
     check(fitted(), *splines(14), 3.0, roughness(P), "y weights alpha")
 
 
-@pytest.mark.parametrize("penalty", [FACTORS])
+@pytest.mark.parametrize("penalty", [FACTORS, None])
 def test_wide_derivatives_do_not_depend_on_the_units(penalty):
     X, y = table(5)
     X = X * 2.0 ** np.array([0, 3, 0, 26, -9, 14, 0])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import normeq_xp as nq
-from normeq_xp._selection import lean
+from normeq_xp._selection import lean, leave_one_out
 
 from . import exact
 from .libraries import to_numpy
@@ -51,6 +51,13 @@ def test_folds_equal_refits_and_alpha_0_ignores_the_penalty(rows, kind):
 def test_smoothers_equal_refits():
     check(*splines(12), ALPHAS, penalty=roughness(P))
     check(np.eye(P), table(P)[1], ALPHAS, penalty=roughness(P), intercept=False)
+
+
+@pytest.mark.parametrize("penalty", [roughness(P), None])
+def test_rows_that_are_all_nearly_interpolated_need_no_refits(penalty, monkeypatch):
+    alphas, (X, y) = np.array([1e-12, 1e-3, 1.0]), table(P)
+    monkeypatch.setattr(leave_one_out, "with_refits", None)
+    check(X, y, alphas, penalty=penalty, intercept=False)
 
 
 @SHAPES

@@ -15,16 +15,30 @@ stays in the row space as that moves: the derivative is the one at constant rank
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends.tree import arrays_in
 from .._design.design import Design
 from .._design.form import MovingForm
 from .._design.plane import Columns, Plane
-from .._numerics.dense import anywhere, everywhere, finite, largest, norm, or_one, pick_rows, total
+from .._numerics.dense import (
+    anywhere,
+    everywhere,
+    finite,
+    largest,
+    may_hold,
+    norm,
+    or_one,
+    pick_rows,
+    total,
+)
 from .._numerics.pair import Pair
 from .solution import Solution
 from .wide.graded import GradedFactor
 
 #: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
 WELL_CONDITIONED = 30
+
+#: The dual form loses the square of the ratio of its columns' sizes, and may lose this one's.
+UNEVEN_COLUMNS = 100
 
 
 class _Design(NamedTuple):
@@ -89,10 +103,22 @@ def _local_model(
     solution = map_arrays(lambda a: xp.where(answered, a, 0.0), solution)
     data = _centre(design, alpha, solution.columns, answered)
     held = map_arrays(ops.stop_gradient, data)
-    wide = _wide if design.penalty is None else _wide_and_graded
-    coef = (wide if design.is_wide else _tall)(data, held, solution)
+    model = _tall
+    if design.is_wide:
+        model = _wide_and_graded if design.penalty is not None or _is_graded(held) else _wide
+    coef = model(data, held, solution)
     level = data.y_mean - data.x_offset @ coef
     return xp.where(answered, coef, 0.0), xp.where(answered, level, 0.0)
+
+
+def _is_graded(held: _Centred) -> bool:
+    """Whether a few columns are known to dwarf the rest. A compiled program would pay for both."""
+    ops, rows = backend_of(held.y), held.y.shape[1]
+    if ops.compiles or any(map(ops.is_traced, arrays_in(held))) or may_hold(held.alpha == 0):
+        return False
+    sizes = ops.xp.sort(norm(held.terms.shifted).mT / ops.xp.sqrt(held.variances), axis=1)
+    others = ops.xp.maximum(sizes[:, -rows:, :][:, :1, :], ops.xp.sqrt(held.alpha))
+    return may_hold(sizes[:, -1:, :] > UNEVEN_COLUMNS * others)
 
 
 def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> _Centred:

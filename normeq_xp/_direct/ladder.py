@@ -9,6 +9,8 @@ or is too large, go by `patch` to the next rung, with what this one has made.
                                               wide.refine   the same factor, exact products
     precise        exact products; an SVD     precise       an SVD, exact products
 
+A wide problem with free columns starts from `wide.free`, which calls the others.
+
 The first costs `m p²`, or `m² p` if wide, and the last several times that. Only bad values and
 overflow leave it without an answer. Past `cond` 1e12 the error grows, and says so.
 """
@@ -23,7 +25,7 @@ from .._design.design import Design
 from . import float32_gram, lean, precise
 from .convergence import has_float64, tolerance_at
 from .solution import Solution
-from .wide import refine
+from .wide import free, refine
 
 #: From a design, alpha and what the rung below made, to `(solution, trusted, made)`. The last rung
 #: has nothing above it, and returns the solution alone.
@@ -35,6 +37,8 @@ def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solutio
     rungs = _rungs_for(design, alpha)
     if not keeps_factor and float32_gram.is_worth_trying(design, alpha):
         rungs = float32_gram.solve, *rungs
+    if free.is_worth_trying(design, alpha):
+        rungs = partial(free.solve, solve), precise.solve_wide
     return _climb(rungs, design, alpha, None)
 
 

@@ -27,6 +27,7 @@ from .._direct.stable import qr, rotation
 from .._direct.stable.rank import spectrum_of
 from .._direct.stable.svd import factorise, row_space_whitener
 from .._numerics.dense import (
+    count,
     eigh,
     epsilon,
     everywhere,
@@ -45,6 +46,9 @@ DIGITS_SPENT = 0.36
 
 #: The error bounds are worst cases, and may pass that by this factor: the scores' promised 1e-8.
 SCORE_MARGIN = 100
+
+#: An anchor that keeps this share of a direction has the digits to undo its shrinkage.
+LEAST_FITTED = 0.01
 
 
 def allowed_error(like: Array) -> float:
@@ -216,7 +220,28 @@ def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
     root = draft.inverse.root * scaling.units.weighted_x.mT
     quick = _Factored(root, whitener.mT @ data.target, whitener, draft.verdict.rank, trusted)
     factored = ops.patch(~trusted & scaling.is_valid, quick, _by_rotation, design, scaling, data)
-    return _diagonalised(design, scaling, alpha, factored)
+    anchor = _diagonalised(design, scaling, alpha, factored)
+    return _at_zero(design, anchor) if design.columns >= design.y.shape[1] - 1 else anchor
+
+
+def _at_zero(design: Design, anchor: Anchor) -> Anchor:
+    """The same path from the limit at alpha 0, if that interpolates and this anchor is near it.
+
+    Leave-one-out then needs no `1 - leverage`, which has lost its digits in every row.
+    """
+    xp, (alpha, basis, projections, stiffness, rank, *_) = namespace(anchor.alpha), anchor
+    fitted, freedom = 1 - alpha * stiffness, design.freedom(alpha)
+    is_seen = fitted > LEAST_FITTED
+    is_near = (alpha > 0) & (count(is_seen, alpha) - (design.columns - rank) == freedom)
+    growth = xp.where(is_near & is_seen, 1 / fitted, 1.0)
+    scales = xp.where(is_near & ~is_seen, 0.0, xp.sqrt(growth))  # no row sees the others at all
+    return anchor._replace(
+        alpha=xp.where(is_near, 0.0, alpha),
+        basis=basis * scales,
+        projections=projections * scales.mT,
+        stiffness=stiffness * growth,
+        rank=xp.where(is_near, freedom, rank),
+    )
 
 
 class _Factored(NamedTuple):
