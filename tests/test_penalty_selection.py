@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import normeq_xp as nq
+from examples import smoothing
 from normeq_xp._selection import lean, leave_one_out
 
 from . import exact
@@ -88,6 +89,11 @@ def test_leave_one_out_with_standardize_takes_factors_and_refuses_a_matrix():
     assert_allclose(nq.ridge_cv(X, y, ALPHAS, **options).mse, mse, rtol=0.05)
     with pytest.raises(ValueError, match="penalty matrix with standardize"):
         nq.ridge_cv(X, y, ALPHAS, penalty=roughness(P), standardize=True)
+
+
+def test_the_smoothing_example_finds_the_curve():
+    _, smoothed, rough = smoothing.distances()
+    assert smoothed < min(rough / 2, smoothing.NOISE / 4)
 
 
 def test_scores_that_rounding_would_decide_are_refused():

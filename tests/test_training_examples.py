@@ -5,7 +5,7 @@ import pytest
 jax = pytest.importorskip("jax")
 pytest.importorskip("optax")
 
-from examples import few_shot, variable_projection  # noqa: E402
+from examples import few_shot, learned_penalties, variable_projection  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -15,6 +15,13 @@ def test_few_shot_learns_features_and_alpha():
         losses, alpha = few_shot.train(steps=300, tasks=16)
         assert losses[-50:].mean() < losses[:5].mean() / 2
         assert abs(alpha - 1) > 0.1
+
+
+def test_learned_penalties_beat_the_best_single_alpha():
+    with jax.enable_x64(False):
+        factors, learned, single = learned_penalties.compare()
+    assert factors[: learned_penalties.USEFUL].max() < jax.numpy.median(factors)
+    assert learned < single
 
 
 def test_variable_projection_learns_faster_than_adam():

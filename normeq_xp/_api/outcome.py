@@ -74,7 +74,8 @@ def report_direct(problem: Problem, method: str, ok: Array, error: Array) -> Non
         warn(batch_failure(ok), AccuracyWarning)
     elif not namespace(error).isnan(error):
         harm = f"a relative error of {float(error):.1g}" if error < 1 else "no correct digit"
-        remedy = "Drop nearly dependent columns, or add a penalty."
+        cure = "add a penalty" if problem.penalty is None else "bring alpha nearer the data's scale"
+        remedy = f"Drop nearly dependent columns, or {cure}."
         warn(
             f"The coefficients may have {harm}, because the problem is ill-conditioned. "
             + (remedy if method == "auto" else 'Use method="auto".'),
