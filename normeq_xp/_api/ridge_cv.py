@@ -8,7 +8,7 @@ from .._backends.tree import arrays_in
 from .._design.design import Design
 from .._design.plane import parameters_of
 from .._design.scaling import centred_rows
-from .._design.scatter import Scatter
+from .._design.scatter import Scatter, all_sums
 from .._direct import ladder
 from .._direct.factor import GRAM_NOISE
 from .._direct.solution import Answer
@@ -20,7 +20,6 @@ from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import diagonal, epsilon, finite, floored, largest, or_one, smallest
 from .._selection import careful, derivatives, lean
 from .._selection.ridge_path import Training, against_penalty
-from .._selection.scores import all_sums
 from . import sparse_cv
 from .outcome import fit_fields, report_direct
 from .regression import fit_problem

@@ -11,7 +11,7 @@ from .._backends import Array, namespace
 from .._backends.sparse import is_sparse
 from .._design.design import Design
 from .._design.scaling import Scaling, survey
-from .._design.scatter import Scatter, scatter
+from .._design.scatter import Scatter, all_sums, scatter
 from .._design.sparse import is_too_large
 from .._direct.wide.sparse import Span, moved_near_zero
 from .._inputs.folds import Folds
@@ -20,7 +20,7 @@ from .._inputs.sparse import check_side
 from .._iterative import sparse as iteration
 from .._numerics.dense import epsilon
 from .._selection.ridge_path import allowed_error
-from .._selection.scores import all_sums, cross_validate, held_out_errors
+from .._selection.scores import cross_validate, held_out_errors
 from .outcome import WORST_OK_ERROR
 from .selection import Scores, deviations_of
 

@@ -5,7 +5,7 @@ from functools import partial
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.rounding import input_rounding
-from .._design.scatter import Scatter
+from .._design.scatter import Scatter, all_sums
 from .._direct.expansion import product_rounding, raw_spread
 from .._inputs.folds import Folds
 from .._numerics.dense import anywhere, epsilon, largest, smallest
@@ -21,7 +21,7 @@ from .ridge_path import (
     product_noise,
 )
 from .rotation import Rotation
-from .scores import FoldErrors, RidgeScores, all_sums, cross_validate
+from .scores import FoldErrors, RidgeScores, cross_validate
 
 #: Leave-one-out with `standardize` is right to 5% only, so rounding may move its fits by this.
 ROUGH_NOISE = 1e-3

@@ -12,7 +12,7 @@ from .._design.form import Form
 from .._design.penalty import Penalty
 from .._design.rounding import coarsest_rounding
 from .._design.scaling import in_range
-from .._design.scatter import Scatter
+from .._design.scatter import Scatter, all_sums
 from .._direct.factor import GRAM_NOISE
 from .._direct.wide.dual import Products
 from .._inputs.folds import Folds
@@ -33,7 +33,6 @@ from .leave_one_out import WIDEST_GAP
 from .ridge_path import SCORE_MARGIN, Anchor, against_penalty, allowed_error, stiffness_of
 from .scores import (
     RidgeScores,
-    all_sums,
     by_runs,
     cross_validate,
     longest_block,

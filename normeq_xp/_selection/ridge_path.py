@@ -20,7 +20,7 @@ from .._design.form import Form
 from .._design.penalty import Penalty
 from .._design.rounding import negligible
 from .._design.scaling import Scaling, centred_rows, survey
-from .._design.scatter import Scatter, deviations, scatter
+from .._design.scatter import Scatter, all_sums, deviations, scatter
 from .._direct.factor import Sizes
 from .._direct.normal_equations import NormalEquations
 from .._direct.stable import qr, rotation
@@ -39,7 +39,7 @@ from .._numerics.dense import (
     svd,
     total,
 )
-from .scores import all_sums, held_out_errors
+from .scores import held_out_errors
 
 #: A shortcut may cost this share of the digits, which leaves 1e-10 in float64.
 DIGITS_SPENT = 0.36

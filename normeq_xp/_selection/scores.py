@@ -14,8 +14,7 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.tree import Tree
 from .._design.design import Design, Units
 from .._design.scaling import Scaling, centred_rows
-from .._design.scatter import Scatter, scatter
-from .._design.scatter import all_sums as all_sums
+from .._design.scatter import Scatter, all_sums, scatter
 from .._inputs.folds import Folds
 from .._numerics.dense import epsilon, everywhere
 
