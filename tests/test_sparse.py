@@ -16,6 +16,7 @@ FORMATS = "csr", "csc", "coo", "lil", "dok", "bsr"
 @pytest.fixture(autouse=True)
 def never_dense(monkeypatch):
     monkeypatch.setattr(sparse_table, "LARGEST_DENSE", 0)
+    monkeypatch.setattr("normeq_xp._direct.wide.sparse.LARGEST_DENSE_PART", 0)
 
 
 def table(rows, columns, density=0.2, targets=(), seed=0):
@@ -178,6 +179,23 @@ def test_wide(case, weighted):
         assert_within(fit, dense, X)
 
 
+@pytest.mark.parametrize("alpha", [1e-8, 1e-4])
+def test_repeated_rows_under_a_weak_penalty(alpha):
+    """Their residual meets any rounding of the rows' span, which only alpha then resists."""
+    X, y = awkward_wide("repeated rows")
+    fit = nq.ridge(sparse.csr_array(X), y, alpha)
+    assert fit.error < 1e-12
+    assert_within(fit, nq.ridge(X, y, alpha), X)
+
+
+def test_a_doubtful_wide_table_that_fits_a_block_gets_all_digits(monkeypatch):
+    monkeypatch.setattr("normeq_xp._direct.wide.sparse.LARGEST_DENSE_PART", 40 * 400)
+    X, y = awkward_wide("close rows")
+    fit = nq.ols(sparse.csr_array(X), y)
+    assert fit.error < 1e-12
+    assert_allclose(fit.coef, nq.ols(X, y).coef, rtol=1e-12, atol=1e-20)
+
+
 def assert_within(fit, dense, X):
     """`error` covers the miss, with each coefficient weighed by its column."""
     miss, size = (np.linalg.norm(X.std(axis=0) * a.T) for a in (fit.coef - dense.coef, dense.coef))
@@ -270,10 +288,10 @@ def test_units_change_nothing(request, shape, unit):
     assert_allclose(fit.coef * unit, nq.ols(X, y).coef, atol=1e-8)
 
 
-@pytest.mark.parametrize("shape", [(40_000, 150), (150, 40_000), (6_000, 8_000)], ids=str)
+@pytest.mark.parametrize("shape", [(40_000, 150), (300, 40_000), (6_000, 8_000)], ids=str)
 def test_memory_follows_the_entries(shape):
     rng, rows = np.random.default_rng(0), shape[0]
-    X = sparse.random_array(shape, density=30_000 / np.prod(shape), rng=rng)
+    X = sparse.coo_array((rng.random(30_000), rng.integers(shape, size=(30_000, 2)).T), shape)
     X, y = sparse.hstack([X, 1.7e9 + np.arange(rows)[:, None]]), rng.normal(size=rows)
     tracemalloc.start()
     fit = nq.ridge(X, y, 1.0)

@@ -12,6 +12,7 @@ import array_api_compat
 
 from .numpy_inverse import ImplicitInverse
 from .portable import Backend
+from .sparse import is_sparse
 from .tree import Array, map_arrays
 
 __all__ = ["Array", "Backend", "backend_of", "host", "map_arrays", "namespace", "register_result"]
@@ -33,6 +34,8 @@ def backend_of(array: Array) -> Backend:
 
 
 def _find_backend(array: Array) -> Backend:
+    if is_sparse(array):
+        return _load("sparse")
     for library in _LIBRARIES:
         if getattr(array_api_compat, f"is_{library}_array")(array):
             return _load(library)

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-from . import _by_array_type
 from .tree import Array
 
 
@@ -16,8 +15,6 @@ def read_sparse(value: Any) -> tuple[Array, Array | None] | None:
     """`SparseTable.of(value)`, or None unless `value` is one of SciPy's sparse matrices."""
     if not (hasattr(value, "tocsr") and import_module("scipy.sparse").issparse(value)):
         return None
-    from .sparse_backend import BACKEND
     from .sparse_table import SparseTable
 
-    _by_array_type[SparseTable] = BACKEND
     return SparseTable.of(value)

@@ -230,7 +230,7 @@ class SparseTable:
         """The transpose with each row cut into runs, and the matrix that adds those up again."""
         by_columns, columns = self.transposed.matrix, self.shape[-1]
         starts = by_columns.indptr
-        edges = np.union1d(starts, np.arange(0, starts[-1], RUN, starts.dtype))
+        edges = np.union1d(starts, np.arange(0, starts[-1], RUN, dtype=starts.dtype))
         count, owners = len(edges) - 1, np.searchsorted(starts, edges[:-1], side="right") - 1
         return (
             sparse.csr_array((by_columns.data, by_columns.indices, edges), (count, self.shape[-2])),

@@ -56,7 +56,7 @@ class Extent(NamedTuple):
             Extent.of_block(block._replace(terms=block.y[..., :1])),
         )
         both = zip((top, -bottom, weighted), of_y, strict=True)
-        return Extent(*(xp.concat(pair, axis=-1) for pair in both), root)
+        return Extent._make([*(xp.concat(pair, axis=-1) for pair in both), root])
 
     def merged(self, other: "Extent") -> "Extent":
         xp, empty = namespace(self.top), self.root == 0

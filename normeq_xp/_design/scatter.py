@@ -127,7 +127,7 @@ class Scatter(NamedTuple):
 
 def scatter(
     design: Design,
-    transform: Callable[[Block], Block] | None = None,
+    transform: Callable[[Block], Block] | Units | None = None,
     *,
     centred: bool,
     products: bool = True,

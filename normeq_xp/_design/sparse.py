@@ -48,8 +48,6 @@ class Centred(NamedTuple):
     shift: Array  #: (1, 1, p), what has been taken from the columns of `table`
     mean: Array  #: (1, 1, p), what has not
 
-    __array_ufunc__ = None  # so that NumPy leaves `vectors @ self` to us
-
     @staticmethod
     def of(block: Block, centred: bool) -> "Centred":
         terms, y, weights = block
@@ -99,6 +97,9 @@ class Centred(NamedTuple):
         kernel, pull = self.table.transposed.gram(), self.table @ self.mean.mT
         pull = (pull - self.roots * (self.mean @ self.mean.mT) / 2) * self.roots.mT
         return kernel - pull - pull.mT
+
+
+Centred.__array_ufunc__ = None  # type: ignore[attr-defined]  # so NumPy leaves `v @ self` to us
 
 
 def ends_of(block: Block) -> tuple[Array, Array, Array]:
@@ -176,7 +177,8 @@ def column_sums(columns: Array) -> Array:
 
 def _cut(columns: Array, bits: int, extra: int) -> tuple[list[Array], Array]:
     """Slices of `bits` bits that hold `extra` in all, on a grid for each column; and the rest."""
-    xp, slices = namespace(columns), []
+    xp = namespace(columns)
+    slices: list[Array] = []
     size = xp.max(xp.abs(columns), axis=-2, keepdims=True, initial=0.0)
     shifter = power_of_two(size) * 1.5 * 2.0 ** (significant_bits(xp, columns.dtype) - bits)
     while len(slices) < ceil(extra / bits) and (not slices or xp.any(columns)):

@@ -9,18 +9,18 @@ looks for dependent columns and iterates towards the least norm.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backends import Array, map_arrays, namespace
+from .._backends import Array, namespace
 from .._backends.threads import blas_threads_borrowed
 from .._design.design import Design
 from .._design.plane import parameters_of
-from .._design.scaling import Scaling, sparse_rows
-from .._design.sparse import Centred, exact_products
+from .._design.scaling import sparse_rows
+from .._design.sparse import Centred
 from .._direct.convergence import SLOWEST_CONTRACTION
 from .._direct.solution import Answer, Verdict, code_of
-from .._direct.wide.sparse import moved_near_zero, plane_of
+from .._direct.wide.sparse import gradient_at, moved_near_zero, plane_of
 from .._numerics.dense import count, epsilon, floored, largest, norm, or_one, smallest
 from .._numerics.pair import Pair
-from .._numerics.sliced import FULL_DEPTH, rounding
+from .._numerics.sliced import rounding
 from . import run
 from .descent import dot
 
@@ -142,8 +142,8 @@ def _refined(given: Design, alpha: Array, aim: float) -> Answer | None:
 
         step, left = equations.solve(gradient, is_open)
         coef, stalled = coef.plus(unit * step), is_open(step, left)
-        gradient, noise = _gradient(design, scaling, coef)
-        gradient, found = gradient * unit, coef.high / or_one(unit)
+        gradient, found = gradient_at(design, scaling, coef, 1) * unit, coef.high / or_one(unit)
+        noise = rounding(unit, 1, 1) * (norm(scaling.size * coef.high) + scaling.y_spread)
         error, last = error_of(found, xp.abs(gradient) + noise), error
         if not xp.any((error > aim) & (error < SLOWEST_CONTRACTION * last) & ~stalled):
             break
@@ -152,14 +152,3 @@ def _refined(given: Design, alpha: Array, aim: float) -> Answer | None:
     rank = count(unit > 0, alpha)
     verdict = Verdict(rank, smallest(flattest) ** -0.5, error, code_of("cg", alpha))
     return Answer(parameters_of(given, plane, columns), verdict)
-
-
-def _gradient(design: Design, scaling: Scaling, coef: Pair) -> tuple[Array, Array]:
-    """With the best intercept for `coef`; and the rounding of each entry, for a unit column."""
-    xp, level = namespace(coef.high), scaling.y_mean.low - scaling.mean.mT @ coef.high
-    params = map_arrays(lambda *a: xp.concat(a, axis=1), coef, Pair.of(level))
-    pulls, _ = exact_products(design, scaling.units, scaling.y_mean.high, params, FULL_DEPTH - 1)
-    pull = Pair(*(a[:, :-1, :] for a in pulls)).minus(coef.times(scaling.penalty.diagonal)).high
-    size = norm(scaling.size * coef.high) + scaling.y_spread
-    noise = rounding(size, FULL_DEPTH - 1, 1) * size
-    return pull - scaling.mean * pulls.high[:, -1:, :], noise

@@ -34,7 +34,7 @@ def rotated_equations(
         return second, target
     (terms, y), weak = sparse_rows(design, scaling), rotation[..., :count]
     length = max(ops.block_elements(y) // count, design.columns)
-    sums = 0.0, 0.0, 0.0, 0.0
+    sums: tuple[Array, ...] = (0.0,) * 4
     for start in range(0, y.shape[1], length):
         rows = slice(None), slice(start, start + length), slice(None)
         run = terms._replace(table=terms.table[rows], roots=terms.roots[rows])

@@ -2,28 +2,31 @@
 
 The coefficients of the columns `S` lie in the span of their rows, so `S` may give way to any `L`
 with `L Lᵀ = S Sᵀ`. Columns that would dwarf the others in that sum are kept as they are. The dense
-ladder solves this problem, and solves it again for what rounding made `L` miss of `S`.
+ladder solves this problem. Under a penalty, exact gradients of the caller's own then refine that
+answer. Without one, it is solved again for what rounding made `L` miss of `S`.
 
-`L` is a Cholesky factor, for `m³`. If that leaves doubt it comes from QR of the columns, a block at
-a time, for `m² p`. Either way the error grows with the condition number of `S`, and says so.
+`L` is a Cholesky factor, for `m³`. If that leaves doubt, and the columns in use are more than one
+block, it comes from QR of such blocks, for `m² p`. Without a penalty the error then grows with the
+condition number of `S`.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..._backends import Array, backend_of, namespace
+from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._design.design import Design
 from ..._design.extent import Extent
 from ..._design.plane import Columns, Plane
-from ..._design.rounding import RANK_CUTOFF, allowance, coarsest_rounding
+from ..._design.rounding import RANK_CUTOFF, STORAGE_EPS, allowance, coarsest_rounding
 from ..._design.scaling import Scaling, sparse_rows, survey
 from ..._design.scatter import scatter
-from ..._design.sparse import block_of
+from ..._design.sparse import block_of, exact_products
 from ..._design.triangle import ROWS_PER_COLUMN, square_factor
 from ..._numerics.dense import (
     POWER_STEPS,
+    diagonal,
     diagonal_matrix,
     entry,
     epsilon,
@@ -38,14 +41,19 @@ from ..._numerics.dense import (
     worst,
 )
 from ..._numerics.pair import Pair
+from ..._numerics.sliced import FULL_DEPTH
 from ..convergence import SLOWEST_CONTRACTION, goal
-from ..solution import Solution, Verdict
+from ..factor import GRAM_NOISE, STABLE_NOISE
+from ..solution import Inverse, Solution, Verdict
 
 #: A column is kept apart if it is this many times as large as the `m`-th largest.
 LARGEST_RATIO = 64
 
 #: Up to this bound on the error, the Cholesky factor is kept. The true one is far smaller.
 ACCEPTED_ERROR = 1e-11
+
+#: 64 MB: columns that hold no more numbers than this can be one dense block, if there is doubt.
+LARGEST_DENSE_PART = 2**23
 
 #: Past this condition number, a Cholesky factor of `S Sᵀ` has too few digits to correct itself.
 HIGHEST_COND = 1e5
@@ -81,14 +89,18 @@ class Span(NamedTuple):
         )
 
         misfit = 0.0
-        if factor.shape[-1] < m:
+        if 0 < factor.shape[-1] < m:
             spread = xp.sqrt(rest.column_squares()).mT
             mixed = rest @ (xp.random.default_rng(0).normal(size=spread.shape) / or_one(spread))
             lost = norm(mixed - factor @ (inverse.mT @ mixed)) / or_one(norm(mixed))
             misfit = eps + float(lost[0, 0, 0])
+            if stably and misfit > RANK_CUTOFF * eps:  # small columns may have a direction to add
+                evened = _by_qr(rest.scaled(None, 1 / or_one(spread)).transposed)[0]
+                misfit = 1.0 if evened.shape[-1] > factor.shape[-1] else misfit
         (apart,), own = xp.nonzero(is_apart), coarsest_rounding(design)
         # Its columns depend on each other, or on the intercept's, only as nearly as they are known.
-        roundings = (own,) * len(apart) + (own + allowance(misfit * cond),) * factor.shape[-1]
+        rough = own + allowance(min(misfit * m**0.5, STORAGE_EPS))
+        roundings = (own,) * len(apart) + (rough,) * factor.shape[-1]
         model = replace(design.model, standardize=False, rounding=(*roundings, 0.0))
         X = xp.concat([terms[..., apart].dense(), factor * lengths, 0 * lengths], axis=-1)
         return Span(
@@ -101,24 +113,50 @@ class Span(NamedTuple):
         full[:, self.apart, :] = coef[:, : len(self.apart), :]
         return full * self.scales
 
+    def reduced_pull(self, gradient: Array) -> Array:
+        """The transpose of `expanded`."""
+        gradient = gradient * self.scales
+        rest = self.inverse.mT @ (self.rest @ gradient)
+        parts = gradient[:, self.apart, :], rest, 0 * gradient[:, :1, :]
+        return namespace(gradient).concat(parts, axis=1)
+
 
 def solve(given: Design, alpha: Array, dense: Callable[[Design, Array], Solution]) -> Solution:
     """By way of the `dense` solver. The solution has no `inverse`."""
     ops, design = backend_of(alpha), moved_near_zero(given)
     scaling = survey(design, alpha, partial(scatter, products=False))[0].folded()
     coef, verdict = ops.xp.nan * scaling.mean * scaling.y_size, Verdict(*[0 * alpha] * 4)
+    (used,) = ops.xp.nonzero(given.X.counts[0, 0])
+    is_block = 0 < len(used) * design.y.shape[1] <= LARGEST_DENSE_PART
     for stably in (False, True) if scaling.is_valid else ():
+        if stably and is_block:
+            coef, verdict = _as_one_block(given, alpha, used, dense)
+            break
         span = Span.of(design, scaling, stably=stably)
-        if stably or span.cond < HIGHEST_COND:
-            coef, verdict = _through(span, scaling, alpha, dense)
+        if stably or span.cond < HIGHEST_COND or alpha > 0:
+            coef, verdict = _through(span, design, scaling, dense)
             if verdict.error <= ACCEPTED_ERROR:
                 break
+    verdict = verdict._replace(error=verdict.error + scaling.metric_error(design.model))
     plane, columns = plane_of(design, scaling, coef)
     if scaling.is_valid & ops.xp.isfinite(verdict.error):
         verdict = _with_cond(design, scaling, verdict)
-    return Solution(plane, verdict, columns, None, None).only_where(
-        scaling.is_valid & (verdict.error >= 0)
+    solution = Solution(plane, verdict, columns, Inverse(None, None, None), None)
+    return solution.only_where(scaling.is_valid & (verdict.error >= 0))
+
+
+def _as_one_block(
+    design: Design, alpha: Array, used: Array, dense: Callable[[Design, Array], Solution]
+) -> tuple[Array, Verdict]:
+    """From the columns that are not empty, with all the digits of the dense ladder."""
+    penalty = None if design.penalty is None else design.penalty[:, used, :]
+    part = Design(design.X[..., used].dense(), *design[1:4], penalty=penalty)
+    solution, coef = (
+        dense(part, alpha),
+        namespace(alpha).zeros((1, design.columns, part.y.shape[2])),
     )
+    coef[:, used, :] = solution.plane.coef
+    return coef, solution.verdict
 
 
 def moved_near_zero(design: Design) -> Design:
@@ -137,22 +175,38 @@ def plane_of(design: Design, scaling: Scaling, coef: Array) -> tuple[Plane, Colu
     return Plane(centre, coef, level - mean @ coef), Columns(centre, mean, scaling.deviations)
 
 
+def gradient_at(design: Design, scaling: Scaling, coef: Pair, depth: int) -> Array:
+    """Downhill and almost exact, with the best intercept for `coef`. Both are in the scaling."""
+    xp, level = namespace(coef.high), scaling.y_mean.low - scaling.mean.mT @ coef.high
+    params = map_arrays(lambda *a: xp.concat(a, axis=1), coef, Pair.of(level))
+    pulls, _ = exact_products(design, scaling.units, scaling.y_mean.high, params, depth)
+    pull = Pair(pulls.high[:, :-1, :], pulls.low[:, :-1, :])
+    pull = pull.minus(coef.times(scaling.penalty.diagonal))
+    return pull.high - scaling.mean * pulls.high[:, -1:, :]
+
+
 def _through(
-    span: Span, scaling: Scaling, alpha: Array, dense: Callable[[Design, Array], Solution]
+    span: Span, design: Design, scaling: Scaling, dense: Callable[[Design, Array], Solution]
 ) -> tuple[Array, Verdict]:
-    xp, reduced, count = namespace(alpha), span.reduced, len(span.apart)
+    (units, *_), alpha, reduced = scaling, scaling.penalty.alpha, span.reduced
+    xp, eps, count = namespace(alpha), epsilon(alpha), len(span.apart)
     (_, first, _), verdict = dense(reduced, alpha)[:2]
-    norms, eps = scaling.norms / scaling.units.x * scaling.units.y, epsilon(alpha)
-    coef = span.expanded(now := first)
+    coef, norms = span.expanded(now := first), scaling.norms / units.x * units.y
     size = or_one(xp.maximum(norm(norms * coef), reduced.model.result_eps * scaling.y_size))
+
+    def measured(change: Array) -> Array:
+        return worst(norm(norms * change) / size)
+
+    if alpha > 0 and (found := _refined(span, design, scaling, coef, measured)):
+        return found[0], verdict._replace(error=found[1])
+
     step = remaining = xp.ones_like(alpha)
     while remaining > goal(reduced):
-        missed = reduced.X[..., count:] @ now[:, count:, :] - span.lengths * (
-            span.rest @ (coef / span.scales)
-        )
+        fitted = span.lengths * (span.rest @ (coef / span.scales))
+        missed = reduced.X[..., count:] @ now[:, count:, :] - fitted
         now, before = first + dense(reduced._replace(y=missed), alpha).plane.coef, now
         change = span.expanded(now - before)
-        coef, step, last = coef + change, worst(norm(norms * change) / size), step
+        coef, step, last = coef + change, measured(change), step
         remaining = step * xp.maximum(step / last, eps * span.cond**2)
         if not step < SLOWEST_CONTRACTION * last:
             remaining = step
@@ -160,16 +214,41 @@ def _through(
 
     dual = xp.abs(span.inverse @ now[:, count:-1, :])
     terms = span.rest.with_entries(xp.abs(span.rest.entries)).mT @ dual
-    error = eps * (span.cond + worst(norm(norms * span.scales * terms) / size))
-    if span.misfit:  # the residual meets the error of the span, as in any least squares
-        error = error + span.misfit * span.cond**2
-    error = verdict.error + remaining + error + scaling.metric_error(reduced.model)
-    return coef, verdict._replace(error=error)
+    error = STABLE_NOISE * eps * span.cond + eps * measured(span.scales * terms)
+    if span.misfit:  # the span is tilted, and a residual meets that as in any least squares
+        cond, residual = xp.maximum(verdict.cond, span.cond), worst(scaling.y_spread / size)
+        error = error + cond * (span.misfit * (1 + residual) + STABLE_NOISE * eps * cond * residual)
+    return coef, verdict._replace(error=verdict.error + remaining + error)
+
+
+def _refined(
+    span: Span, design: Design, scaling: Scaling, coef: Array, measured: Callable[[Array], Array]
+) -> tuple[Array, Array] | None:
+    """The answer under a penalty and its error, by exact gradients. None unless they converge."""
+    ops, (units, *_), alpha = backend_of(coef), scaling, scaling.penalty.alpha
+    xp, reduced, to_scaling = ops.xp, span.reduced, units.y / units.x
+    matrix = ops.plus_diagonal(scatter(reduced, centred=reduced.model.intercept).gram, alpha)
+    whitener = ops.invert_upper(ops.cholesky(matrix))
+    gain = spectral_norm(xp.sqrt(diagonal(matrix)) * whitener)
+    if not GRAM_NOISE * epsilon(alpha) * gain * gain < SLOWEST_CONTRACTION:
+        return None
+    exact, steps = Pair.of(coef * to_scaling), [xp.inf] * 2
+    while not steps[-1] <= goal(design):
+        pull = gradient_at(design, scaling, exact, FULL_DEPTH) / units.weighted_x / units.weighted_y
+        within = span.reduced_pull(pull)
+        outside = pull * span.scales * span.scales - span.expanded(within)
+        change = span.expanded(whitener @ (whitener.mT @ within)) + outside / alpha
+        exact = exact.plus(change * to_scaling)
+        steps.append(measured(change))
+        # A step may spill into the span what the next takes back, so it is judged over two.
+        if not steps[-1] < SLOWEST_CONTRACTION**2 * steps[-3]:
+            return None
+    return exact.high / to_scaling, 2 * steps[-1]
 
 
 def _by_cholesky(columns: Array) -> tuple[Array, Array]:
     """`L` and `L⁺ᵀ` for the transpose of `S`, whose own columns have norm 1 or 0."""
-    ops = backend_of(columns)
+    ops: Any = backend_of(columns)
     factor, pivots = ops.pivoted_cholesky(columns.gram())
     inverse = ops.xp.zeros_like(factor)
     if len(pivots):
