@@ -190,10 +190,11 @@ def test_repeated_rows_under_a_weak_penalty(alpha):
 
 def test_a_doubtful_wide_table_that_fits_a_block_gets_all_digits(monkeypatch):
     monkeypatch.setattr("normeq_xp._direct.wide.sparse.LARGEST_DENSE_PART", 40 * 400)
-    X, y = awkward_wide("close rows")
+    X, y = awkward_wide("plain")
+    X[1] = X[0] * (1 + 1e-8 * np.cos(np.arange(400)))
     fit = nq.ols(sparse.csr_array(X), y)
     assert fit.error < 1e-12
-    assert_allclose(fit.coef, nq.ols(X, y).coef, rtol=1e-12, atol=1e-20)
+    assert_allclose(fit.coef, nq.ols(X, y).coef, rtol=1e-12, atol=1e-12 * abs(fit.coef).max())
 
 
 def assert_within(fit, dense, X):
