@@ -7,6 +7,7 @@ unoptimised, which halves that time, except in the tests marked `optimised`.
 
 import os
 import re
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,6 +23,9 @@ if find_spec("jax"):
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_num_cpu_devices", 4)  # for the tests of sharding
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    jax.config.update("jax_numpy_dtype_promotion", "strict")
+    _compile_options = jax._src.compiler.get_compile_options
 
 
 #: Of the 65,530 memory maps that Linux allows. XLA crashes when it is refused one.
@@ -68,13 +72,23 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def _optimise_only_where_marked(request):
+def _optimise_only_where_marked(request, monkeypatch):
     if not find_spec("jax"):
         return
     hasty = not request.node.get_closest_marker("optimised")
     if hasty != jax.config.read("jax_disable_most_optimizations"):
         jax.config.update("jax_disable_most_optimizations", hasty)
         jax.clear_caches()
+    if hasty and jax.__version_info__[:2] == (0, 10):
+        monkeypatch.setattr(jax._src.compiler, "get_compile_options", _with_older_emitters)
+
+
+def _with_older_emitters(**settings):
+    """Unoptimised, they compile three times as fast. JAX has no setting that a test could undo."""
+    overrides = {"xla_cpu_use_fusion_emitters": False} | (
+        settings.pop("env_options_overrides", None) or {}
+    )
+    return _compile_options(**settings, env_options_overrides=overrides)
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +97,16 @@ def _drop_programs_when_maps_run_low():
     maps = Path("/proc/self/maps")
     if find_spec("jax") and maps.exists() and maps.read_bytes().count(b"\n") > MOST_MAPS:
         jax.clear_caches()
+
+
+@pytest.fixture
+def default_promotion():
+    """For examples, which broadcast as most users do. All other tests run under strict rules."""
+    with ExitStack() as stack:
+        if find_spec("jax"):
+            stack.enter_context(jax.numpy_rank_promotion("allow"))
+            stack.enter_context(jax.numpy_dtype_promotion("standard"))
+        yield
 
 
 @pytest.fixture

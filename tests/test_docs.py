@@ -49,7 +49,7 @@ def test_docstring_has_an_example_that_runs(name):
         if (code := code_of(page))
     ],
 )
-def test_code_runs(page):
+def test_code_runs(page, default_promotion):
     names = {}
     for block in code_of(page):
         runnable = "import torch" not in block or find_spec("torch")

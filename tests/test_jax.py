@@ -52,7 +52,7 @@ def test_vmap_solves_each_task_and_a_failed_one_adds_no_gradient(tasks):
     @jax.jit
     def gradients(X, y):
         gradient = jax.grad(task_loss, (0, 1), has_aux=True)
-        return jax.vmap(gradient, (None, None, 0, 0))(jnp.zeros(4), 0.0, X, y)
+        return jax.vmap(gradient, (None, None, 0, 0))(jnp.zeros((1, 4)), 0.0, X, y)
 
     (by_scales, by_alpha), fits = gradients(X, y)
     assert fits.ok.tolist() == [True] * 4 + [False]
@@ -110,7 +110,7 @@ def test_scan_carries_a_fit_and_hessian_passes_through(tasks):
         return jax.lax.scan(step, 0.0, (X, y))[0]
 
     def textbook(X, y, alpha):
-        X = X - X.mean(axis=0)
+        X = X - X.mean(axis=0, keepdims=True)
         return jnp.linalg.solve(X.T @ X + alpha * jnp.eye(4), X.T @ y)
 
     def ours(X, y, alpha):
@@ -218,8 +218,8 @@ def test_no_product_is_left_to_tf32(shape):
         return fit.score(X, y) + nq.lstsq(X, y, method="cholesky")[1].sum()
 
     with jax.enable_x64(False):
-        inputs = jnp.ones(shape), jnp.ones(shape[0]), 1.0
-        traced = jax.jit(jax.value_and_grad(jax.jit(loss), (0, 1, 2))).trace(*inputs)
+        inputs = jnp.ones((2, *shape)), jnp.ones((2, shape[0])), jnp.ones(2)
+        traced = jax.jit(jax.vmap(jax.value_and_grad(jax.jit(loss), (0, 1, 2)))).trace(*inputs)
         program = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", program)
     assert len(products) > 20

@@ -7,7 +7,7 @@ pytest.importorskip("optax")
 
 from examples import few_shot, learned_penalties, variable_projection  # noqa: E402
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("default_promotion")]
 
 
 def test_few_shot_learns_features_and_alpha():

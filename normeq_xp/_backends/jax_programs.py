@@ -34,8 +34,12 @@ def join(layout: Any, arrays: Sequence[Array]) -> Any:
 
 @contextmanager
 def standard_arithmetic() -> Iterator[None]:
-    """Products without TF32, and the array API's broadcasting, whatever the caller has set."""
-    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+    """Products without TF32, and the array API's promotion, whatever the caller has set."""
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         yield
 
 
