@@ -10,7 +10,7 @@ import optax
 
 import normeq_xp as nq
 
-ROWS, FEATURES, USEFUL = 80, 40, 5
+ROWS, FEATURES, USEFUL = 120, 40, 5
 
 
 def draw(key, rows):
@@ -19,7 +19,7 @@ def draw(key, rows):
     return X, X[:, :USEFUL].sum(axis=1) + jax.random.normal(of_noise, (rows,))
 
 
-def learn(X, y, steps=40):
+def learn(X, y, steps=15):
     """The factors, for an alpha of 1. Stopping early keeps them from fitting the noise."""
     optimiser = optax.adam(0.2)
 

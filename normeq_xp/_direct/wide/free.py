@@ -7,6 +7,7 @@ their penalty rows. `C` is a minimum, so its own error reaches `b` only squared.
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from ..._backends import Array, backend_of
 from ..._design.design import Design
@@ -45,7 +46,7 @@ def solve(
     dual: Callable[[Design, Array], Solution], design: Design, alpha: Array, _: None
 ) -> tuple[Solution, Array, None]:
     """A rung, given the `dual` solver. Its `inverse` is that of the penalised columns alone."""
-    ops, k, factors = backend_of(alpha), design.y.shape[-1], design.penalty
+    ops, k, factors = backend_of(alpha), design.y.shape[-1], cast(Array, design.penalty)
     xp, (X, y, weights), is_free = ops.xp, design.block(), factors == 0
     columns = ops.arange(design.columns, alpha)
     places = xp.astype(columns[:, None] == columns[is_free[0, :, 0]], alpha.dtype)
@@ -54,7 +55,7 @@ def solve(
         Design(X * (1 - ones.mT), targets, weights, design.model, penalty=factors + ones), alpha
     )
 
-    scaling, _, _ = survey(design, alpha, partial(scatter, products=False))
+    scaling = survey(design, alpha, partial(scatter, products=False))[0]
     unit, (terms, y, _) = scaling.units.weighted_x, centred_rows(design, scaling)
     # Each column of `moves` is a way to change the coefficients: to fit y, or by one free column.
     first, moves = inner.plane.coef[..., :k], places - inner.plane.coef[..., k:]
