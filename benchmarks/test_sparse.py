@@ -78,14 +78,14 @@ def ridge_answer(table):
 
 @cache
 def lasso_answer(table):
-    """Solved again from our signs, and proved to be the answer by the optimality conditions."""
+    """Solved again from our signs, once the optimality conditions have confirmed those."""
     X, y = problem(table)
-    signs = np.sign(nq.lasso(X, y, LASSO_ALPHA).coef)
-    coef, threshold, kept = np.zeros(len(signs)), LASSO_ALPHA * len(y), signs != 0
+    coef, threshold = nq.lasso(X, y, LASSO_ALPHA).coef.copy(), LASSO_ALPHA * len(y)
+    residual, kept, signs = y - X @ coef, coef != 0, np.sign(coef)
+    pulls = X.T @ (residual - residual.mean()) / threshold
+    assert abs(pulls).max() < 1 + 1e-8
+    assert abs(pulls - signs)[kept].max() < 1e-8
     coef[kept] = solved(X[:, kept], y, 0.0, threshold * signs[kept])
-    residual = y - X @ coef
-    assert abs(X.T @ (residual - residual.mean())).max() < threshold * (1 + 1e-9)
-    assert (np.sign(coef) == signs).all()
     return coef
 
 
