@@ -8,7 +8,8 @@ import pytest
 from scipy import sparse
 
 import normeq_xp as nq
-from normeq_xp._direct import ladder, precise
+from normeq_xp._direct import precise
+from normeq_xp._direct.wide import free
 
 from . import exact
 from .libraries import to_numpy
@@ -116,13 +117,20 @@ def test_directions_free_of_both_data_and_penalty_get_the_least_norm(alpha, by_q
     assert check(X, y, alpha, FACTORS).coef[1] == 0
     X, y = table(5)
     X[:, 1] = 3 * X[:, 0]
-    check(X, y, alpha, FACTORS)
+    assert check(X, y, alpha, FACTORS).rank == P - 1
+
+
+def test_a_wide_table_may_leave_every_level_of_a_category_free():
+    X, y = table(8)
+    X[4] = X[1]
+    X, penalty = np.c_[np.eye(3)[np.arange(8) % 3], X * 2**10], 1.0 * (np.arange(P + 3) > 3)
+    assert check(X, y, 2.0**20, penalty).rank == P + 2
 
 
 @pytest.mark.parametrize("alpha", [1e-6, 1.0, 1e6])
 @pytest.mark.parametrize("gap", [1.0, 1e-3, 1e-7])
 def test_eliminating_free_columns_is_honest(alpha, gap, monkeypatch):
-    monkeypatch.setattr(ladder, "_has_failed", lambda xp, trusted, *_: xp.logical_not(trusted))
+    monkeypatch.setattr(free, "tolerance", lambda _: 1.0)
     X, y = table(6)
     X, weights = X + 3, np.arange(6) / 4 + 0.5
     X[:, 1] = X[:, 0] + gap * X[:, 1]

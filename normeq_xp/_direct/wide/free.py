@@ -7,27 +7,34 @@ their penalty rows. `C` is a minimum, so its own error reaches `b` only squared.
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from ..._backends import Array, backend_of
 from ..._design.design import Design
-from ..._design.scaling import centred_rows, survey
+from ..._design.rounding import negligible
+from ..._design.scaling import Scaling, centred_rows, survey
 from ..._design.scatter import scatter
 from ..._numerics.dense import (
+    anywhere,
+    count,
     epsilon,
-    everywhere,
     floored,
     frobenius,
+    largest,
     may_hold,
     norm,
     or_one,
+    smallest,
     spectral_norm,
+    svd,
     total,
     worst,
 )
-from ..convergence import TRUSTED_CONTRACTION
+from ..convergence import tolerance
 from ..factor import STABLE_NOISE
-from ..solution import Solution
+from ..solution import Solution, Verdict
+
+Solver = Callable[[Design, Array], Solution]
 
 
 def is_worth_trying(design: Design, alpha: Array) -> bool:
@@ -38,25 +45,63 @@ def is_worth_trying(design: Design, alpha: Array) -> bool:
     if ops.compiles or ops.is_traced(design.penalty) or may_hold(~(alpha > 0)):
         return False
     is_free = design.penalty == 0
-    count = int(ops.xp.sum(ops.xp.astype(is_free[0, ...], alpha.dtype)))
-    return 0 < count < design.y.shape[1] / 2 and not may_hold(is_free != is_free[:1, ...])
+    many = int(ops.xp.sum(ops.xp.astype(is_free[0, ...], alpha.dtype)))
+    return 0 < many < design.y.shape[1] - 1 and not may_hold(is_free != is_free[:1, ...])
 
 
-def solve(
-    dual: Callable[[Design, Array], Solution], design: Design, alpha: Array, _: None
-) -> tuple[Solution, Array, None]:
-    """A rung, given the `dual` solver. Its `inverse` is that of the penalised columns alone."""
+class _Directions(NamedTuple):
+    """The combinations of the free columns that the rank rule keeps, of least norm."""
+
+    places: Array  #: (batch, p, n), in the caller's units
+    dropped: Array  #: how many it does not keep
+    tilt: Array  #: the relative error of that choice among equal fits
+
+    @staticmethod
+    def of(scaling: Scaling, terms: Array, is_free: Array) -> "_Directions":
+        ops, eps = backend_of(terms), epsilon(terms)
+        xp, columns = ops.xp, ops.arange(terms.shape[-1], terms)
+        select = xp.astype(columns[:, None] == columns[is_free[0, :, 0]], terms.dtype)
+        live = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
+        inverse = select.mT @ (live * scaling.units.weighted_x)
+        _, values, right = svd(terms @ select * inverse.mT)
+        shaken = norm(select.mT @ (scaling.noise * live) * right)
+        kept = (values > negligible(floored(largest(values), 1.0), eps)) & (values > shaken)
+        cond = largest(values) / smallest(xp.where(kept, values, 1.0))
+        noise = cond * (STABLE_NOISE * eps + largest(xp.where(kept, 0.0, values)))
+
+        # Only the columns that take part in a dependence are weighed by their sizes.
+        tied = (norm(xp.where(kept, 0.0, right), -1) > negligible(cond, eps)) & (inverse > 0)
+        sizes = 1 / or_one(inverse * (select.mT @ scaling.metric))
+        shares = xp.where(tied, sizes / or_one(largest(xp.where(tied, sizes, 0.0))), 1.0) ** 2
+        counts = count(kept, terms)
+        n = max(int(xp.max(counts)), 1)
+        places = select @ (inverse * xp.linalg.qr(shares * right[..., :n])[0])
+        tilt = xp.where(
+            counts == n, xp.where(anywhere(tied), noise / smallest(shares), 0.0), xp.inf
+        )
+        return _Directions(places, select.shape[-1] - counts, tilt)
+
+
+def solve(dual: Solver, stable: Solver, design: Design, alpha: Array) -> Solution:
+    """Given the `dual` ladder, and the `stable` rung for what this cannot certify."""
+    solution, dropped = _eliminated(dual, design, alpha)
+    error, xp = solution.verdict.error, backend_of(alpha).xp
+    # The stable rung stands a tiny factor in for 0, which magnifies the rounding of a dependence.
+    limit = xp.where(dropped > 0, epsilon(alpha) ** 0.5, xp.full_like(alpha, tolerance(design)))
+    return backend_of(alpha).patch(~(error <= limit), solution, stable, design, alpha)
+
+
+def _eliminated(dual: Solver, design: Design, alpha: Array) -> tuple[Solution, Array]:
+    """Its `inverse` is that of the penalised columns alone. Also the directions dropped."""
     ops, k, factors = backend_of(alpha), design.y.shape[-1], cast(Array, design.penalty)
-    xp, (X, y, weights), is_free = ops.xp, design.block(), factors == 0
-    columns = ops.arange(design.columns, alpha)
-    places = xp.astype(columns[:, None] == columns[is_free[0, :, 0]], alpha.dtype)
-    targets, ones = xp.concat([y, X @ places], axis=-1), xp.astype(is_free, alpha.dtype)
-    inner = dual(
-        Design(X * (1 - ones.mT), targets, weights, design.model, penalty=factors + ones), alpha
-    )
-
     scaling = survey(design, alpha, partial(scatter, products=False))[0]
-    unit, (terms, y, _) = scaling.units.weighted_x, centred_rows(design, scaling)
+    xp, unit, terms, y = ops.xp, scaling.units.weighted_x, *centred_rows(design, scaling)[:2]
+    places, dropped, tilt = _Directions.of(scaling, terms, factors == 0)
+    (X, given, weights), ones = design.block(), xp.astype(factors == 0, alpha.dtype)
+    targets = xp.concat([given, ops.less_row(X, scaling.column_means.high) @ places], axis=-1)
+    held = Design(X * (1 - ones.mT), targets, weights, design.model, penalty=factors + ones)
+    inner = dual(held, alpha)
+
     # Each column of `moves` is a way to change the coefficients: to fit y, or by one free column.
     first, moves = inner.plane.coef[..., :k], places - inner.plane.coef[..., k:]
     roots, norms = scaling.penalty.roots / unit, scaling.norms / unit
@@ -80,12 +125,9 @@ def solve(
     error = energy * xp.maximum(gain / size, of_level) + (inner.verdict.error + eps) * parts / size
     error = worst(error) + scaling.metric_error(design.model)
 
-    trusted = frobenius(ones * scaling.noise / unit * whitener) < TRUSTED_CONTRACTION
-    trusted &= everywhere(scaling.varies | ~is_free) & (inner.verdict.rank == design.columns)
     cond = xp.maximum(inner.verdict.cond, top * frobenius(norms * whitener))
-    verdict = inner.verdict._replace(cond=cond, error=error)
-    return (
-        Solution(scaling.plane(coef), verdict, scaling.columns, inner.inverse, None),
-        trusted,
-        None,
+    error = xp.where(
+        inner.verdict.rank == design.columns, error + tilt * worst(parts / size), xp.inf
     )
+    verdict = Verdict(inner.verdict.rank - dropped, cond, error, inner.verdict.factorisation)
+    return Solution(scaling.plane(coef), verdict, scaling.columns, inner.inverse, None), dropped
