@@ -67,6 +67,8 @@ def library(request):
     library = libraries.load(request.param)
     if library.name.endswith("cuda"):
         gpus_used.add(_gpu_name(library))
+    if library.name.startswith("cupy"):
+        library.asarray([0.0]).device.use()  # the peers need that, and so does the clock
     with library.settings():
         yield library
 

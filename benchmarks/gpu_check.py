@@ -48,8 +48,11 @@ class Stage(NamedTuple):
     def run(self, seconds):
         """Its outcome in a word or two. What it prints goes to its log at once."""
         command = [sys.executable, "-u", "-m", "pytest", "-q", "--tb=short", *self.arguments]
+        env = os.environ | ({"OMP_NUM_THREADS": "1"} if "-n" in command else {})
         with self.file.with_suffix(".log").open("w") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=env, start_new_session=True
+            )
         for stop, wait in (signal.SIGINT, seconds), (signal.SIGKILL, SECONDS_TO_STOP), (0, None):
             try:
                 code = process.wait(wait)
@@ -67,7 +70,8 @@ class Stage(NamedTuple):
 
 
 def stages(names, small):
-    workers = ["-n", str(min(os.cpu_count(), MOST_WORKERS))] if find_spec("xdist") else []
+    workers = ["-n", str(min(os.cpu_count(), MOST_WORKERS)), "--dist=worksteal"]
+    workers = workers if find_spec("xdist") else []
 
     def tests(*paths):
         return [*paths, "-k", " or ".join(names), "--skip-missing", "-rfEs", *workers]
@@ -109,8 +113,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="rehearse on small tables")
     small, end = parser.parse_args().small, time.monotonic() + SECONDS
-    # The libraries share the card, and the workers the cores.
-    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", OMP_NUM_THREADS="1")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the libraries share the card
     if not (names := list(libraries_with_a_gpu())):
         sys.exit("This check needs a GPU, and a CUDA build of CuPy, PyTorch or JAX.")
     FOLDER.mkdir(parents=True, exist_ok=True)

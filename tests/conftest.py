@@ -8,6 +8,7 @@ unoptimised, which halves that time, except in the tests marked `optimised`.
 import os
 import re
 from contextlib import ExitStack
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from . import libraries
 if find_spec("jax"):
     import jax
 
+    if not hasattr(jax, "enable_x64"):  # before 0.8
+        jax.enable_x64 = import_module("jax.experimental").enable_x64
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_num_cpu_devices", 4)  # for the tests of sharding
     jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -10,7 +10,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from .cupy_reductions import LEAST_STAGED, xp
+from .cupy_namespace import LEAST_STAGED, xp
 from .portable import Backend
 from .portable.arrays import LARGEST_KEPT, MOST_KEPT
 from .tree import Array, map_arrays
