@@ -3,7 +3,7 @@
 import pickle
 import sys
 from functools import partial
-from importlib import reload
+from importlib import import_module, reload
 from importlib.metadata import version
 
 import array_api_compat
@@ -25,12 +25,12 @@ from sklearn.model_selection import (
     GroupKFold,
     KFold,
     LeaveOneOut,
+    PredefinedSplit,
     TimeSeriesSplit,
     cross_val_score,
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
 
 import normeq_xp as nq
 from normeq_xp import sklearn as estimators
@@ -87,8 +87,12 @@ def assert_same_fit(ours, theirs, X):
     "model", [*(kind() for kind in ESTIMATORS), ElasticNetCV(alphas=[1, 0.01], cv=2)], ids=repr
 )
 def test_check_estimator(monkeypatch, model):
-    monkeypatch.delenv("SCIPY_ARRAY_API", raising=False)  # or it tries every device
-    results = check_estimator(model, on_skip=None, on_fail=None)
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # scikit-learn 1.6 needs it for this import
+    checks = import_module("sklearn.utils.estimator_checks")
+    monkeypatch.delenv("SCIPY_ARRAY_API")  # or it tries every device
+    if IS_OLD:  # it tries them regardless, even a GPU that is not there
+        monkeypatch.setattr(checks, "yield_namespace_device_dtype_combinations", tuple)
+    results = checks.check_estimator(model, on_skip=None, on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(r["status"] == "passed" for r in results) > 50
 
@@ -161,10 +165,61 @@ def test_folds_choose_by_r2_where_the_error_would_not(boston):
     assert_same_fit(model, original(model).fit(X, boston.y), X)
 
 
-def test_folds_of_one_row_choose_by_the_error(sample):
-    X, Y, _ = sample
-    expected = linear_model.RidgeCV(ALPHAS).fit(X, Y[:, 2]).alpha_
-    assert RidgeCV(ALPHAS, cv=LeaveOneOut()).fit(X, Y[:, 2]).alpha_ == expected != ALPHAS[0]
+@pytest.mark.parametrize("cv", [LeaveOneOut(), 40, 30], ids=str)
+def test_folds_of_one_row_have_no_r2_and_choose_by_the_error(sample, cv):
+    X, y = sample[0], sample[1][:, 2]
+    model = RidgeCV(ALPHAS, cv=cv).fit(X, y)
+    assert model.alpha_ == nq.ridge_cv(X, y, ALPHAS, cv=cv).alpha != ALPHAS[0]
+    assert np.isnan(model.best_score_)
+
+
+def test_a_tie_in_the_score_goes_to_the_first_alpha(sample):
+    def same_sign(model, X, y):
+        return np.mean((model.predict(X) > 0) == (y > 0))
+
+    X, y = sample[0], sample[1][:, 2] + 100
+    model = RidgeCV(ALPHAS, scoring=same_sign)
+    assert_same_fit(model.fit(X, y), original(model).fit(X, y), X)
+
+
+@pytest.mark.parametrize("kind", [np.array, list, pd.Series])
+def test_cv_may_be_a_label_for_each_row(sample, kind):
+    (X, Y, _), labels = sample, np.arange(40) % 3
+    theirs = linear_model.RidgeCV(ALPHAS[::3], cv=PredefinedSplit(labels)).fit(X, Y)
+    assert_same_fit(RidgeCV(ALPHAS[::3], cv=kind(labels)).fit(X, Y), theirs, X)
+
+
+def test_the_lasso_takes_an_alpha_for_each_target(sample):
+    (X, Y, _), alphas = sample, [2.0, 0.5, 0.1]
+    each = [original(Lasso(a)).fit(X, y).coef_ for a, y in zip(alphas, Y.T, strict=True)]
+    assert_allclose(Lasso(alphas).fit(X, Y).coef_, each, rtol=1e-8)
+    assert_allclose(Lasso(np.array(2.0)).fit(X, Y[:, 0]).coef_, each[0], rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (ElasticNet, {}),
+        (Lasso, {"l1_ratio": 1.0, "alphas": [0.3]}),
+        (LassoCV, {"eps": 0.1}),
+        (ElasticNetCV, {"alphas": [0.1, 2, 0.5], "positive": True}),
+    ],
+)
+def test_path_is_exact_whatever_max_iter_says(sample, kind, options):
+    X, y = sample[0], sample[1][:, 1]
+    ours = kind.path(X, y, max_iter=1, **options)
+    theirs = original(kind()).path(X, y, tol=1e-14, max_iter=100_000, **options)
+    for found, expected in zip(ours, theirs, strict=True):
+        assert_allclose(found, expected, rtol=1e-8, atol=1e-10, strict=True)
+    with pytest.raises(ValueError, match="1-D y"):
+        kind.path(X, sample[1])
+
+
+@pytest.mark.parametrize("kind", [RidgeCV, LassoCV])
+def test_routing_refuses_a_misspelt_argument(sample, kind):
+    X, Y, weights = sample
+    with config_context(enable_metadata_routing=True), pytest.raises(TypeError, match="weights"):
+        kind().fit(X, Y[:, 0], sample_weights=weights)
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])

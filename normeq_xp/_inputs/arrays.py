@@ -102,6 +102,8 @@ def as_array(value: Any, name: str, allow_complex: bool = False) -> Array:
     np = host.xp
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
+    if type(value) in (float, np.float64):
+        return np.asarray(value)
     if value is None:
         raise TypeError(f"{name} is None, not numbers.")
     elif frames.is_labelled(value):

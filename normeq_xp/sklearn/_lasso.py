@@ -1,7 +1,8 @@
 """The lasso and the elastic net, with a given alpha or one chosen by folds."""
 
+from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from scipy.sparse import csr_array
 from sklearn import exceptions, linear_model
@@ -9,15 +10,21 @@ from sklearn import exceptions, linear_model
 from .. import _errors
 from .._api.lasso import DEFAULT_ALPHAS, TOLERANCE, lasso, lasso_cv
 from .._api.results import IterativeFit, LinearFit, as_float
-from .._backends import Array, backend_of, host
+from .._api.selection import Selection
+from .._backends import Array, backend_of, host, namespace
+from .._design.plane import Local
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.options import check_not_negative
-from .._inputs.problem import check_problem
-from ._base import LinearModel
+from .._inputs.problem import Problem, check_problem
+from ._base import LinearModel, allowing_arrays
 from ._duality import duality_gaps, strongest_pull
 from ._routing import Searching
 
 np = host.xp
+
+#: The arguments of `path` that only say how to solve.
+HOW_TO_SOLVE = {"precompute", "Xy", "copy_X", "coef_init", "verbose", "check_input"}
+HOW_TO_SOLVE |= {"tol", "max_iter", "random_state", "selection"}
 
 
 class ConvergenceWarning(_errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
@@ -27,16 +34,49 @@ class ConvergenceWarning(_errors.ConvergenceWarning, exceptions.ConvergenceWarni
 class _Net(LinearModel):
     """The search runs to the exact answer, so `tol` only sets when to warn."""
 
-    def _solve_at(self, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> LinearFit:
+    @staticmethod
+    def path(
+        X: Any,
+        y: Any,
+        *,
+        l1_ratio: float = 0.5,
+        eps: float = 1e-3,
+        n_alphas: int = DEFAULT_ALPHAS,
+        alphas: Any = None,
+        return_n_iter: bool = False,
+        positive: bool = False,
+        **how: Any,
+    ) -> tuple[Any, ...]:
+        """As `enet_path`, with no intercept: the falling alphas, `(p, n_alphas)` and the gaps."""
+        if unknown := set(how) - HOW_TO_SOLVE:
+            raise ValueError(f"path got unexpected parameters: {sorted(unknown)}.")
+        if len(np.shape(y)) != 1:
+            raise ValueError("path takes a 1-D y. For the multi-task penalty, use enet_path.")
+        net = ElasticNetCV(l1_ratio=l1_ratio, eps=eps, fit_intercept=False, positive=positive)
+        X, y, _ = net._checked(X, y, None, 1, reset=True)
+        net.alphas = n_alphas if alphas is None else alphas
+        grid, rows = net._grids(X, y, None, [l1_ratio]), np.arange(y.shape[0])
+        # Only the path on all rows is read, so one split will do.
+        found = net._select(X, y, None, grid, [(rows, rows)], l1_ratio)
+        copies = np.broadcast_to(to_host(y)[:, None], (len(rows), len(grid)))
+        problem = check_problem(X, copies, alpha=grid, intercept=False)
+        gaps = net._gaps(problem, net._local(found.path, 0 * found.path[:, 0]), l1_ratio)
+        steps = [max(int(found.fit.n_iter), 1)] * len(grid)  # type: ignore[attr-defined]
+        return (grid, to_host(found.path).T, to_host(gaps), steps)[: 4 if return_n_iter else 3]
+
+    def _solve_at(self, X: Any, y: Any, weights: Any, alpha: Any, l1_ratio: float) -> LinearFit:
         fit = lasso(X, y, alpha, l1_ratio=l1_ratio, tol=0, **self._options(weights))
         problem = check_problem(X, y, alpha=alpha, weights=weights, intercept=self.fit_intercept)
         self._warn_if_unfinished(fit, problem.result_bits)
-        settings = float(l1_ratio), bool(self.positive)
-        gaps = backend_of(problem.X).call(duality_gaps, problem, fit._local, *settings)
+        gaps = self._gaps(problem, fit._local, l1_ratio)
         steps, targets = max(int(fit.n_iter), 1), gaps.shape[0]  # finding that 0 is best is a step
         self.n_iter_ = [steps] * targets if targets > 1 else steps
         self.dual_gap_ = gaps if targets > 1 else gaps[0]
         return fit
+
+    def _gaps(self, problem: Problem, local: Local, l1_ratio: float) -> Array:
+        settings = float(l1_ratio), bool(self.positive)
+        return backend_of(problem.X).call(duality_gaps, problem, local, *settings)
 
     def _warn_if_unfinished(self, fit: IterativeFit, bits: int) -> None:
         if not (optimality := as_float(fit.optimality)) <= max(self.tol, TOLERANCE[bits]):
@@ -64,6 +104,8 @@ class _Fixed(_Net):
 class ElasticNet(_Fixed, linear_model.ElasticNet):  # type: ignore[misc]
     """The elastic net by `lasso`: exact, whatever `max_iter`, `tol` or `warm_start` says.
 
+    `alpha` is a number or `(k,)`.
+
     Attributes:
         coef_, sparse_coef_, intercept_, n_features_in_, feature_names_in_: as in scikit-learn.
         n_iter_: the steps taken; a list with one for each target if there are several.
@@ -74,6 +116,10 @@ class ElasticNet(_Fixed, linear_model.ElasticNet):  # type: ignore[misc]
     array([1., 0.])
     """
 
+    _parameter_constraints: ClassVar[dict[str, Any]] = allowing_arrays(
+        linear_model.ElasticNet, "alpha"
+    )
+
 
 class Lasso(_Fixed, linear_model.Lasso):  # type: ignore[misc]
     """`ElasticNet` with an `l1_ratio` of 1.
@@ -83,6 +129,8 @@ class Lasso(_Fixed, linear_model.Lasso):  # type: ignore[misc]
     array([2., 0.])
     """
 
+    _parameter_constraints: ClassVar[dict[str, Any]] = allowing_arrays(linear_model.Lasso, "alpha")
+
     l1_ratio = 1.0  # old pickles lack it
 
 
@@ -91,13 +139,11 @@ class _Chosen(_Net, Searching):
         self._check_one_target(y)
         ratios = np.ravel(getattr(self, "l1_ratio", 1.0)).tolist()
         grids, cv = self._grids(X, y, weights, ratios), self._splits(X, y, weights, params)
-        options, errors = self._options(weights), []
+        errors = []
         for ratio, grid in zip(
             ratios, np.broadcast_to(grids, (len(ratios), grids.shape[-1])), strict=True
         ):
-            selection = lasso_cv(X, y, grid, cv=cv, l1_ratio=ratio, tol=0, **options)
-            folds = to_host(selection.fold_mse)
-            self._warn_if_unfinished(selection.fit, np.finfo(folds.dtype).bits)  # type: ignore[arg-type]
+            folds = to_host(self._select(X, y, weights, grid, cv, ratio).fold_mse)
             errors.append(folds.reshape(-1, len(grid)).T)
         self.alphas_, self.mse_path_ = grids, np.squeeze(errors)
         row, place = divmod(int(np.nanmean(errors, axis=-1).argmin()), grids.shape[-1])
@@ -105,6 +151,13 @@ class _Chosen(_Net, Searching):
         if hasattr(self, "l1_ratio"):
             self.l1_ratio_ = ratios[row]
         return self._solve_at(X, y, weights, self.alpha_, ratios[row])
+
+    def _select(
+        self, X: Any, y: Any, weights: Any, grid: Array, cv: Any, l1_ratio: float
+    ) -> Selection:
+        found = lasso_cv(X, y, grid, cv=cv, l1_ratio=l1_ratio, tol=0, **self._options(weights))
+        self._warn_if_unfinished(found.fit, namespace(found.mse).finfo(found.mse.dtype).bits)  # type: ignore[arg-type]
+        return found
 
     def _check_one_target(self, y: Any) -> None:
         if len(y.shape) == 1:
@@ -161,3 +214,5 @@ class LassoCV(_Chosen, linear_model.LassoCV):  # type: ignore[misc]
     >>> round(LassoCV().fit(boston.X, boston.y).alpha_, 3)
     0.725
     """
+
+    path = staticmethod(partial(_Net.path, l1_ratio=1.0))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from sklearn import linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, LeaveOneOut
 
 from .._api.left_out import left_out_residuals
 from .._api.regression import ridge
@@ -72,8 +72,10 @@ class RidgeCV(Searching, linear_model.RidgeCV):  # type: ignore[misc]
         passed_over = np.not_equal.outer(alphas, chosen).reshape(scores.shape)
         if by_error:
             best = passed_over.argmin(axis=0)
-        else:  # folds of one row have no R², and tie
-            best = np.lexsort((passed_over, -scores), axis=0)[0]
+        elif self.scoring != BY_ERROR and _has_lone_row(cv, X.shape[0]):
+            best, scores = passed_over.argmin(axis=0), scores * np.nan  # one row has no R²
+        else:
+            best = np.argsort(-scores, axis=0, stable=True)[0]  # NaN comes last
         given = alphas if given is None else to_host(given).ravel()
         found = given[best], np.fmax.reduce(scores)
         self.alpha_, self.best_score_ = (a.astype(float) if per_target else float(a) for a in found)
@@ -128,6 +130,14 @@ class RidgeCV(Searching, linear_model.RidgeCV):  # type: ignore[misc]
         search.fit(X, y, **params, **({} if weights is None else {"sample_weight": weights}))
         self.alpha_, self.best_score_ = search.best_params_["alpha"], float(search.best_score_)
         return ridge(X, y, self.alpha_, **self._options(weights))
+
+
+def _has_lone_row(cv: Any, rows: int) -> bool:
+    """Whether a fold tests on one row."""
+    if isinstance(cv, list) and isinstance(cv[0], tuple | list):
+        tests = (to_host(test) for _, test in cv)
+        return any((test.sum() if test.dtype == bool else test.size) == 1 for test in tests)
+    return rows < 2 * cv if isinstance(cv, int) else isinstance(cv, LeaveOneOut)
 
 
 class _Given(RegressorMixin, BaseEstimator):  # type: ignore[misc]

@@ -8,6 +8,7 @@ from sklearn import get_config
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 
+from .._backends import host
 from ._base import LinearModel, is_on_device
 
 
@@ -23,6 +24,8 @@ class Searching(LinearModel):
                 f"Passing extra keyword arguments to {type(self).__name__}.fit is only supported "
                 f"if enable_metadata_routing=True, but it got {set(params)}."
             )
+        if params and is_routing():  # refuses those that nothing asks for, such as a misspelt one
+            process_routing(self, "fit", **params)
         return self._fit(partial(self._solve, **params), X, y, sample_weight)
 
     def _routed(self, child: str, method: str, weights: Any, params: dict[str, Any]) -> Any:
@@ -34,9 +37,16 @@ class Searching(LinearModel):
         params = self._routed("splitter", "split", weights, params) if is_routing() else params
         if self.cv is None or isinstance(self.cv, Integral):
             return check_cv(self.cv).get_n_splits()
-        if is_on_device(X) and not params:
+        if (is_on_device(X) and not params) or _is_labels(self.cv):
             return self.cv
         return list(check_cv(self.cv).split(X, y, **params))
+
+
+def _is_labels(cv: Any) -> bool:
+    """Whether `cv` has a label for each row, which only this package's functions take."""
+    if isinstance(cv, list | tuple):
+        return all(map(host.xp.isscalar, cv))
+    return len(getattr(cv, "shape", ())) == 1
 
 
 def is_routing() -> bool:
