@@ -120,6 +120,15 @@ def test_directions_free_of_both_data_and_penalty_get_the_least_norm(alpha, by_q
     assert check(X, y, alpha, FACTORS).rank == P - 1
 
 
+@pytest.mark.filterwarnings("ignore::normeq_xp.AccuracyWarning")
+def test_the_svd_never_takes_the_rounding_of_a_free_column_for_a_direction():
+    for seed in range(80):
+        X, y = table(5 + seed % 3, seed)
+        X[:, 1] = 3 * X[:, 0]
+        fit = nq.ridge(X, y, 1.0, penalty=FACTORS, method="svd")
+        assert fit.coef[1] == pytest.approx(3 * fit.coef[0], rel=1e-9)
+
+
 def test_a_wide_table_may_leave_every_level_of_a_category_free():
     X, y = table(8)
     X[4] = X[1]

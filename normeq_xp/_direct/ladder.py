@@ -35,7 +35,7 @@ Rung = Callable[[Design, Array, Any], Any]
 def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solution:
     """Unless it `keeps_factor`, the solution's `inverse` may be too rough to use."""
     if free.is_worth_trying(design, alpha):
-        return free.solve(solve, lambda *problem: precise.solve_wide(*problem, None), design, alpha)
+        return free.solve(solve, partial(precise.solve_wide, _=None), design, alpha)
     rungs = _rungs_for(design, alpha)
     if not keeps_factor and float32_gram.is_worth_trying(design, alpha):
         rungs = float32_gram.solve, *rungs

@@ -76,10 +76,8 @@ class _Directions(NamedTuple):
         counts = count(kept, terms)
         n = max(int(xp.max(counts)), 1)
         places = select @ (inverse * xp.linalg.qr(shares * right[..., :n])[0])
-        tilt = xp.where(
-            counts == n, xp.where(anywhere(tied), noise / smallest(shares), 0.0), xp.inf
-        )
-        return _Directions(places, select.shape[-1] - counts, tilt)
+        tilt = xp.where(anywhere(tied), noise / smallest(shares), 0.0)
+        return _Directions(places, select.shape[-1] - counts, xp.where(counts == n, tilt, xp.inf))
 
 
 def solve(dual: Solver, stable: Solver, design: Design, alpha: Array) -> Solution:
