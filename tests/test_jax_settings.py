@@ -72,8 +72,9 @@ def test_a_transfer_guard_lets_alpha_through_and_not_the_data():
     A, b = jax.device_put((X[0], y[0]))
     with jax.transfer_guard("disallow"):
         score = by_cholesky(A, b).score(A, b)
-        with pytest.raises(Exception, match="Disallowed host-to-device"):
-            by_cholesky(A, y[0])
+        if jax.__version_info__ >= (0, 10):  # older ones may take `asarray` for an explicit copy
+            with pytest.raises(Exception, match="Disallowed host-to-device"):
+                by_cholesky(A, y[0])
     assert_allclose(score, by_cholesky(X[0], y[0]).score(X[0], y[0]))
 
 

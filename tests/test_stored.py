@@ -10,6 +10,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn import linear_model, metrics
 from sklearn.base import clone
@@ -21,11 +22,12 @@ from normeq_xp import _stored
 from normeq_xp import sklearn as estimators
 
 from . import exact
-from .stored.write import MAKERS, SEEN, WEIGHTS, X, Y, y
+from .stored.write import GROUPS, MAKERS, ROW, SEEN, SINCE_VERSION_2, WEIGHTS, X, Y, y
 from .summaries import assert_figures, peer, peer_figures
 
 FOLDER = Path(__file__).parent / "stored"
 VERSIONS = range(_stored.VERSION + 1)
+EVERY_MAKER = MAKERS | SINCE_VERSION_2
 SWAPPED = X[["b", "a"]]
 
 
@@ -35,6 +37,8 @@ def load(request):
     version, again = request.param
 
     def load(name):
+        if version < 2 and name in SINCE_VERSION_2:
+            pytest.skip("newer than this version")
         opened = pickle.loads((FOLDER / str(version) / f"{name}.pickle").read_bytes())
         return pickle.loads(pickle.dumps(opened)) if again else opened
 
@@ -140,6 +144,33 @@ def test_old_products_far_from_zero_own_up_to_their_error(centre):
         assert fit.ok == (centre < 1e6)
 
 
+def test_grouped(load):
+    fits = load("grouped")
+    assert list(fits.labels) == [*"pqr"]
+    for label in fits.labels:
+        rows = label == GROUPS
+        expected = linear_model.LinearRegression().fit(X[rows], y[rows]).predict(X)
+        assert_allclose(fits.predict(SWAPPED, [label] * len(X)), expected)
+
+
+def test_panel_summary_and_wald_test(load):
+    table, dummies = load("panel_summary"), GROUPS[:, None] == [*"pqr"]
+    expected = sm.OLS(y.to_numpy(), np.c_[X, dummies])
+    expected = expected.fit(cov_type="cluster", cov_kwds={"groups": (ROW // 2).astype(int)})
+    assert_allclose(table.stderr, expected.bse[:2])
+    assert_allclose(table.effects, expected.params[2:])
+    assert_allclose(table.wald("a").f, expected.tvalues[0] ** 2)
+    assert_allclose(load("wald_test").pvalue, sm.OLS(y, sm.add_constant(X)).fit().pvalues["a"])
+
+
+@pytest.mark.parametrize("name", ["elastic_net", "lasso_cv", "elastic_net_cv"])
+def test_elastic_nets(load, name):
+    model = load(name)
+    alpha = getattr(model, "alpha_", 0.1)
+    expected = linear_model.ElasticNet(alpha, l1_ratio=1 if name == "lasso_cv" else 0.5, tol=1e-14)
+    assert_allclose(model.predict(X), expected.fit(X, y).predict(X))
+
+
 def test_scaler(load):
     scaler, expected = load("scaler"), StandardScaler().fit_transform(X)
     assert_allclose(scaler.transform(SWAPPED), expected, atol=1e-12)
@@ -212,10 +243,10 @@ class Outline(pickle.Unpickler):
         return keys(cls(io.BytesIO(stored)).load())
 
 
-@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("name", EVERY_MAKER)
 def test_new_pickles_are_public_and_in_the_current_format(name):
     """A field that is added, dropped or renamed needs a new version."""
-    outline = Outline.of(pickle.dumps(MAKERS[name]()))
+    outline = Outline.of(pickle.dumps(EVERY_MAKER[name]()))
     assert outline[_stored.VERSION_KEY] == _stored.VERSION
     assert outline == Outline.of((FOLDER / str(_stored.VERSION) / f"{name}.pickle").read_bytes())
 

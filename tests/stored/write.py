@@ -40,6 +40,17 @@ MAKERS = {
     "partial_fit": lambda: estimators.Ridge(0.5).partial_fit(X[:SEEN], y[:SEEN]),
 }
 
+#: What versions 0 and 1 did not have.
+GROUPS = np.array([*"pqr"] * 4)
+SINCE_VERSION_2 = {
+    "grouped": lambda: nq.grouped(X, y, GROUPS),
+    "panel_summary": lambda: nq.summary(X, y, cov="cluster", groups=ROW // 2, absorb=GROUPS),
+    "wald_test": lambda: nq.summary(X, y).wald("a"),
+    "elastic_net": lambda: estimators.ElasticNet(0.1).fit(X, y),
+    "lasso_cv": lambda: estimators.LassoCV(alphas=[0.1, 1.0], cv=3).fit(X, y),
+    "elastic_net_cv": lambda: estimators.ElasticNetCV(alphas=[0.1, 1.0], cv=3).fit(X, y),
+}
+
 if __name__ == "__main__":
-    for name, make in MAKERS.items():
+    for name, make in (MAKERS | SINCE_VERSION_2).items():
         Path(sys.argv[1], f"{name}.pickle").write_bytes(pickle.dumps(make()))
