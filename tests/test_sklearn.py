@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-from functools import partial
 from importlib import import_module, reload
 from importlib.metadata import version
 
@@ -34,6 +33,8 @@ from sklearn.preprocessing import StandardScaler
 
 import normeq_xp as nq
 from normeq_xp import sklearn as estimators
+from normeq_xp._active_set.duality import duality_gaps
+from normeq_xp._active_set.normalised import Normalised
 from normeq_xp._inputs.problem import check_problem
 from normeq_xp.sklearn import (
     ElasticNet,
@@ -43,9 +44,7 @@ from normeq_xp.sklearn import (
     LinearRegression,
     Ridge,
     RidgeCV,
-    _lasso,
 )
-from normeq_xp.sklearn._duality import duality_gaps
 
 from . import exact
 from .libraries import to_numpy
@@ -231,16 +230,37 @@ def test_the_duality_gap_bounds_the_excess_of_any_coefficients(boston, l1_ratio)
         return nq.mse(y, fit.predict(X)) / 2 + 0.1 * penalty
 
     other, best = (nq.lasso(X, y, alpha, l1_ratio=l1_ratio) for alpha in (0.2, 0.1))
-    (gap,) = duality_gaps(check_problem(X, y, alpha=0.1), other._local, l1_ratio, False)
+    normalised, alpha = Normalised.of(check_problem(X, y).design(), None), np.full((1, 1, 1), 0.1)
+    gap = duality_gaps(*normalised, other.coef[None, :, None], alpha, l1_ratio).item()
     assert gap >= objective(other) - objective(best) > 1e-6
     finished = ElasticNet(0.1, l1_ratio=l1_ratio).fit(X, y)
     assert abs(finished.dual_gap_) < 1e-8
     assert_allclose(finished.sparse_coef_.toarray(), [best.coef])
 
 
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(30, 4), (8, 70)], ids=str)
+def test_the_duality_gap_is_that_of_the_residual(kind, shape):
+    X, Y, weights = table(shape)
+    X[:, 1], shares = 3.0, weights / weights.sum()
+    coef = np.linspace(-0.1, 0.1, shape[1])[:, None] * (np.ptp(X, axis=0) > 0)[:, None]
+    centred, y = X - shares @ X, Y[:, 0] - shares @ Y[:, 0]
+    residual = y - centred @ coef[:, 0]
+    dual = residual * min(0.01 / abs(centred.T @ (shares * residual)).max(), 1)
+    expected = shares @ (residual**2 / 2 - dual * y + dual**2 / 2) + 0.01 * abs(coef).sum()
+    normalised = Normalised.of(check_problem(kind(X), Y[:, 0], weights=weights).design(), None)
+    assert_allclose(duality_gaps(*normalised, coef[None], np.full((1, 1, 1), 0.01), 1), expected)
+
+
+def test_there_is_no_gap_if_no_column_can_help():
+    assert Lasso(0.1, positive=True).fit([[0], [1], [2]], [5, 3, 2]).dual_gap_ == 0
+
+
 @pytest.mark.parametrize("category", [nq.ConvergenceWarning, ConvergenceWarning])
 def test_either_filter_catches_a_search_that_did_not_end(monkeypatch, sample, category):
-    monkeypatch.setattr(_lasso, "lasso", partial(nq.lasso, max_iter=1))
+    module = sys.modules["normeq_xp._api.lasso"]
+    settings = module.Settings
+    monkeypatch.setattr(module, "Settings", lambda l1_ratio, _, tol: settings(l1_ratio, 1, tol))
     with pytest.warns(category, match="did not converge"):
         Lasso(0.01).fit(*sample)
 

@@ -5,16 +5,20 @@ from typing import Any
 
 from .._active_set import derivative, grid, unpenalised
 from .._active_set import path as lasso_path
+from .._active_set.duality import duality_gaps
 from .._active_set.normalised import Normalised
 from .._active_set.path import Settings
 from .._active_set.search import Box, Outcome
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import parameters_of
+from .._design.residual import plain_products
 from .._design.rounding import input_rounding
 from .._design.scaling import Scaling
-from .._design.scatter import all_sums
+from .._design.scatter import all_sums, scatter
 from .._direct.expansion import product_rounding, raw_spread
+from .._inputs.arrays import known_to_fail
+from .._inputs.diagnose import raise_for_no_answer
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
 from .._inputs.problem import Layout, Problem, check_problem
@@ -79,7 +83,8 @@ def lasso(
         X, y, weights=weights, alpha=alpha, penalty=penalty, bounds=bounds, **model
     )
     settings = _checked_settings(problem, l1_ratio, max_iter, tol)
-    return _fit(problem, settings, *backend_of(problem.X).call(_solve, problem, settings))
+    fit, _ = backend_of(problem.X).call(_solve, problem, settings, False)
+    return _fit(problem, settings, *fit)
 
 
 def lasso_cv(
@@ -129,6 +134,31 @@ def lasso_cv(
     return Selection(**fields, fit=_fit(problem, settings, *fit))
 
 
+def lasso_and_gaps(problem: Problem, l1_ratio: float) -> tuple[IterativeFit, Array]:
+    """The fit of one table, which never warns, and the duality gap of each target."""
+    settings = _checked_settings(problem, l1_ratio, None, 0)
+    fit, gaps = backend_of(problem.X).call(_solve, problem, settings, True)
+    return _fit(problem, settings, *fit), gaps
+
+
+def path_and_gaps(problem: Problem, alphas: Array, l1_ratio: float) -> tuple[Outcome, Array]:
+    """Of one table and target: arrays `(p or 1, n_alphas)`, and the duality gap at each alpha."""
+    settings = _checked_settings(problem, l1_ratio, None, 0)
+    outcome, gaps = backend_of(problem.X).call(_solve_path, problem, alphas, settings)
+    if known_to_fail(outcome.optimality >= 0):
+        raise_for_no_answer(problem)
+    return outcome, gaps
+
+
+def strongest_pull(problem: Problem, positive: bool) -> Array:
+    """The least alpha at which the lasso has no coefficients."""
+    design, p = problem.design(), problem.columns
+    weight, shift, offset = scatter(design, centred=problem.model.intercept, products=False).mean
+    centre, y_mean = shift[..., :p], (shift[..., p:], offset[..., p:])
+    pulls, _, _ = plain_products(design, centre, y_mean[0], 0 * centre.mT, y_mean[1])
+    return largest((pulls if positive else namespace(pulls).abs(pulls)) / weight)[0, 0, 0]
+
+
 def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -> Settings:
     if problem.penalty is not None and problem.penalty.ndim > 1:
         raise ValueError(
@@ -144,18 +174,37 @@ def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) 
     )
 
 
-def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array]:
+def _solve(
+    problem: Problem, settings: Settings, with_gaps: bool
+) -> tuple[tuple[dict[str, Array], Array], Array]:
     design, alpha = problem.design(), problem.penalties()
-    solved = backend_of(alpha).solve_batch(_solve_one, design, alpha, problem.box(), settings)
-    return _fit_fields(problem, design, alpha, settings, *solved)
+    arguments = design, alpha, problem.box(), settings, with_gaps
+    outcome, scaling, gaps = backend_of(alpha).solve_batch(_solve_one, *arguments)
+    gaps = problem.layout.rounded(gaps[0, 0, :]) if with_gaps else None
+    return _fit_fields(problem, design, alpha, settings, outcome, scaling), gaps
 
 
 def _solve_one(
-    design: Design, alpha: Array, bounds: Box | None, settings: Settings
-) -> tuple[Outcome, Scaling]:
+    design: Design, alpha: Array, bounds: Box | None, settings: Settings, with_gaps: bool
+) -> tuple[Outcome, Scaling, Array]:
     normalised, scaling = Normalised.of(design, bounds)
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    return _doubted(design, unpenalised.corrected(design, alpha, bounds, outcome)), scaling
+    outcome, gaps = _doubted(design, unpenalised.corrected(design, alpha, bounds, outcome)), None
+    if with_gaps:
+        gaps = duality_gaps(normalised, scaling, outcome.coef, alpha, settings.l1_ratio)
+    return outcome, scaling, gaps
+
+
+def _solve_path(problem: Problem, alphas: Array, settings: Settings) -> tuple[Outcome, Array]:
+    def along(design: Design, alphas: Array, bounds: Box | None) -> tuple[Outcome, Array]:
+        normalised, scaling = Normalised.of(design, bounds)
+        path = map_arrays(lambda a: a[..., 0].mT, lasso_path.solve(normalised, alphas, settings))
+        return path, duality_gaps(normalised, scaling, path.coef, alphas.mT, settings.l1_ratio)
+
+    arguments, rounded = (problem.design(), as_grid(alphas, problem)), problem.layout.rounded
+    path, gaps = backend_of(problem.X).solve_batch(along, *arguments, problem.box())
+    path = map_arrays(lambda a: a[0, ...], path._replace(coef=rounded(path.coef)))
+    return path, rounded(gaps[0, 0, :])
 
 
 def _select(

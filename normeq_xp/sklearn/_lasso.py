@@ -8,16 +8,21 @@ from scipy.sparse import csr_array
 from sklearn import exceptions, linear_model
 
 from .. import _errors
-from .._api.lasso import DEFAULT_ALPHAS, TOLERANCE, lasso, lasso_cv
-from .._api.results import IterativeFit, LinearFit, as_float
-from .._api.selection import Selection
-from .._backends import Array, backend_of, host, namespace
-from .._design.plane import Local
+from .._api.lasso import (
+    DEFAULT_ALPHAS,
+    TOLERANCE,
+    lasso_and_gaps,
+    lasso_cv,
+    path_and_gaps,
+    strongest_pull,
+)
+from .._api.results import LinearFit, as_float
+from .._backends import Array, backend_of, host, map_arrays
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.options import check_not_negative
-from .._inputs.problem import Problem, check_problem
+from .._inputs.problem import check_problem
+from .._inputs.settings import check_grid
 from ._base import LinearModel, allowing_arrays
-from ._duality import duality_gaps, strongest_pull
 from ._routing import Searching
 
 np = host.xp
@@ -55,31 +60,26 @@ class _Net(LinearModel):
         net = ElasticNetCV(l1_ratio=l1_ratio, eps=eps, fit_intercept=False, positive=positive)
         X, y, _ = net._checked(X, y, None, 1, reset=True)
         net.alphas = n_alphas if alphas is None else alphas
-        grid, rows = net._grids(X, y, None, [l1_ratio]), np.arange(y.shape[0])
-        # Only the path on all rows is read, so one split will do.
-        found = net._select(X, y, None, grid, [(rows, rows)], l1_ratio)
-        copies = np.broadcast_to(to_host(y)[:, None], (len(rows), len(grid)))
-        problem = check_problem(X, copies, alpha=grid, intercept=False)
-        gaps = net._gaps(problem, net._local(found.path, 0 * found.path[:, 0]), l1_ratio)
-        steps = [max(int(found.fit.n_iter), 1)] * len(grid)  # type: ignore[attr-defined]
-        return (grid, to_host(found.path).T, to_host(gaps), steps)[: 4 if return_n_iter else 3]
+        grid = net._grids(X, y, None, [l1_ratio])
+        problem, alphas = check_grid(X, y, grid, 0, **net._options(None))
+        path, gaps = map_arrays(
+            backend_of(alphas).to_host, path_and_gaps(problem, alphas, l1_ratio)
+        )
+        net._warn_if_unfinished(path.optimality.max(), problem.result_bits)
+        steps = path.steps[0].astype(int).tolist()
+        return (grid, path.coef, gaps, steps)[: 4 if return_n_iter else 3]
 
     def _solve_at(self, X: Any, y: Any, weights: Any, alpha: Any, l1_ratio: float) -> LinearFit:
-        fit = lasso(X, y, alpha, l1_ratio=l1_ratio, tol=0, **self._options(weights))
-        problem = check_problem(X, y, alpha=alpha, weights=weights, intercept=self.fit_intercept)
-        self._warn_if_unfinished(fit, problem.result_bits)
-        gaps = self._gaps(problem, fit._local, l1_ratio)
+        problem = check_problem(X, y, alpha=alpha, **self._options(weights))
+        fit, gaps = lasso_and_gaps(problem, l1_ratio)
+        self._warn_if_unfinished(fit.optimality, problem.result_bits)
         steps, targets = max(int(fit.n_iter), 1), gaps.shape[0]  # finding that 0 is best is a step
         self.n_iter_ = [steps] * targets if targets > 1 else steps
         self.dual_gap_ = gaps if targets > 1 else gaps[0]
         return fit
 
-    def _gaps(self, problem: Problem, local: Local, l1_ratio: float) -> Array:
-        settings = float(l1_ratio), bool(self.positive)
-        return backend_of(problem.X).call(duality_gaps, problem, local, *settings)
-
-    def _warn_if_unfinished(self, fit: IterativeFit, bits: int) -> None:
-        if not (optimality := as_float(fit.optimality)) <= max(self.tol, TOLERANCE[bits]):
+    def _warn_if_unfinished(self, optimality: Array, bits: int) -> None:
+        if not (optimality := as_float(optimality)) <= max(self.tol, TOLERANCE[bits]):
             _errors.warn(
                 f"{type(self).__name__} did not converge: optimality is {optimality:.1e}. Raise "
                 "tol or alpha, or drop nearly dependent columns.",
@@ -139,11 +139,13 @@ class _Chosen(_Net, Searching):
         self._check_one_target(y)
         ratios = np.ravel(getattr(self, "l1_ratio", 1.0)).tolist()
         grids, cv = self._grids(X, y, weights, ratios), self._splits(X, y, weights, params)
-        errors = []
+        options, errors = self._options(weights), []
         for ratio, grid in zip(
             ratios, np.broadcast_to(grids, (len(ratios), grids.shape[-1])), strict=True
         ):
-            folds = to_host(self._select(X, y, weights, grid, cv, ratio).fold_mse)
+            selection = lasso_cv(X, y, grid, cv=cv, l1_ratio=ratio, tol=0, **options)
+            folds = to_host(selection.fold_mse)
+            self._warn_if_unfinished(selection.fit.optimality, np.finfo(folds.dtype).bits)  # type: ignore[attr-defined]
             errors.append(folds.reshape(-1, len(grid)).T)
         self.alphas_, self.mse_path_ = grids, np.squeeze(errors)
         row, place = divmod(int(np.nanmean(errors, axis=-1).argmin()), grids.shape[-1])
@@ -151,13 +153,6 @@ class _Chosen(_Net, Searching):
         if hasattr(self, "l1_ratio"):
             self.l1_ratio_ = ratios[row]
         return self._solve_at(X, y, weights, self.alpha_, ratios[row])
-
-    def _select(
-        self, X: Any, y: Any, weights: Any, grid: Array, cv: Any, l1_ratio: float
-    ) -> Selection:
-        found = lasso_cv(X, y, grid, cv=cv, l1_ratio=l1_ratio, tol=0, **self._options(weights))
-        self._warn_if_unfinished(found.fit, namespace(found.mse).finfo(found.mse.dtype).bits)  # type: ignore[arg-type]
-        return found
 
     def _check_one_target(self, y: Any) -> None:
         if len(y.shape) == 1:
