@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import normeq_xp as nq
 
+from . import exact
 from .summaries import assert_figures, make_sample, peer, peer_figures
 from .test_summary_remote import exact_figures
 
@@ -343,3 +344,25 @@ def test_bad_arguments_are_named(sample):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("far", [False, True])
+@pytest.mark.parametrize("weight", [3, 2.0**40, 2.0**60])
+@pytest.mark.parametrize("size", [2, 3])
+def test_rows_that_outweigh_their_groups(size, weight, far):
+    i = ROWS[:12]
+    X, y, groups = np.column_stack([i * i % 7, i**3 % 11]) * 1.0, i % 5 + i / 4, i // size
+    X[0, 0], weights = 999_999_999 if far else 9, np.where(i % size, 1.0, weight)
+    ours = nq.summary(X, y, weights=weights, absorb=groups, cov="HC3")
+    A, y, w = map(exact.rational, (with_dummies(X, groups), y, weights))
+    moves, _ = exact.solve(A.T @ (w[:, None] * A), A.T * w)
+    left_out = moves[:2] * (y - A @ (moves @ y)) / (1 - (A * moves.T).sum(axis=1))
+    assert_allclose(ours.stderr, np.linalg.norm(left_out.astype(float), axis=1), rtol=1e-8)
+
+
+def test_wald_refuses_a_mapping_and_names_what_a_series_lacks(sample):
+    ours = nq.summary(*sample[:2])
+    with pytest.raises(TypeError, match="restrictions is a mapping"):
+        ours.wald({"x0": 1, "x1": -1})
+    with pytest.raises(ValueError, match=r"restrictions has the labels .* 'intercept', 'x2'"):
+        ours.wald(pd.Series({"x0": 1, "x1": -1}))

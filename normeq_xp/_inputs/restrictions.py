@@ -1,5 +1,6 @@
 """The hypothesis of a Wald test, `matrix @ params == value`, checked on the host."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from scipy.linalg import qr
@@ -38,11 +39,18 @@ def check_restrictions(restrictions: Any, value: Any, terms: frames.Names) -> tu
 
 
 def _as_matrix(restrictions: Any, terms: frames.Names) -> Array:
+    if isinstance(restrictions, Mapping):  # its entries could be factors or values
+        raise TypeError(
+            "restrictions is a mapping. Pass a list of names with their `value`, or a matrix."
+        )
     names = [restrictions] if isinstance(restrictions, str) else restrictions
     is_list = isinstance(names, (list, tuple)) or getattr(names, "shape", ())[1:] == ()
     if not (is_list and np.iterable(names) and any(isinstance(name, str) for name in names)):
         if columns := getattr(restrictions, "ndim", 2) == 2 and frames.column_names(restrictions):
             frames.check_same_names(columns, terms, "columns", "restrictions")
+        elif frames.is_row(restrictions, terms):
+            labels = tuple(map(str, restrictions.index))
+            frames.check_same_names(labels, terms, "labels", "restrictions")
         return np.atleast_2d(to_host(frames.select(restrictions, terms))).astype(float)
     if unclear := [name for name in names if terms.count(name) != 1]:
         raise ValueError(

@@ -18,6 +18,9 @@ from .._numerics.pair import Pair
 from .basis import Basis
 from .survey import careful, survey_of
 
+#: However the shares are rounded, only one row of a group can have more than this.
+HEAVY_SHARE = 0.75
+
 
 class Grouping(NamedTuple):
     codes: Array  #: (batch, m, 1), integers that are the same in every problem
@@ -37,6 +40,7 @@ class Absorbed(NamedTuple):
 
     groups: Grouping
     shares: Array  #: (batch, m, 1), of each row in its group's weight: its leverage in the dummies
+    others: Array  #: `1 - shares`, with its digits where a row outweighs the rest of its group
     effects: Array  #: (batch, 1, 1), the number of groups that have weight
     levels: Array  #: (batch, 1, p), the root mean square of each column
     y_level: Array  #: (batch, 1, k), likewise
@@ -68,6 +72,12 @@ def within(
     weights = xp.ones_like(y[..., :1]) if weights is None else weights * unit_for(largest(weights))
     totals = groups.sums(weights)
     shares = weights / groups.by_row(or_one(totals))
+    others = 1 - shares
+    if design.weights is not None:
+        is_heavy = shares > HEAVY_SHARE
+        others = xp.where(
+            is_heavy, groups.by_row(groups.sums(xp.where(is_heavy, 0.0, shares))), others
+        )
 
     def demeaned(a: Array, rounding: Array | float) -> tuple[Array, Array]:
         first = groups.sums(a * shares)
@@ -85,6 +95,7 @@ def within(
     absorbed = Absorbed(
         None,  # type: ignore[arg-type]
         shares,
+        others,
         count(totals > 0, y),
         levels,
         whole.y_size / y_unit,

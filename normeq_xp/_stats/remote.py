@@ -17,7 +17,8 @@ from .._numerics.dense import floored, total
 from .absorb import Absorbed
 from .survey import Survey
 
-#: A row is remote if `1 - h` is under this. The leverages sum to the rank, so few are.
+#: A row is remote if `1 - h` is under this share of what its absorbed group leaves. The leverages
+#: sum to the rank, so few are.
 WIDEST_GAP = 1e-3
 
 #: After the first two, each pass resolves a row that is another `1 / eps` times further out.
@@ -46,10 +47,11 @@ class Remote(NamedTuple):
         return Remote(gaps, errors, zeros, zeros)
 
 
-def are_remote(leverage: Array, absorbed: Absorbed | None) -> Array:
-    """A row that outweighs the rest of its group is not counted: there can be too many."""
-    near_one = leverage > 1 - WIDEST_GAP
-    return near_one & (absorbed.shares < 0.5 + WIDEST_GAP) if absorbed else near_one
+def gaps_of(leverage: Array, absorbed: Absorbed | None) -> tuple[Array, Array]:
+    """`1 - h` from the leverage in the columns alone, and whether that makes the row remote."""
+    room = absorbed.others if absorbed else 1.0
+    gaps = room - leverage
+    return gaps, gaps < WIDEST_GAP * room
 
 
 def remote_rows(

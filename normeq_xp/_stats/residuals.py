@@ -12,7 +12,7 @@ from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced
 from . import survey as surveys
 from .absorb import Absorbed
-from .remote import Remote, are_remote, remote_rows
+from .remote import Remote, gaps_of, remote_rows
 from .survey import Survey
 
 #: The rounding of the residuals averages out of their sums. It is credited for this many rows.
@@ -69,15 +69,16 @@ def _plainly(design: Design, absorbed: Absorbed | None) -> tuple[tuple[Survey, R
         weights = roots = ops.full((batch, m, 1), 1.0, errors)
     else:
         roots = xp.sqrt(weights := xp.astype(design.weights, errors.dtype))
-    if absorbed or design.model.intercept:
-        leverage = leverage + (absorbed.shares if absorbed else weights / spread.weight)
+    leverage = leverage + weights / spread.weight if design.model.intercept else leverage
+    gaps, is_remote = gaps_of(leverage, absorbed)
+    leverage = leverage + absorbed.shares if absorbed else leverage
 
     fitted = times(spread.sizes[..., :p] ** 2, coef * coef) + spread.spreads[..., p:] ** 2
     cancellation = worst(magnification * fitted / ops.column_squares(errors))
     allowed = tolerance(design) * sqrt(min(m, MOST_AVERAGED)) / epsilon(errors)
-    certified = certified & (cancellation < allowed**2) & ~anywhere(are_remote(leverage, absorbed))
+    certified = certified & (cancellation < allowed**2) & ~anywhere(is_remote)
     places, remote = ops.full((batch, m, 1), 0.0, errors), Remote.none(errors, p, absorbed)
-    return (survey, Residuals(errors, roots, leverage, 1 - leverage, places, remote)), certified
+    return (survey, Residuals(errors, roots, leverage, gaps, places, remote)), certified
 
 
 def _carefully(
@@ -101,16 +102,16 @@ def _carefully(
 
     width = design.columns + coef.shape[-1]
     errors, roots, leverage = design.map(kernel, width)
+    gaps, is_remote = gaps_of(leverage, absorbed)
     leverage = leverage + absorbed.shares if absorbed else leverage
     # Whatever part of the residuals the columns can still fit is the rounding of the parameters.
     rounding = whitener @ survey.project(errors, design)
     errors = errors - design.map(lambda rows: ops.product(survey.offsets(rows), rounding), width)
-    is_remote = are_remote(leverage, absorbed)
     numbers = xp.where(is_remote, xp.cumulative_sum(xp.astype(is_remote, xp.int32), axis=1), 0)
     places = xp.astype(numbers, errors.dtype)
     remote = remote_rows(design, places, errors, survey, absorbed)
     own = xp.clip(numbers - 1, 0, remote.gaps.shape[1] - 1)
-    gaps = xp.where(is_remote, pick_rows(remote.gaps, own), 1 - leverage)
+    gaps = xp.where(is_remote, pick_rows(remote.gaps, own), gaps)
     errors = xp.where(is_remote & (gaps > 0), pick_rows(remote.errors, own), errors)
     leverage = xp.where(is_remote, 1 - gaps, leverage)
     return survey, Residuals(errors, roots, leverage, gaps, places, remote)

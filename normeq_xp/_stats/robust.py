@@ -131,7 +131,7 @@ def _cluster_factor(
     if absorbed:
         # Nested effects are one parameter. A row alone in its group then must not count either.
         nested = absorbed.is_nested_in(clusters)
-        counted = counted & ~(nested & (absorbed.shares == 1))
+        counted = counted & ~(nested & (absorbed.others == 0))
         freedom = xp.where(nested, count(counted, rank) - rank - 1, freedom)
     n, size = count(counted, rank), count(clusters.sums(xp.astype(counted, rank.dtype)) > 0, rank)
     return xp.where(size > 1, size / (size - 1), xp.nan) * (n - 1) / freedom, size
