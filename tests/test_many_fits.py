@@ -221,6 +221,17 @@ def test_absent_rows_of_a_window_may_hold_anything(dependent):
     assert_as_alone(fit, X, y, windows(80, 36), 1e-12, weights=weights)
 
 
+def test_columns_that_are_dependent_up_to_their_rounding():
+    (X, y), time = table(rows=16), 1.7e9 + 1.37 * np.arange(16)
+    X = np.column_stack([time, X[:, 0] / 70, time + X[:, 0] / 70])
+    fit = nq.rolling(X, y, 8)
+    for i, rows in enumerate(windows(16, 8)):
+        alone = nq.ols(X[rows], y[rows])
+        for other in fit[i], nq.Moments.of(X[rows], y[rows]).ols():
+            assert other.rank == alone.rank == 2
+            assert_allclose(other.coef, alone.coef, rtol=0, atol=1e-12 * abs(alone.coef).max())
+
+
 def test_error_covers_a_far_row_of_little_weight():
     (X, y), weights = table(), np.ones(40)
     X[9::10], weights[9::10] = 1e9, 1e-20

@@ -85,8 +85,27 @@ def factorise(
     answer = _Answer(whitener, times(whitener, fitted), *zeros)
     deficient = ~everywhere(spectrum.kept)
     answer = ops.patch(deficient, answer, least_norm, design, scaling, spectrum, fitted, sizes)
+    if not polish:
+        problem = root, target, spectrum.dropped, answer
+        answer = ops.patch(~spectrum.may_be_exact, answer, _with_dropped_rows, *problem)
     residual = ops.xp.hypot(residual, norm(transposed_times(spectrum.dropped, target)))
     return _draft(scaling, sizes, root, spectrum, answer, residual)
+
+
+def _with_dropped_rows(root: Array, target: Array, dropped: Array, answer: _Answer) -> _Answer:
+    """The best fit in the same span to the columns as they are stored, as refinement would find.
+
+    What was dropped as the input's rounding can be far larger than ours.
+    """
+    ops, n = backend_of(root), answer.whitener.shape[-1]
+    rows = dropped.mT @ root
+    rows = ops.xp.concat(
+        [rows @ answer.whitener, dropped.mT @ target - rows @ answer.coef], axis=-1
+    )
+    solved = ops.xp.broadcast_to(ops.eye(rows.shape[-1], root)[:n, :], rows.shape)
+    factor = ops.qr_upper(ops.xp.concat([solved, rows], axis=-2))[:, :n, :]
+    step = ops.solve_upper(factor[..., :n], factor[..., n:])
+    return answer._replace(coef=answer.coef + answer.whitener @ step)
 
 
 def factorise_wide(
