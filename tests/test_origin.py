@@ -37,6 +37,17 @@ def exact_predictions(truth, X, degree=1):
     return (terms @ truth.coef + truth.intercept)[:, 0].astype(float)
 
 
+@pytest.mark.parametrize("kind", [float, int])
+@pytest.mark.parametrize("weights", [None, HOURS % 4])
+def test_a_cubic_ridge_of_unix_seconds_predicts_right(kind, weights):
+    x, y = (1_700_000_000 + HOURS).astype(kind), np.cos(HOURS / 5)
+    with pytest.warns(nq.AccuracyWarning):  # it cannot be refined, so `error` is only a bound
+        fit = nq.ridge(x, y, 1e-3, degree=3, weights=weights)
+    truth = exact.ridge(x, y, 1e-3, degree=3, weights=weights)
+    assert truth.error_of(fit) <= fit.error < 1e-3
+    assert_allclose(fit.predict(x), exact_predictions(truth, x, 3), atol=1e-6)
+
+
 def fit_and_predict(X, y, degree):
     fit = nq.ols(X, y, degree=degree)
     return fit, fit.predict(X)

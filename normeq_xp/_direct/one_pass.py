@@ -18,6 +18,7 @@ from .._design.triangle import Triangle, square_factor
 from .._numerics.dense import (
     anywhere,
     as_columns,
+    capped,
     everywhere,
     finite,
     largest,
@@ -63,6 +64,39 @@ def solve(stream: Stream, alpha: Array, model: Model, penalty: Array | None = No
     found, (rank, *others) = map_columns(one, (alpha, *(a[..., p:] for a in columns)))
     verdict = Verdict(xp.min(rank, axis=0), *(xp.max(a, axis=0) for a in others))
     return Answer(Parameters.of_targets(map_arrays(as_columns, found), near), verdict)
+
+
+def rescued(design: Design, alpha: Array, raw: Solution) -> Solution:
+    """`raw`, a ridge of an expansion from its rows, or the stream's answer where that is better.
+
+    Far from zero, rounding buries the top powers of the rows, and of every correction. A stream
+    sums the powers about their centre, and moves only its small factor to raw terms.
+    """
+    ops, model = backend_of(alpha), design.model
+    if model.standardize or design.is_wide or not (model.penalised and model.intercept):
+        return raw
+    if ops.compiles:  # every expansion would take a third longer to compile
+        return raw
+
+    def from_stream(design: Design, alpha: Array, raw: Solution) -> Solution:
+        stream, xp = Stream.of(design), ops.xp
+        design = design._replace(base=None, origin=None)
+        new = _solve(design, alpha, stream)
+        local = parameters_of(design, new.plane, new.columns, new.low).local
+        rest = _through_means(local, stream, model).level - local.level
+        new = new._replace(low=xp.concat([xp.zeros_like(local.coef), rest], axis=1))
+        wins = capped(new.verdict.error, 1.0) <= raw.verdict.error
+        wins &= expansion.is_buried(*_spread(stream), model.degree)
+        return map_arrays(lambda new, old: xp.where(wins, new, old), new, raw)
+
+    is_useless = (alpha > 0) & (raw.verdict.error >= expansion.USELESS_ERROR)
+    return ops.patch(is_useless, raw, from_stream, design, alpha, raw)
+
+
+def _spread(stream: Stream) -> tuple[Array, Array]:
+    """The mean and the deviation of the features of an expansion."""
+    (mean, factor), features = stream.sums, stream.origin.shape[-1]
+    return stream.origin, norm(factor[..., :features]) / namespace(factor).sqrt(mean.weight)
 
 
 def _answer(stream: Stream, alpha: Array, model: Model, penalty: Array | None) -> Answer:
@@ -113,11 +147,9 @@ def _in_penalty(
 
 def _located(design: Design, alpha: Array, stream: Stream) -> tuple[Solution, Pair | None]:
     """The solution, and the origin of its terms."""
-    model, features = design.model, design.X.shape[-1]
-    solution = _solve(design, alpha, stream)
+    model, solution = design.model, _solve(design, alpha, stream)
     if model.degree > 1:
-        xp, (mean, factor) = namespace(alpha), stream.sums
-        spread = stream.origin, norm(factor[..., :features]) / xp.sqrt(mean.weight)
+        xp, spread = namespace(alpha), _spread(stream)
         if model.standardize:  # a product that passes for a constant gets the wrong penalty
             lost = expansion.product_rounding(*spread, stream.rounding)
             solution = solution.with_error(solution.verdict.error + xp.where(alpha > 0, lost, 0.0))
