@@ -28,6 +28,10 @@ from .summaries import assert_figures, peer, peer_figures
 FOLDER = Path(__file__).parent / "stored"
 VERSIONS = range(_stored.VERSION + 1)
 EVERY_MAKER = MAKERS | SINCE_VERSION_2
+
+#: Those that scikit-learn has added or removed since 1.6.
+CHANGING_PARAMETERS = "tol", "n_alphas", "store_cv_values"
+
 SWAPPED = X[["b", "a"]]
 
 
@@ -248,7 +252,10 @@ def test_new_pickles_are_public_and_in_the_current_format(name):
     """A field that is added, dropped or renamed needs a new version."""
     outline = Outline.of(pickle.dumps(EVERY_MAKER[name]()))
     assert outline[_stored.VERSION_KEY] == _stored.VERSION
-    assert outline == Outline.of((FOLDER / str(_stored.VERSION) / f"{name}.pickle").read_bytes())
+    stored = Outline.of((FOLDER / str(_stored.VERSION) / f"{name}.pickle").read_bytes())
+    for parameter in CHANGING_PARAMETERS if hasattr(EVERY_MAKER[name](), "get_params") else ():
+        outline[parameter] = stored[parameter] = None
+    assert outline == stored
 
 
 @pytest.mark.parametrize("name", MAKERS)

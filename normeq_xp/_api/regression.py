@@ -137,7 +137,8 @@ def _solve(problem: Problem, method: str) -> dict[str, Array]:
 
 
 def _solve_bounded(problem: Problem) -> dict[str, Array]:
-    return fit_fields(bounded.solve(problem.design(), problem.penalties(), problem.box()), problem)
+    box: Any = problem.box()
+    return fit_fields(bounded.solve(problem.design(), problem.penalties(), box), problem)
 
 
 def _check_bounded(problem: Problem, method: str) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of
 from .._numerics.dense import eigh, largest, or_one, total, unit_for
-from .design import Block, Design
+from .design import Block, Design, Units
 from .scatter import Mean, Scatter, deviations, less_mean
 
 #: In columns of few distinct values, the rounding of QR grows with the number of rows, until it
@@ -50,10 +50,11 @@ class Triangle(NamedTuple):
 
 
 def triangle(
-    design: Design, transform: Callable[[Block], Block] = lambda block: block, *, centred: bool
+    design: Design, transform: Callable[[Block], Block] | Units | None = None, *, centred: bool
 ) -> Triangle:
     def kernel(rows: Design) -> Triangle:
-        return Triangle.of(transform(rows.block()), centred=centred)
+        block = rows.block()
+        return Triangle.of(transform(block) if transform else block, centred=centred)
 
     return design.fold(kernel, Triangle.merged)
 

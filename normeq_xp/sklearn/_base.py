@@ -112,7 +112,8 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         return stamped(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(unstamped(state)[1])
+        # The parameters are scikit-learn's, so another version of it may have had fewer.
+        super().__setstate__(vars(type(self)()) | unstamped(state)[1])
 
     def _solve(self, X: Any, y: Any, weights: Any) -> LinearFit:
         raise NotImplementedError
