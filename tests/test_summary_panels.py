@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import normeq_xp as nq
 
 from . import exact
+from .libraries import polars_frame
 from .summaries import assert_figures, make_sample, peer, peer_figures
 from .test_summary_remote import exact_figures
 
@@ -366,3 +367,8 @@ def test_wald_refuses_a_mapping_and_names_what_a_series_lacks(sample):
         ours.wald({"x0": 1, "x1": -1})
     with pytest.raises(ValueError, match=r"restrictions has the labels .* 'intercept', 'x2'"):
         ours.wald(pd.Series({"x0": 1, "x1": -1}))
+
+
+def test_a_polars_frame_with_no_columns_fits_the_intercept(sample):
+    frame = polars_frame({"y": sample[1]})
+    assert_allclose(nq.summary(frame.select([]), frame["y"]).params, [sample[1].mean()])

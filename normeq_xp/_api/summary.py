@@ -67,6 +67,8 @@ def summary(
     if has_no_terms or groups is not None or absorb is not None:
         check_aligned(X=X, y=y, weights=weights, groups=groups, absorb=absorb)
     if has_no_terms:
+        if given_shape(X) == (0, 0):  # a Polars frame loses its rows with its last column
+            X = host.xp.empty((*given_shape(y)[:1], 0))
         (X,), degree = as_arrays(X=X), 1
         X = namespace(X).sum(X, axis=-1, keepdims=True)  # zeros, which fit nothing
     problem = check_problem(X, y, weights=weights, intercept=intercept, degree=degree)

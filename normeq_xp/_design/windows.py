@@ -59,7 +59,7 @@ class Arms(NamedTuple):
 
     def scatter(self, count: int, p: int, *, centred: bool) -> tuple[Scatter, Array]:
         """Of the first `count` windows of each span, as one batch; and their `_growth`."""
-        xp, (mean, gap, reach) = namespace(self.steps), self._merged_means(count)
+        xp, (mean, gap, reach) = namespace(self.steps), self.merged_means(count)
         back, forth = _by_window(_running_sum(_products(self.steps)), count)
         sums = _symmetric(back + forth, gap.shape[-1])
         sums += gap.mT * gap
@@ -74,9 +74,9 @@ class Arms(NamedTuple):
         """Whether each column is constant in each window. Squares that underflow cannot tell."""
         xp = namespace(self.steps)
         back, forth = _by_window(_running_sum(xp.abs(self.steps)), count)
-        return (_as_rows(back + forth) == 0) & (self._merged_means(count)[1] == 0)
+        return (_as_rows(back + forth) == 0) & (self.merged_means(count)[1] == 0)
 
-    def _merged_means(self, count: int) -> tuple[Mean, Array, Array]:
+    def merged_means(self, count: int) -> tuple[Mean, Array, Array]:
         """As `Mean.merged`; and the weighted norm of the arms' offsets from their first rows."""
         xp = namespace(self.steps)
         arms = zip(*(_by_window(a, count) for a in self.mean), strict=True)
@@ -123,7 +123,7 @@ class Factors(NamedTuple):
 
         start = places[1], earlier((square_factor(runs[0]), largest(runs[1], -2)), 1)
         _, before = ops.loop(lambda state: state[0] < per_arm - 1, doubled, start)
-        return Factors(arms._merged_means(count), runs, before, window, count)
+        return Factors(arms.merged_means(count), runs, before, window, count)
 
     def stream(self, numbers: Array, p: int, rounding: Array | float) -> Stream:
         """Of the windows that have these `numbers` in the batch."""
