@@ -232,6 +232,13 @@ def test_columns_that_are_dependent_up_to_their_rounding():
             assert_allclose(other.coef, alone.coef, rtol=0, atol=1e-12 * abs(alone.coef).max())
 
 
+def test_float32_columns_in_two_units_share_a_slope_as_they_do_alone():
+    (X, y), longitude = table(rows=20), -122 + np.cos(np.arange(20)) / 16
+    X, y = np.float32(np.column_stack([longitude, 3.28 * longitude, X / [1, 2**14]])), np.float32(y)
+    alone = [nq.ols(X[rows], y[rows]).coef for rows in windows(20, 12)]
+    assert_allclose(nq.rolling(X, y, 12).coef, alone, rtol=1e-6)
+
+
 def test_error_covers_a_far_row_of_little_weight():
     (X, y), weights = table(), np.ones(40)
     X[9::10], weights[9::10] = 1e9, 1e-20

@@ -95,7 +95,10 @@ def least_norm_basis(
     # Among integers, or if no direction was dropped, every share that can be measured is real.
     most = design.freedom(cond) if design.is_wide else float(design.columns)
     is_whole = largest(scaling.noise) == 0
-    is_exact = is_whole | (count(spectrum.kept, sizes) >= most)
+    is_stream = design.y.shape[1] == 0  # which does not know how many rows it has had
+    is_exact = is_whole | (
+        spectrum.may_be_exact if is_stream else count(spectrum.kept, sizes) >= most
+    )
 
     def judged(shares: Array, noise: Array, improving: Array) -> _Shares:
         limit = xp.where(is_exact, xp.minimum(mere_rounding, SHARE_MARGIN * noise), mere_rounding)

@@ -85,7 +85,7 @@ def factorise(
     answer = _Answer(whitener, times(whitener, fitted), *zeros)
     deficient = ~everywhere(spectrum.kept)
     answer = ops.patch(deficient, answer, least_norm, design, scaling, spectrum, fitted, sizes)
-    if not polish:
+    if not polish or design.model.result_eps > epsilon(root):  # no correction need follow
         problem = root, target, spectrum.dropped, answer
         answer = ops.patch(~spectrum.may_be_exact, answer, _with_dropped_rows, *problem)
     residual = ops.xp.hypot(residual, norm(transposed_times(spectrum.dropped, target)))
@@ -93,7 +93,7 @@ def factorise(
 
 
 def _with_dropped_rows(root: Array, target: Array, dropped: Array, answer: _Answer) -> _Answer:
-    """The best fit in the same span to the columns as they are stored, as refinement would find.
+    """The best fit in the same span to the columns as they are stored, which refinement also seeks.
 
     What was dropped as the input's rounding can be far larger than ours.
     """
