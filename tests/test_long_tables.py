@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import normeq_xp as nq
 from benchmarks import tables
-from normeq_xp._backends import backend_of, map_arrays
+from normeq_xp._backends import backend_of, host, map_arrays
 from normeq_xp._numerics.pair import Pair
 from normeq_xp._numerics.sliced import FULL_DEPTH, LONGEST_SUM, Sliced
 
@@ -47,3 +47,33 @@ def test_the_dependence_of_sorted_categories_is_found(library, rows, method):
     fit = library.run(nq.ols, np.eye(7)[codes], codes * 1.0, method=method)
     assert int(fit.rank) == 6
     assert_allclose(to_numpy(fit.coef), np.arange(7) - 3, atol=1e-11)
+
+
+def test_one_qr_of_a_whole_block_hides_no_dependence(monkeypatch):
+    """As a GPU takes it, here with LAPACK, whose sums drift further."""
+    monkeypatch.setattr(host, "has_batched_qr", lambda like: False)
+    codes = np.arange(20_000) * 7 // 20_000
+    fit = nq.ols(np.eye(8)[codes] * [1, 1, 1, 1, 1, 1, 1, 0], codes * 1.0, method="svd")
+    assert int(fit.rank) == 6
+    assert_allclose(fit.coef, [-3, -2, -1, 0, 1, 2, 3, 0], atol=1e-11)
+
+
+def test_a_device_that_lacks_factorisations_uses_the_host(monkeypatch):
+    """The CPU stands in for Apple's MPS: only a copy may be factored."""
+    torch = pytest.importorskip("torch")
+    eigh, copies = torch.linalg.eigh, []
+
+    def copy_to_host(a):
+        copies.append(a.clone())
+        return copies[-1]
+
+    def eigh_of_a_copy(a):
+        assert a is copies[-1]
+        return eigh(a)
+
+    monkeypatch.setattr("normeq_xp._backends.torch_backend.LACKING_FACTORISATIONS", {"cpu"})
+    monkeypatch.setattr(torch.Tensor, "cpu", copy_to_host)
+    monkeypatch.setattr(torch.linalg, "eigh", eigh_of_a_copy)
+    table = tables.tall(20_000, 8, 1e8)
+    table.check(nq.ols(torch.asarray(table.X), torch.asarray(table.y)).coef.numpy(), 1e-12)
+    assert copies

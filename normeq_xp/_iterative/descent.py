@@ -6,9 +6,9 @@ take the form known as CGLS, which updates the residual and so never meets `Zᵀ
 diverge, but both stall once the gradient is rounding.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of
 from .._design.penalty import Penalty
 from .._numerics.dense import largest, or_one, smallest_normal
 
@@ -55,15 +55,32 @@ class Quadratic(NamedTuple):
         The objective cannot rise, so this step is always safe. Only `moving` targets take it.
         """
         coef, residual, gradient, power, direction = point
-        image = self.terms @ direction
-        curvature = dot(image, image) + self.energy(direction)
+        image, pointwise = self.terms @ direction, backend_of(coef).pointwise
         # The slope equals `power` in exact arithmetic, but only the slope survives rounding.
-        length = namespace(coef).where(moving, dot(direction, gradient) / curvature, 0.0)
-        new = self.at(coef + length * direction, residual - length * image)
+        slope, curvatures = dot(direction, gradient), (dot(image, image), self.energy(direction))
+        length = pointwise(_length, moving, slope, *curvatures)
+        coef = pointwise(_forward, coef, length, direction)
+        new = self.at(coef, pointwise(_backward, residual, length, image))
         if conjugate:
-            kept = new.power / (power + smallest_normal(power))
-            new = Point(*new[:-1], new.direction + kept * direction)
+            powers = new.power, power, smallest_normal(power)
+            new = Point(*new[:-1], pointwise(_conjugate, new.direction, direction, *powers))
         return new, length
+
+
+def _length(xp: Any, moving: Array, slope: Array, of_rows: Array, of_penalty: Array) -> Array:
+    return xp.where(moving, slope / (of_rows + of_penalty), 0.0)
+
+
+def _forward(_: Any, a: Array, length: Array, direction: Array) -> Array:
+    return a + length * direction
+
+
+def _backward(_: Any, a: Array, length: Array, direction: Array) -> Array:
+    return a - length * direction
+
+
+def _conjugate(_: Any, downhill: Array, last: Array, new: Array, old: Array, tiny: float) -> Array:
+    return downhill + new / (old + tiny) * last
 
 
 def penalty_of(penalty: Penalty) -> dict[str, Array]:

@@ -8,7 +8,7 @@ A penalty that may leave directions free counts as more rows, and each of its al
 """
 
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of
 from .._design.rounding import negligible
@@ -33,6 +33,7 @@ class _State(NamedTuple):
     flattest: Array
     settled: Array  #: `x`, or `Z x` beside it, has vanished
     steps: Array
+    moving: Array
 
 
 def probe(terms: Array, scaling: Scaling, max_iter: Array, enough: Array) -> Findings:
@@ -47,36 +48,54 @@ def probe(terms: Array, scaling: Scaling, max_iter: Array, enough: Array) -> Fin
     unit, nothing = xp.where(live, 1 / or_one(norms), 0.0), ops.full((batch, m, 1), 0.0, norms)
     problem = Quadratic(terms, nothing, preconditioner=unit * unit, **held)
 
+    weights = scaling.noise**2, norms**2
+
+    def sizes_of(coef: Array) -> list[Array]:
+        """Its squared norms by the rounding of the input, and by the columns."""
+        squares = coef * coef
+        return [dot(weight, squares) for weight in weights]
+
     def image_of(point: Point) -> Array:
-        if penalty.form:
-            return xp.sqrt(dot(point.residual, point.residual) + problem.energy(point.coef))
-        return norm(point.residual)
+        """The squared norm of `Z x`."""
+        squares = dot(point.residual, point.residual)
+        return squares + problem.energy(point.coef) if penalty.form else squares
 
-    def rounding_of(coef: Array, margin: float = 1) -> Array:
-        return norm(scaling.noise * coef) + margin * negligible(norm(norms * coef), eps)
-
-    def is_settled(point: Point) -> Array:
-        rounding = rounding_of(point.coef) + RESIDUAL_DRIFT * eps * sqrt(p)
-        return (norm(norms * point.coef) <= sqrt(eps)) | (image_of(point) <= rounding)
-
-    def unfinished(state: _State) -> Array:
-        return ~state.settled & (state.flattest > enough) & (state.steps < max_iter)
+    def state_at(point: Point, flattest: Array, steps: Array) -> _State:
+        drift = RESIDUAL_DRIFT * eps * sqrt(p)
+        settled = ops.pointwise(_is_settled, image_of(point), *sizes_of(point.coef), eps, drift)
+        moving = ops.pointwise(_is_moving, settled, flattest, enough, steps < max_iter)
+        return _State(point, flattest, settled, steps, moving)
 
     def step(state: _State) -> _State:
-        moving, direction = unfinished(state), state.point.direction
-        point, length = problem.step(state.point, moving, conjugate=True)
-        image = xp.sqrt(state.point.power / length)
-        # So near the rank rule, a slope cannot be told from a dependence.
-        clear = image > rounding_of(direction, CLEAR_MARGIN)
-        met = xp.where(clear, (image / norm(norms * direction)) ** 2, 0.0)
-        flattest = xp.where(moving, xp.minimum(state.flattest, met), state.flattest)
-        return _State(point, flattest, is_settled(point), state.steps + 1)
+        point, length = problem.step(state.point, state.moving, conjugate=True)
+        met = state.point.power, length, *sizes_of(state.point.direction)
+        flattest = ops.pointwise(_flattest, state.moving, state.flattest, *met, eps)
+        return state_at(point, flattest, state.steps + 1)
 
     start = problem.at(unit * arbitrary_column(p, unit))
-    first = _State(start, xp.ones_like(enough), is_settled(start), xp.zeros_like(max_iter))
-    point, flattest, settled, _ = ops.loop(unfinished, step, first)
+    first = state_at(start, xp.ones_like(enough), xp.zeros_like(max_iter))
+    point, flattest, settled, *_ = ops.loop(lambda state: state.moving, step, first)
 
-    explained = image_of(point) / xp.sqrt(flattest) + eps
+    explained = xp.sqrt(image_of(point) / flattest) + eps
     left = xp.abs(norms * point.coef)
     dependent = settled & (norm(left) > sqrt(eps)) & (left > CLEAR_MARGIN * explained)
     return Findings(xp.where(settled, flattest, 0.0), dependent)
+
+
+def _is_settled(
+    xp: Any, image: Array, noise: Array, size: Array, eps: float, drift: float
+) -> Array:
+    rounding = xp.sqrt(noise) + negligible(xp.sqrt(size), eps) + drift
+    return (size <= eps) | (xp.sqrt(image) <= rounding)
+
+
+def _is_moving(xp: Any, settled: Array, flattest: Array, enough: Array, allowed: Array) -> Array:
+    return xp.logical_not(settled) & (flattest > enough) & allowed
+
+
+def _flattest(xp: Any, moving: Array, flattest: Array, *step: Any) -> Array:
+    power, length, noise, size, eps = step
+    image = power / length
+    # So near the rank rule, a slope cannot be told from a dependence.
+    clear = xp.sqrt(image) > xp.sqrt(noise) + CLEAR_MARGIN * negligible(xp.sqrt(size), eps)
+    return xp.where(moving, xp.minimum(flattest, xp.where(clear, image / size, 0.0)), flattest)
