@@ -166,6 +166,23 @@ def test_standardize_scales_a_penalty_matrix():
     assert_allclose(fit.coef, scaled.coef / deviations[:, None])
 
 
+@pytest.mark.parametrize("level", [0, 3])
+def test_a_constant_column_follows_its_neighbours_under_a_penalty_matrix(level):
+    steps = np.diff(np.eye(7), axis=0)
+    for seed in range(30):
+        X, y, _ = table((14, 7), seed=seed)
+        X[:, 2], options = level, {"penalty": steps.T @ steps}
+        fit = nq.ridge(X, y[:, 0], 10.0, bounds=(0, 0.5), **options)
+        assert_optimal(fit, X, y[:, 0], 10.0, (0, 0.5), **options)
+
+
+def test_error_covers_a_huge_column_that_a_penalty_matrix_ties_to_a_bound():
+    (X, y, _), steps = table("tall"), np.diff(np.eye(4), axis=0)
+    X[:, 1] *= 1e7
+    fit = nq.ridge(X, y[:, 0], 10.0, penalty=steps.T @ steps, bounds=(LOWER, UPPER))
+    assert_optimal(fit, X, y[:, 0], 10.0, (LOWER, UPPER), 1e-8, penalty=steps.T @ steps)
+
+
 def test_sparse_and_chunked_tables_equal_the_dense_one():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(7000, 40)) * (rng.random((7000, 40)) < 0.1)

@@ -155,26 +155,28 @@ class _Target:
         xp, design, (lower, upper) = namespace(coef), self.design, self.bounds
         gradient, noise = search.gradient_at(self.lasso, coef * self.to_search)
         of_input = coarsest_rounding(design) * self.scaling.size / or_one(self.scaling.spread)
-        noise = noise * (1 + (error + xp.where(self.varies, of_input, 0.0)) / epsilon(coef))
+        noise = noise * (1 + (error + xp.where(self.scaling.varies, of_input, 0.0)) / epsilon(coef))
         inward = xp.where(coef == lower, gradient, -gradient)
         surely, perhaps = ((lower < upper) & (inward > least) for least in (noise, -noise))
-        if design.has_penalty_matrix:
-            return surely, perhaps
         # Once a wide fit has no residual, every pull is rounding, and no release gains anything.
         return surely, surely if design.is_wide else perhaps & self.varies
 
 
 def _with_matrix(problem: Normalised, alpha: Array) -> Normalised:
     """With the penalty as rows of the design, whose columns then get the norm 1 again."""
-    ops, unit = backend_of(alpha), problem.x_scale * problem.metric
+    ops, varies = backend_of(alpha), problem.x_scale > 0
+    xp, held = ops.xp, problem.metric * ops.xp.sqrt(alpha * diagonal(problem.factors))
+    # A constant column is all penalty, and pulls on the others through that.
+    x_scale = xp.where(varies, problem.x_scale, xp.sign(held) / or_one(held))
+    unit = x_scale * problem.metric
     penalty = alpha * unit * problem.factors * unit.mT
-    shrunk = 1 / ops.xp.sqrt(1 + diagonal(penalty))
+    shrunk = 1 / xp.sqrt(xp.where(varies, 1 + diagonal(penalty), 1.0))
     if (gram := problem.columns.gram) is None:
-        identity = ops.xp.broadcast_to(ops.eye(unit.shape[1], unit), penalty.shape)
+        identity = xp.broadcast_to(ops.eye(unit.shape[1], unit), penalty.shape)
         gram = problem.columns.times(identity)
     return problem._replace(
         columns=Columns((gram + penalty) * shrunk * shrunk.mT, None),
         correlations=problem.correlations * shrunk,
-        x_scale=problem.x_scale * shrunk,
+        x_scale=x_scale * shrunk,
         factors=None,
     )

@@ -9,11 +9,11 @@ from .._design.scaling import Scaling
 from .._direct import per_target
 from .._direct.solution import Verdict
 from .._numerics.dense import (
-    anywhere,
     diagonal,
     epsilon,
     floored,
     may_hold,
+    norm,
     or_one,
     total,
 )
@@ -50,10 +50,14 @@ def fit(design: Design, alpha: Array, scaling: Scaling, face: Face) -> tuple[Arr
     else:  # a penalty gives each emptied column a direction of its own
         emptied = ~free & (alpha > 0) & (True if part.penalty is None else _factors(part) > 0)
         verdict = verdict._replace(rank=verdict.rank - total(xp.astype(emptied, alpha.dtype)))
-    if design.has_penalty_matrix:
-        rounding = xp.where(anywhere(free & (offset != 0)), epsilon(alpha) * verdict.cond**2, 0.0)
-        verdict = verdict._replace(error=verdict.error + rounding)
-    return offset + xp.where(free, found, 0.0), verdict
+    coef = offset + xp.where(free, found, 0.0)
+    if design.has_penalty_matrix:  # a free offset is rounded, and `found` may cancel most of it
+        spread = scaling.spread / scaling.units.weighted_x
+        norms = xp.sqrt(spread * spread + alpha * scaling.metric**2 * _factors(design))
+        share = norm(norms * xp.where(free, offset, 0.0)) / or_one(norm(norms * coef))
+        rounding = xp.where(share > 0, epsilon(alpha) * verdict.cond**2, 0.0)
+        verdict = verdict._replace(error=(verdict.error + rounding) * (1 + share))
+    return coef, verdict
 
 
 def _factors(design: Design) -> Array:

@@ -265,7 +265,8 @@ def scaling_of(
 
     metric = xp.ones_like(levels.mT)
     if model.standardize:
-        metric = standard_metric(alpha, deviations.mT, levels.mT)
+        given = levels + stored_origin(design) if model.degree == 1 else levels
+        metric = standard_metric(alpha, deviations.mT, given.mT)
     penalty_norm = xp.sqrt(alpha) * (units.row * row) * (metric * units.x)
     if form := Form.of(design.penalty):
         penalty_norm = penalty_norm * form.sizes
