@@ -121,12 +121,19 @@ def test_directions_free_of_both_data_and_penalty_get_the_least_norm(alpha, by_q
 
 
 @pytest.mark.filterwarnings("ignore::normeq_xp.AccuracyWarning")
-def test_the_svd_never_takes_the_rounding_of_a_free_column_for_a_direction():
+@pytest.mark.parametrize(("size", "penalty"), [(1, FACTORS), (2.0**90, None)], ids=["free", "huge"])
+def test_the_svd_never_takes_the_rounding_of_a_column_for_a_direction(size, penalty):
     for seed in range(80):
         X, y = table(5 + seed % 3, seed)
-        X[:, 1] = 3 * X[:, 0]
-        fit = nq.ridge(X, y, 1.0, penalty=FACTORS, method="svd")
-        assert fit.coef[1] == pytest.approx(3 * fit.coef[0], rel=1e-9)
+        X[:, :2] = X[:, :1] * [size, 3 * size]
+        fit = nq.ridge(X, y, 1.0, penalty=penalty, method="svd")
+        assert fit.coef[1] / fit.coef[0] == pytest.approx(3, rel=1e-9)
+
+
+def test_standardize_gives_a_constant_column_its_own_size_in_a_matrix():
+    X, y = table(14)
+    X[:, 2], options = 3, {"penalty": roughness(P), "standardize": True}
+    assert_exact(nq.ridge(X, y, 0.1, **options), exact.ridge(X, y, 0.1, **options))
 
 
 def test_a_wide_table_may_leave_every_level_of_a_category_free():

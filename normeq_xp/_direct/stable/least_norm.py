@@ -74,9 +74,8 @@ def least_norm_basis(
     ops = backend_of(spectrum.right)
     xp, eps, n = ops.xp, epsilon(spectrum.right), spectrum.right.shape[-1]
     sizes, cond = spectrum.norms / (scaling.units.x * scaling.metric), spectrum.cond
-    # A free column is so large that any rounding which passed for a new part would make it a pivot.
-    margin = STABLE_NOISE / RANK_CUTOFF if design.penalty is None else 1.0
-    pivots = choose_pivots(spectrum, sizes, spectrum.noise * cond * margin)
+    # Rounding that passed for a new part would make a pivot of any huge or free column.
+    pivots = choose_pivots(spectrum, sizes, spectrum.noise * cond)
 
     pivot_rows = xp.where(spectrum.kept.mT, pivots.mT @ spectrum.right, spectrum.padding)
     # LU keeps the digits of the tiny shares of a column far from zero, which QR would lose.
