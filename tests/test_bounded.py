@@ -183,6 +183,16 @@ def test_error_covers_a_huge_column_that_a_penalty_matrix_ties_to_a_bound():
     assert_optimal(fit, X, y[:, 0], 10.0, (LOWER, UPPER), 1e-8, penalty=steps.T @ steps)
 
 
+def test_a_pull_that_a_stiff_penalty_all_but_cancels_ends_the_search():
+    X, y, _ = table((14, 7))
+    X, y, penalty = X * [1, 1e-3, 1e-3, 1e-3, 1e-3, 1e-3, 1e-3], y[:, 0], np.arange(7.0)
+    for sign in (1, -1):
+        fit = nq.ridge(X, sign * y, 1e22, penalty=penalty, bounds=(0, inf))
+        alone = nq.ols(X[:, 0], sign * y, bounds=(0, inf))
+        assert fit.ok
+        assert_allclose(fit.predict(X), alone.predict(X[:, 0]), rtol=1e-12)
+
+
 def test_sparse_and_chunked_tables_equal_the_dense_one():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(7000, 40)) * (rng.random((7000, 40)) < 0.1)

@@ -136,9 +136,8 @@ class _Target:
         is_new = norm((moved - coef) * sizes) > 2 * doubt
         tried = (now.tried & ~is_new) | (free & stops & arrived)
         free = free & ~stops
-        surely, perhaps = (a & ~free for a in self.wanting(moved, verdict.error))
+        surely, perhaps = (a & ~free & ~tried for a in self.wanting(moved, verdict.error))
         # Only if it is released alone does a direct fit tell which way a coefficient pulls.
-        perhaps = perhaps & ~tried
         perhaps &= xp.cumulative_sum(xp.astype(perhaps, coef.dtype), axis=1) == 1
         released = arrived & xp.where(anywhere(surely), surely, perhaps)
         after = _Progress(
