@@ -59,9 +59,5 @@ def _by_name(name: str, side: Any, terms: frames.Names, endless: float) -> Any:
     """In the order of `terms`. A series without names is taken by position."""
     if not (isinstance(side, Mapping) or frames.is_row(side, terms)):
         return side
-    named = {str(term): value for term, value in side.items()}
-    if unknown := sorted(set(named) - set(terms)):
-        raise ValueError(
-            f"{name} names {frames.listed(unknown)}, but the terms are {frames.listed(terms)}."
-        )
+    named = frames.by_term(name, side, terms)
     return [named.get(term, endless) for term in terms]

@@ -186,6 +186,14 @@ def not_numbers(label: str, what: str) -> str:
     return f"{label} holds {what}, not numbers. Encode it as numbers, or leave it out."
 
 
+def by_term(argument: str, given: Any, terms: Names) -> dict[str, Any]:
+    """The items of a mapping or a series, whose keys must be among the `terms`."""
+    named = {str(term): value for term, value in given.items()}
+    if unknown := sorted(set(named) - set(terms)):
+        raise ValueError(f"{argument} names {listed(unknown)}, but the terms are {listed(terms)}.")
+    return named
+
+
 def listed(labels: Sequence[Any], most: int = MOST_NAMED) -> str:
     more = len(labels) - most
     return ", ".join(map(repr, labels[:most])) + (f" and {more} more" if more > 0 else "")

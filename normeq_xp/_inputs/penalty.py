@@ -81,11 +81,7 @@ def _by_name(penalty: Any, terms: frames.Names) -> Any:
         rows = () if index is None else tuple(map(str, index))
         rows = rows if set(rows) == set(terms) else labels
         return values[[rows.index(t) for t in terms]][:, [labels.index(t) for t in terms]]
-    named = {str(name): value for name, value in penalty.items()}
-    if unknown := sorted(set(named) - set(terms)):
-        raise ValueError(
-            f"penalty names {frames.listed(unknown)}, but the terms are {frames.listed(terms)}."
-        )
+    named = frames.by_term("penalty", penalty, terms)
     labelled = {f"penalty[{name!r}]": value for name, value in named.items()}
     one, *values = as_arrays(penalty=1.0, **labelled)
     for label, value in zip(labelled, values, strict=True):
