@@ -22,7 +22,7 @@ from . import report
 FOLDER = Path("build/gpu")
 
 #: Eight minutes, less the time to stop a stage and write the report.
-SECONDS = 450
+SECONDS = 445
 
 #: After Ctrl-C, pytest finishes its tests in hand and saves its results, or is killed after this.
 SECONDS_TO_STOP = 12
@@ -85,7 +85,7 @@ def stages(names, small):
     return [
         Stage("Boston", 70, tests(first[0])),
         Stage("Accuracy", 150, tests(*ACCURACY)),
-        Stage("Speed", 110, timed("backends", names)),
+        Stage("Speed", 170, timed("backends", names)),
         Stage("Crossover", 80, timed("crossover", names[:1]), required=False),
         Stage("Other tests", SECONDS, tests(*(f"--ignore={f}" for f in first)), required=False),
     ]

@@ -157,7 +157,10 @@ def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> 
 
 def _known(value: Array, formula: Array) -> Array:
     """`value`, with the derivatives of `formula`, which a compiler then need not evaluate."""
-    return backend_of(value).with_derivatives(value, _itself, formula, None)
+    ops = backend_of(value)
+    if ops.compiles:  # under `vmap`, JAX needs it to have the batch axes of the formula
+        value = ops.xp.where(False, ops.stop_gradient(formula), value)
+    return ops.with_derivatives(value, _itself, formula, None)
 
 
 def _itself(terms: Array, _: None) -> Array:
