@@ -4,7 +4,9 @@ It installs nothing, ends within eight minutes, and rewrites build/gpu/report.md
 """
 
 import argparse
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -34,6 +36,11 @@ ACCURACY = [f"tests/test_{name}.py" for name in ("accuracy", "nist", "long_table
 
 REGIONS = ["machine", "ratios GPU*", "crossover plot", "crossover crossovers", "crossover times"]
 
+#: A failure or an error among pytest's dots, since a run that is killed prints no summary.
+FAULT = re.compile(r"^[.sx]*[FE][.sxFE]*( +\[ *\d+%\])?$", re.MULTILINE)
+
+INTERRUPTED = "FAILED, since it was interrupted"
+
 
 class Stage(NamedTuple):
     name: str
@@ -53,20 +60,33 @@ class Stage(NamedTuple):
             process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=env, start_new_session=True
             )
-        for stop, wait in (signal.SIGINT, seconds), (signal.SIGKILL, SECONDS_TO_STOP), (0, None):
-            try:
-                code = process.wait(wait)
-                break
-            except (subprocess.TimeoutExpired, KeyboardInterrupt):
-                os.killpg(process.pid, stop)
-        if stop == signal.SIGINT:
-            return "FAILED" if code else "passed"
-        if " failed" in self.printed() or self.required:
-            return "FAILED, and out of time"
-        return "out of time"
+        try:
+            return "FAILED" if process.wait(seconds) else "passed"
+        except KeyboardInterrupt:
+            return INTERRUPTED
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            stop(process)
+        failed = self.required or FAULT.search(self.printed())
+        return "FAILED, and out of time" if failed else "out of time"
 
     def printed(self):
-        return self.file.with_suffix(".log").read_text("utf-8")[-6000:]
+        return self.file.with_suffix(".log").read_text("utf-8", "replace")
+
+
+def stop(process):
+    """End a stage and its workers, if it still runs."""
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGINT)
+        try:
+            process.wait(SECONDS_TO_STOP)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
 
 def stages(names, small):
@@ -101,12 +121,22 @@ def libraries_with_a_gpu():
 
 def write_report(names, outcomes):
     parts = [f"# GPU check of {', '.join(names)}"]
-    parts += [f"<!-- benchmark: {region} -->\n<!-- end -->" for region in REGIONS]
-    parts += [f"## {s.name}: {outcome}\n\n```text\n{s.printed()}\n```" for s, outcome in outcomes]
+    regions = [region for region in REGIONS if "plot" not in region or find_spec("matplotlib")]
+    parts += [f"<!-- benchmark: {region} -->\n<!-- end -->" for region in regions]
+    for stage, outcome in outcomes:
+        parts.append(f"## {stage.name}: {outcome}\n\n```text\n{stage.printed()[-6000:]}\n```")
     page = FOLDER / "report.md"
     page.write_text("\n\n".join(parts), "utf-8")
-    if runs := [str(path) for path in FOLDER.glob("*.json") if path.stat().st_size]:
+    if runs := [str(path) for path in FOLDER.glob("*.json") if is_whole(path)]:
         report.main([*runs, "--pages", str(page)])
+
+
+def is_whole(path):
+    """A stage that is killed may leave its figures empty, or half written."""
+    try:
+        return bool(json.loads(path.read_bytes()))
+    except ValueError:
+        return False
 
 
 def main():
@@ -116,6 +146,12 @@ def main():
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the libraries share the card
     if not (names := list(libraries_with_a_gpu())):
         sys.exit("This check needs a GPU, and a CUDA build of CuPy, PyTorch or JAX.")
+    if not find_spec("pytest_benchmark"):
+        print("Without pytest-benchmark: the tests will run, but the timed stages will fail.")
+    # Stages have their own session, which only we can stop. In a background job they would
+    # also inherit an ignored SIGINT, and be killed without saving their results.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, signal.default_int_handler)
     FOLDER.mkdir(parents=True, exist_ok=True)
     for stale in FOLDER.glob("*.json"):
         stale.unlink()
@@ -125,6 +161,8 @@ def main():
         outcomes.append((stage, stage.run(min(stage.seconds, end - start))))
         print(f"{stage.name}: {outcomes[-1][1]}, {time.monotonic() - start:.0f} s", flush=True)
         write_report(names, outcomes)
+        if outcomes[-1][1] == INTERRUPTED:
+            break
     sys.exit(any(outcome.startswith("FAILED") for _, outcome in outcomes))
 
 

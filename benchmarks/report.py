@@ -24,8 +24,6 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from . import crossover_report
 from .harness import Timing, duration, markdown, ratios, worst_first
 
@@ -81,6 +79,8 @@ TABLES = {"ratios": ratio_rows, "grid": ratio_grid, "worst": worst_rows}
 
 
 def conditioning_plot(timings, folder):
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(6, 3), layout="constrained")
     ax = figure.subplots()
     for name in dict.fromkeys(timing.name for timing in timings):
