@@ -61,19 +61,25 @@ def test_one_qr_of_a_whole_block_hides_no_dependence(monkeypatch):
 def test_a_device_that_lacks_factorisations_uses_the_host(monkeypatch):
     """The CPU stands in for Apple's MPS: only a copy may be factored."""
     torch = pytest.importorskip("torch")
-    eigh, copies = torch.linalg.eigh, []
+    copies, factored = [], set()
 
-    def copy_to_host(a):
-        copies.append(a.clone())
-        return copies[-1]
-
-    def eigh_of_a_copy(a):
-        assert a is copies[-1]
-        return eigh(a)
+    class LikeMPS(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, args=(), kwargs=None):
+            name = function.__name__.removeprefix("linalg_")
+            if name == "cpu":
+                copies.append(args[0].clone())
+                return copies[-1]
+            if name in ("eigh", "eigvalsh", "qr", "svd", "svdvals"):
+                assert any(args[0] is copy for copy in copies), name
+                factored.add(name)
+            return function(*args, **(kwargs or {}))
 
     monkeypatch.setattr("normeq_xp._backends.torch_backend.LACKING_FACTORISATIONS", {"cpu"})
-    monkeypatch.setattr(torch.Tensor, "cpu", copy_to_host)
-    monkeypatch.setattr(torch.linalg, "eigh", eigh_of_a_copy)
     table = tables.tall(20_000, 8, 1e8)
-    table.check(nq.ols(torch.asarray(table.X), torch.asarray(table.y)).coef.numpy(), 1e-12)
-    assert copies
+    X, y = torch.asarray(table.X), torch.asarray(table.y)
+    with LikeMPS():
+        table.check(nq.ols(X, y).coef.numpy(), 1e-12)
+        for rows in 6, 40:
+            nq.ridge_cv(X[:rows, :3].repeat(1, 3), y[:rows])
+            assert nq.ridge(X[:rows], y[:rows], 1.0, method="qr").cond >= 1
+    assert factored >= {"eigh", "eigvalsh", "qr"}

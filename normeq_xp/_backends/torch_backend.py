@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,8 @@ CPU_BLOCK_ELEMENTS = 2**20
 HIGHEST_DERIVATIVE = 3
 
 LACKING_FACTORISATIONS = {"mps"}
+
+_FACTORISATIONS = {getattr(torch.linalg, f) for f in ("eigh", "eigvalsh", "qr", "svd", "svdvals")}
 
 _PRODUCTS = {torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__}
 
@@ -42,11 +43,17 @@ def _has_coarse_products(like: Array) -> bool:
     return bool(torch.get_float32_matmul_precision() != "highest")
 
 
-def _where_implemented(factorise: Callable[[Array], Any], a: Array) -> Any:
-    """Apple's MPS lacks some factorisations, so there the matrix visits the host."""
-    if a.device.type not in LACKING_FACTORISATIONS:
-        return factorise(a)
-    return tuple(part.to(a.device) for part in factorise(a.cpu()))
+class _FactorsOnHost(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Apple's MPS lacks these factorisations, so there the matrix visits the host."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function not in _FACTORISATIONS:
+            return function(*args, **(kwargs or {}))
+        a, *rest = args
+        found = function(a.cpu(), *rest, **(kwargs or {}))
+        if isinstance(found, tuple):
+            return type(found)([part.to(a.device) for part in found])
+        return found.to(a.device)
 
 
 class TorchBackend(Backend):
@@ -55,7 +62,8 @@ class TorchBackend(Backend):
     @contextmanager
     def scope(self, like: Array) -> Iterator[None]:
         products = _ProductsInFloat64() if _has_coarse_products(like) else nullcontext()
-        with torch.autocast(like.device.type, enabled=False), products:
+        factors = _FactorsOnHost() if like.device.type in LACKING_FACTORISATIONS else nullcontext()
+        with torch.autocast(like.device.type, enabled=False), products, factors:
             yield
 
     def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
@@ -93,10 +101,10 @@ class TorchBackend(Backend):
         return self.solve_upper(r, self.eye(r.shape[-1], r))
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
-        return tuple(_where_implemented(torch.linalg.eigh, a))
+        return tuple(torch.linalg.eigh(a))
 
     def qr_upper(self, a: Array) -> Array:
-        return _where_implemented(partial(torch.linalg.qr, mode="r"), a)[1]
+        return torch.linalg.qr(a, mode="r")[1]
 
     def stop_gradient(self, array: Array) -> Array:
         return array.detach()
