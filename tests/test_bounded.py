@@ -176,11 +176,25 @@ def test_a_constant_column_follows_its_neighbours_under_a_penalty_matrix(level):
         assert_optimal(fit, X, y[:, 0], 10.0, (0, 0.5), **options)
 
 
-def test_error_covers_a_huge_column_that_a_penalty_matrix_ties_to_a_bound():
-    (X, y, _), steps = table("tall"), np.diff(np.eye(4), axis=0)
-    X[:, 1] *= 1e7
-    fit = nq.ridge(X, y[:, 0], 10.0, penalty=steps.T @ steps, bounds=(LOWER, UPPER))
-    assert_optimal(fit, X, y[:, 0], 10.0, (LOWER, UPPER), 1e-8, penalty=steps.T @ steps)
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(
+    ("unit", "alpha"), [(1e7, 10.0), (1e-7, 1e-12), (1e12, 0.1), (1, 1e12), (1, 1e20)]
+)
+def test_a_penalty_matrix_that_ties_columns_to_a_bound_costs_no_digits(unit, alpha, order):
+    (X, y, w), steps = table("tall"), np.diff(np.eye(4), order, axis=0)
+    X[:, 1] *= unit
+    options = {"penalty": steps.T @ steps, "weights": w}
+    for bounds in (LOWER, UPPER), ([-inf, -inf, 0.3, -inf], [inf, inf, 0.3, inf]):
+        fit = nq.ridge(X, y[:, 0], alpha, bounds=bounds, **options)
+        assert_optimal(fit, X, y[:, 0], alpha, bounds, **options)
+        assert fit.error < 1e-12
+
+
+def test_a_stiff_matrix_tied_to_a_bound_on_every_library(library):
+    (X, y, _), steps = table("tall"), np.diff(np.eye(4), 2, axis=0)
+    bounds, penalty = np.array([[-inf, -inf, 0.3, -inf], [inf, inf, 0.3, inf]]), steps.T @ steps
+    fit = library.run(nq.ridge, X, y[:, 0], 1e16, bounds=bounds, penalty=penalty)
+    assert_optimal(fit, X, y[:, 0], 1e16, bounds, penalty=penalty)
 
 
 def test_a_pull_that_a_stiff_penalty_all_but_cancels_ends_the_search():

@@ -27,7 +27,7 @@ from .._numerics.dense import (
     or_one,
     smallest,
 )
-from . import face, search
+from . import face, search, tied
 from .columns import Columns
 from .derivative import moving_metric, with_level
 from .face import Face
@@ -122,6 +122,8 @@ class _Target:
         (coef, free), bounds = now.face, self.bounds
         xp, eps = namespace(coef), epsilon(coef)
         goal, verdict = face.fit(self.design, self.alpha, self.scaling, now.face)
+        if self.design.has_penalty_matrix:
+            goal, verdict = tied.corrected(self.design, self.alpha, Face(goal, free), verdict)
         sizes = self.to_search * xp.sqrt(1 + self.lasso.ridge)
         doubt = capped(verdict.error + eps, WIDEST_SNAP * eps) * norm(goal * sizes)
         for bound in bounds:

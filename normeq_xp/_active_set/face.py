@@ -8,15 +8,7 @@ from .._design.design import Design
 from .._design.scaling import Scaling
 from .._direct import per_target
 from .._direct.solution import Verdict
-from .._numerics.dense import (
-    diagonal,
-    epsilon,
-    floored,
-    may_hold,
-    norm,
-    or_one,
-    total,
-)
+from .._numerics.dense import diagonal, floored, may_hold, or_one, total
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import FULL_DEPTH, Sliced
 from .columns import Columns, take
@@ -48,16 +40,9 @@ def fit(design: Design, alpha: Array, scaling: Scaling, face: Face) -> tuple[Arr
         places = xp.cumulative_sum(xp.astype(free, chosen.dtype), axis=1) - 1
         found = take(found, floored(places, 0))
     else:  # a penalty gives each emptied column a direction of its own
-        emptied = ~free & (alpha > 0) & (True if part.penalty is None else _factors(part) > 0)
-        verdict = verdict._replace(rank=verdict.rank - total(xp.astype(emptied, alpha.dtype)))
-    coef = offset + xp.where(free, found, 0.0)
-    if design.has_penalty_matrix:  # a free offset is rounded, and `found` may cancel most of it
-        spread = scaling.spread / scaling.units.weighted_x
-        norms = xp.sqrt(spread * spread + alpha * scaling.metric**2 * _factors(design))
-        share = norm(norms * xp.where(free, offset, 0.0)) / or_one(norm(norms * coef))
-        rounding = xp.where(share > 0, epsilon(alpha) * verdict.cond**2, 0.0)
-        verdict = verdict._replace(error=(verdict.error + rounding) * (1 + share))
-    return coef, verdict
+        lone = ~free & (alpha > 0) & (True if part.penalty is None else _factors(part) > 0)
+        verdict = verdict._replace(rank=verdict.rank - total(xp.astype(lone, alpha.dtype)))
+    return offset + xp.where(free, found, 0.0), verdict
 
 
 def _factors(design: Design) -> Array:
@@ -101,19 +86,26 @@ def _plainly(parts: tuple[Array, ...], _: None) -> Array:
     return namespace(y).concat([y - (terms - centre) @ coef, namespace(y).zeros_like(y)], axis=-1)
 
 
+def emptied(design: Design, free: Array) -> Design:
+    """With zeros for the held columns, and for their part in a penalty matrix."""
+    xp, rows, penalty = namespace(free), backend_of(design.X), design.penalty
+
+    def kept(a: Array) -> Array:
+        return xp.where(free.mT, a, xp.zeros_like(a))
+
+    if design.has_penalty_matrix:
+        penalty = kept(kept(penalty).mT)
+    X = design.X
+    X = X.scaled(None, free) if design.is_sparse else rows.map_rows(kept, X, design.columns)
+    return design._replace(X=X, base=map_arrays(kept, design.base), penalty=penalty)
+
+
 def _only(design: Design, free: Array) -> tuple[Design, Array | None]:
     """The free columns and their numbers. If their count may vary: all, with the rest emptied."""
     ops, model, penalty = backend_of(free), design.model, design.penalty
     xp, rows, p = ops.xp, backend_of(design.X), design.columns
     if ops.compiles or free.shape[0] > 1 or not xp.any(free):
-
-        def emptied(a: Array) -> Array:
-            return xp.where(free.mT, a, xp.zeros_like(a))
-
-        if design.has_penalty_matrix:
-            penalty = emptied(emptied(penalty).mT)
-        X = design.X.scaled(None, free) if design.is_sparse else rows.map_rows(emptied, design.X, p)
-        return design._replace(X=X, base=map_arrays(emptied, design.base), penalty=penalty), None
+        return emptied(design, free), None
     (chosen,) = xp.nonzero(free[0, :, 0])
 
     def columns(a: Array) -> Array:
