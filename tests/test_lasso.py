@@ -182,7 +182,8 @@ def test_columns_too_close_to_tell_apart_are_not_ok():
     X, y, _ = table("tall")
     X[:, 1] = X[:, 0] + 1e-9 * X[:, 1]
     with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
-        assert not nq.lasso(X, y, 0.0).ok
+        assert not nq.lasso(X, y, 0.1, penalty=[0, 0, 1, 1]).ok
+    assert exact.ridge(X, y).error_of(nq.lasso(X, y, 0.0)) < 1e-12
     assert_solves(X, y, 1e-6)
 
 
@@ -377,3 +378,37 @@ def test_nearly_orthogonal_columns_at_their_first_kink():
         first = float(nq.lasso_cv(X, y[:, 0], cv=2).alphas[0])
         assert not assert_solves(X, y[:, 0], first).coef.any()
         assert np.count_nonzero(assert_solves(X, y[:, 0], first * (1 - 1e-9)).coef) == 1
+
+
+def nearly_parallel(gap):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 5))
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    return X, X @ [1, 1, 2, 0, -1] + rng.normal(size=40)
+
+
+@pytest.mark.parametrize("gap", [1e-8, 1e-9, 1e-10, 1e-11])
+def test_alpha_0_tells_nearly_parallel_columns_apart(gap):
+    X, y = nearly_parallel(gap)
+    fit = nq.lasso(X, y, 0.0)
+    assert fit.ok
+    assert exact.ridge(X, y).error_of(fit) < 1e-11
+
+
+@pytest.mark.parametrize("factor", [0, 1e-20])
+@pytest.mark.parametrize("gap", [1e-9, 1e-11, 1e-13])
+def test_free_columns_that_pass_for_dependent_are_not_ok(gap, factor):
+    (X, y), penalty = nearly_parallel(gap), [factor, factor, 1, 1, 1]
+    for given in X, sparse.csr_array(X):
+        with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
+            assert not nq.lasso(given, y, 0.1, penalty=penalty).ok
+    with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
+        assert not nq.lasso_cv(X, y, [1, 0.1], penalty=penalty).fit.ok
+
+
+@pytest.mark.filterwarnings("ignore::normeq_xp.ConvergenceWarning")
+def test_only_nearly_dependent_free_columns_are_doubted(library):
+    X, y = map(np.stack, zip(*map(nearly_parallel, (0, 1e-11, 1e-3)), strict=True))
+    X[0, :, 1] = 0.3 * X[0, :, 0] + 0.7 * X[0, :, 2] + 100
+    fit = library.run(nq.lasso, X, y, 0.1, penalty=np.array([0, 0, 0, 1, 1.0]))
+    assert_array_equal(to_numpy(fit.ok), [True, False, True])

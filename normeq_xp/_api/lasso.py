@@ -189,7 +189,11 @@ def _solve_one(
 ) -> tuple[Outcome, Scaling, Array]:
     normalised, scaling = Normalised.of(design, bounds)
     outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    outcome, gaps = _doubted(design, unpenalised.corrected(design, alpha, bounds, outcome)), None
+    blind = unpenalised.blind_spots(
+        design, alpha, settings.l1_ratio, normalised, scaling, outcome.coef
+    )
+    outcome = unpenalised.corrected(design, alpha, bounds, blind, outcome)
+    outcome, gaps = _doubted(design, outcome), None
     if with_gaps:
         gaps = duality_gaps(normalised, scaling, outcome.coef, alpha, settings.l1_ratio)
     return outcome, scaling, gaps
@@ -243,7 +247,11 @@ def _score(
     _, steps, optimality, finished = paths
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    return scores, _doubted(design, Outcome(coef, *worst)), scaling
+    best, outcome = scores.best_alpha(per_target=False), Outcome(coef, *worst)
+    blind = unpenalised.blind_spots(design, best, settings.l1_ratio, whole, scaling, coef)
+    if blind is not None:
+        outcome = outcome._replace(finished=outcome.finished & ~blind)
+    return scores, _doubted(design, outcome), scaling
 
 
 def _doubted(design: Design, outcome: Outcome) -> Outcome:
