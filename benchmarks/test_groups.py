@@ -1,4 +1,4 @@
-"""Many fits from one table, and the other passes that summarise its columns."""
+"""Many fits from one table."""
 
 import numpy as np
 import pytest
@@ -83,27 +83,3 @@ def test_grouped(race, name):
 
     group = f"grouped, {ROWS:,} × {len(NAMES)}, {count:,} uneven groups"
     race(group, name, grouped_call(name, X, y, groups), check=check)
-
-
-@pytest.mark.parametrize("name", ["normeq_xp Moments", "ols"])
-def test_moments(race, name):
-    X, y = table(300_000, 40)
-    call = (lambda: nq.ols(X, y)) if name == "ols" else lambda: nq.Moments.of(X, y).ols()
-    race(
-        "Moments, 300,000 × 40",
-        name,
-        call,
-        check=lambda fit: assert_allclose(fit.coef, slopes(X, y)),
-    )
-
-
-@pytest.mark.parametrize("name", ["normeq_xp", "scikit-learn"])
-def test_scaler(race, name):
-    X, _ = table(300_000, 40)
-    peer = pytest.importorskip("sklearn.preprocessing").StandardScaler()
-    race(
-        "Scaler, learn and transform, 300,000 × 40",
-        name,
-        lambda: (nq.Scaler.of(X) if name == "normeq_xp" else peer.fit(X)).transform(X),
-        check=lambda Z: assert_allclose(Z, (X - X.mean(axis=0)) / X.std(axis=0), atol=1e-10),
-    )

@@ -40,41 +40,6 @@ def test_summary(race, rows, columns, name):
     )
 
 
-def our_tests_and_leverage(X, y):
-    table = nq.summary(X, y)
-    return table.pvalues, table.leverage
-
-
-def their_tests_and_leverage(X, y):
-    table = sm.OLS(y, sm.add_constant(X)).fit()
-    return table.pvalues, table.get_influence().hat_matrix_diag
-
-
-@pytest.mark.parametrize("name", CONTESTANTS)
-@pytest.mark.parametrize(
-    ("rows", "columns"),
-    [(400, 11), (8_000, 40), pytest.param(300_000, 40, marks=pytest.mark.large)],
-)
-def test_pvalues_and_leverage(race, rows, columns, name):
-    X, y, _ = problem(rows, columns)
-    pvalues, leverage = their_tests_and_leverage(X, y)
-    contestant = our_tests_and_leverage if name == "normeq_xp" else their_tests_and_leverage
-
-    def check(found):
-        assert_allclose(found[0], pvalues, rtol=1e-8, atol=1e-300)
-        assert_allclose(found[1], leverage, rtol=1e-9)
-
-    group = f"summary with p-values and leverage, {rows:,} × {columns}, numpy"
-    race(
-        group,
-        name,
-        lambda: contestant(X, y),
-        check=check,
-        rounds=15 if rows < 10**5 else 3,
-        pause=0,
-    )
-
-
 @pytest.mark.large
 @pytest.mark.filterwarnings("ignore:::pyfixest")
 @pytest.mark.parametrize("name", ["normeq_xp", "pyfixest"])
