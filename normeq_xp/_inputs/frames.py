@@ -105,6 +105,7 @@ def select(value: Any, names: Sequence[str]) -> Any:
 
 def frame_like(frame: Any, values: Array, names: Sequence[str]) -> Any:
     """`values` as a frame of the library of `frame`, and with its index."""
+    values = host.xp.ascontiguousarray(values)  # Polars may take a square one for its transpose
     made = nw.from_numpy(
         values, schema=list(names), backend=_frame(frame).implementation
     ).to_native()
