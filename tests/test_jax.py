@@ -39,7 +39,8 @@ def compilations():
 
     jax.monitoring.register_event_duration_secs_listener(listener)
     yield events
-    jax.monitoring.unregister_event_duration_listener(listener)
+    if jax.__version_info__ >= (0, 8, 2):  # before that it can only go on listening
+        jax.monitoring.unregister_event_duration_listener(listener)
 
 
 def test_vmap_solves_each_task_and_a_failed_one_adds_no_gradient(tasks):

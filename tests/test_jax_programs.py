@@ -63,7 +63,8 @@ def test_new_shapes_free_the_memory_maps_of_old_ones(traces, run):
     before = machine_code_maps()
     for n in range(10, 14):
         run(n)
-    assert machine_code_maps() <= before
+    leaked = 4 if jax.__version_info__ < (0, 8, 2) else 0  # their `grad` keeps one for each shape
+    assert machine_code_maps() <= before + leaked
     assert len(jax_programs._STAGED.kept) <= KEPT
 
 

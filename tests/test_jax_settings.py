@@ -39,6 +39,8 @@ def test_tasks_spread_over_devices_need_no_communication(kind, method):
     tasks = X.copy()
     tasks[5, :, 2] = tasks[5, :, 0] * 1e9  # one device climbs the ladder, and the others do not
     tasks = tasks if method == "auto" else X
+    if kind == "Explicit" and method == "auto" and jax.__version_info__ < (0, 10):
+        pytest.skip("needs JAX 0.10")
     step = jax.vmap(jax.value_and_grad(lambda X, y: loss(0.5, X, y, method)))
     compiled = jax.jit(step).lower(*spread(kind, tasks, y)).compile()
     assert not re.search("all-gather|all-reduce|all-to-all|collective-permute", compiled.as_text())
@@ -97,6 +99,7 @@ def exported(function, *shapes):
     return jax.export.export(jax.jit(function))(*specs)
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="needs JAX 0.10")
 def test_an_export_of_any_number_of_tasks_opens_in_a_new_process():
     pytest.importorskip("flatbuffers")
     script = """
