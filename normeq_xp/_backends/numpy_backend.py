@@ -36,6 +36,9 @@ WIDEST_POOLED = 1536
 #: From this size on, NumPy's BLAS and SciPy's would both start threads, and fight over the cores.
 SMALLEST_THREADED = 64
 
+#: Under this many multiplications, that fight costs more than the threads gain.
+LEAST_THREADED_WORK = 2.5e9
+
 #: In a batch of matrices under this size, a call for each costs more than their structure saves.
 SMALLEST_TRIANGULAR = 32
 
@@ -92,7 +95,8 @@ class NumPyBackend(Backend):
             return self.call(solver, *args)
         # The targets count too.
         width = sum(a.shape[-1] for a in arrays_in(args[0]) if a.shape[1] == rows)
-        if batch == 1 and not is_small and (columns > rows or width > WIDEST_POOLED):
+        is_heavy = first.size * min(rows, columns) > LEAST_THREADED_WORK
+        if batch == 1 and is_heavy and (columns > rows or width > WIDEST_POOLED):
             return self.call(solver, *args)
         length = max(BLOCK_ELEMENTS // max(rows * width, 1), 1)
 
