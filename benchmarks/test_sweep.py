@@ -149,7 +149,7 @@ TASKS = {
         {"NumPy `lstsq`": centred_lstsq} | theirs("LinearRegression"),
     ),
     "ols, wide": Task("flat, long", lambda t: nq.ols(t.X, t.y).coef, {"NumPy": centred_lstsq}),
-    "ols, unchecked peer": Task(
+    "ols, beside a bare solve": Task(
         "broad, batch", lambda t: nq.ols(t.X, t.y).coef, {"textbook": textbook}
     ),
     "ridge": Task(
