@@ -46,10 +46,11 @@ def on_its_device(function: Any) -> Callable[..., Any]:
 
     @wraps(function)
     def entering(*args: Any, **kwargs: Any) -> Any:
-        cupy = sys.modules.get("cupy")
+        if not (cupy := sys.modules.get("cupy")):
+            return function(*args, **kwargs)
         # `self` comes last, since an estimator may be fitted again on another device.
         given = *args[1:], *kwargs.values(), *args[:1]
-        if not cupy or (array := _first(cupy.ndarray, given)) is None:
+        if (array := _first(cupy.ndarray, given)) is None:
             return function(*args, **kwargs)
         with array.device:
             return function(*args, **kwargs)
