@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 from .._backends import Array, backend_of, namespace
+from .._direct.solution import WORST_OK_ERROR
 from .._inputs.arrays import as_arrays
 from .._inputs.frames import by_target, column_names
 from .._inputs.options import check_expansion_fits, whole_number
@@ -13,7 +14,7 @@ from .._inputs.settings import check_setting
 from .._inputs.sparse import check_unexpanded
 from .._iterative import run as iterative
 from .._iterative.run import Settings
-from .outcome import WORST_OK_ERROR, linear_fields, report_iterative
+from .outcome import linear_fields, report_iterative
 from .results import IterativeFit, as_float
 
 #: Enough for gradient descent up to `cond` 30, and for conjugate gradients up to 1,000 at least.

@@ -3,40 +3,29 @@
 from math import inf
 from typing import Any
 
-from .._active_set import derivative, grid, unpenalised
-from .._active_set import path as lasso_path
-from .._active_set.duality import duality_gaps
-from .._active_set.normalised import Normalised
+from .._active_set import derivative
+from .._active_set.lasso import solve
 from .._active_set.path import Settings
-from .._active_set.search import Box, Outcome
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._active_set.search import Outcome
+from .._backends import Array, backend_of
 from .._design.design import Design
 from .._design.plane import parameters_of
-from .._design.residual import plain_products
-from .._design.rounding import input_rounding
 from .._design.scaling import Scaling
-from .._design.scatter import all_sums, scatter
-from .._direct.expansion import product_rounding, raw_spread
-from .._inputs.arrays import known_to_fail
-from .._inputs.diagnose import raise_for_no_answer
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
-from .._inputs.problem import Layout, Problem, check_problem
+from .._inputs.problem import Problem, check_problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import everywhere, largest
-from .._selection import lasso_folds
-from .outcome import WORST_OK_ERROR, linear_fields, report_iterative
+from .._selection.lasso_folds import DEFAULT_ALPHAS, score
+from .outcome import linear_fields, report_iterative
 from .results import IterativeFit, as_float
-from .selection import Scores, Selection, deviations_of, log_grid, raise_if_unscored
+from .selection import Selection, raise_if_unscored
 
 #: The default `tol`, for results of each width in bits.
 TOLERANCE = {32: 1e-4, 64: 1e-9}
 
 #: The default `max_iter` is this many steps for each column that can be active, and as many more.
 STEPS_PER_COLUMN = 50
-
-#: The size of the default grid, as in scikit-learn.
-DEFAULT_ALPHAS = 100
 
 
 def lasso(
@@ -82,7 +71,7 @@ def lasso(
     problem = check_problem(
         X, y, weights=weights, alpha=alpha, penalty=penalty, bounds=bounds, **model
     )
-    settings = _checked_settings(problem, l1_ratio, max_iter, tol)
+    settings = checked_settings(problem, l1_ratio, max_iter, tol)
     fit, _ = backend_of(problem.X).call(_solve, problem, settings, False)
     return _fit(problem, settings, *fit)
 
@@ -122,7 +111,7 @@ def lasso_cv(
     model = {"intercept": intercept, "degree": degree, "standardize": standardize}
     model |= {"penalty": penalty, "bounds": bounds}
     problem, alphas = check_grid(X, y, alphas, DEFAULT_ALPHAS, weights=weights, **model)
-    settings = _checked_settings(problem, l1_ratio, max_iter, tol)
+    settings = checked_settings(problem, l1_ratio, max_iter, tol)
     if alphas is None and settings.l1_ratio == 0:
         raise ValueError("With l1_ratio=0 no alpha zeroes the fit. Give alphas, or use ridge_cv.")
     if cv is None:
@@ -136,30 +125,12 @@ def lasso_cv(
 
 def lasso_and_gaps(problem: Problem, l1_ratio: float) -> tuple[IterativeFit, Array]:
     """The fit of one table, which never warns, and the duality gap of each target."""
-    settings = _checked_settings(problem, l1_ratio, None, 0)
+    settings = checked_settings(problem, l1_ratio, None, 0)
     fit, gaps = backend_of(problem.X).call(_solve, problem, settings, True)
     return _fit(problem, settings, *fit), gaps
 
 
-def path_and_gaps(problem: Problem, alphas: Array, l1_ratio: float) -> tuple[Outcome, Array]:
-    """Of one table and target: arrays `(p or 1, n_alphas)`, and the duality gap at each alpha."""
-    settings = _checked_settings(problem, l1_ratio, None, 0)
-    outcome, gaps = backend_of(problem.X).call(_solve_path, problem, alphas, settings)
-    if known_to_fail(outcome.optimality >= 0):
-        raise_for_no_answer(problem)
-    return outcome, gaps
-
-
-def strongest_pull(problem: Problem, positive: bool) -> Array:
-    """The least alpha at which the lasso has no coefficients."""
-    design, p = problem.design(), problem.columns
-    weight, shift, offset = scatter(design, centred=problem.model.intercept, products=False).mean
-    centre, y_mean = shift[..., :p], (shift[..., p:], offset[..., p:])
-    pulls, _, _ = plain_products(design, centre, y_mean[0], 0 * centre.mT, y_mean[1])
-    return largest((pulls if positive else namespace(pulls).abs(pulls)) / weight)[0, 0, 0]
-
-
-def _checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -> Settings:
+def checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -> Settings:
     if problem.penalty is not None and problem.penalty.ndim > 1:
         raise ValueError(
             "The lasso takes no penalty matrix. Give a factor for each term, or use ridge."
@@ -179,36 +150,9 @@ def _solve(
 ) -> tuple[tuple[dict[str, Array], Array], Array]:
     design, alpha = problem.design(), problem.penalties()
     arguments = design, alpha, problem.box(), settings, with_gaps
-    outcome, scaling, gaps = backend_of(alpha).solve_batch(_solve_one, *arguments)
+    outcome, scaling, gaps = backend_of(alpha).solve_batch(solve, *arguments)
     gaps = problem.layout.rounded(gaps[0, 0, :]) if with_gaps else None
     return _fit_fields(problem, design, alpha, settings, outcome, scaling), gaps
-
-
-def _solve_one(
-    design: Design, alpha: Array, bounds: Box | None, settings: Settings, with_gaps: bool
-) -> tuple[Outcome, Scaling, Array]:
-    normalised, scaling = Normalised.of(design, bounds)
-    outcome = map_arrays(lambda a: a[:, 0, ...], lasso_path.solve(normalised, alpha, settings))
-    blind = unpenalised.blind_spots(
-        design, alpha, settings.l1_ratio, normalised, scaling, outcome.coef
-    )
-    outcome = unpenalised.corrected(design, alpha, bounds, blind, outcome)
-    outcome, gaps = _doubted(design, outcome), None
-    if with_gaps:
-        gaps = duality_gaps(normalised, scaling, outcome.coef, alpha, settings.l1_ratio)
-    return outcome, scaling, gaps
-
-
-def _solve_path(problem: Problem, alphas: Array, settings: Settings) -> tuple[Outcome, Array]:
-    def along(design: Design, alphas: Array, bounds: Box | None) -> tuple[Outcome, Array]:
-        normalised, scaling = Normalised.of(design, bounds)
-        path = map_arrays(lambda a: a[..., 0].mT, lasso_path.solve(normalised, alphas, settings))
-        return path, duality_gaps(normalised, scaling, path.coef, alphas.mT, settings.l1_ratio)
-
-    arguments, rounded = (problem.design(), as_grid(alphas, problem)), problem.layout.rounded
-    path, gaps = backend_of(problem.X).solve_batch(along, *arguments, problem.box())
-    path = map_arrays(lambda a: a[0, ...], path._replace(coef=rounded(path.coef)))
-    return path, rounded(gaps[0, 0, :])
 
 
 def _select(
@@ -217,51 +161,11 @@ def _select(
     design, layout, given = problem.design(), problem.layout, as_grid(alphas, problem)
     ops, folds = backend_of(design.X), folds.for_batch(design.X.shape[0])
     arguments = design, given, problem.box(), folds, settings, layout
-    scores, outcome, scaling = ops.solve_batch(_score, *arguments)
+    scores, outcome, scaling = ops.solve_batch(score, *arguments)
     alpha = scores._replace(alphas=scores.alphas if given is None else given).best_alpha(False)
     fields = scores.fields(layout, per_target=False)
     fields = ops.without_derivatives(fields, (problem, alphas), "A score or path of lasso_cv")
     return fields, _fit_fields(problem, design, alpha, settings, outcome, scaling)
-
-
-def _score(
-    design: Design,
-    alphas: Array | None,
-    bounds: Box | None,
-    folds: Folds,
-    settings: Settings,
-    layout: Layout,
-) -> tuple[Scores, Outcome, Scaling]:
-    sums = all_sums(design)
-    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, bounds, sums)
-    y_unit = scaling.units.y
-    if alphas is None:
-        ends = grid.ends(whole, settings, design.freedom(scaling.weight))
-        alphas = log_grid(*ends, DEFAULT_ALPHAS, layout.dtype)
-    errors, paths = lasso_folds.solve(design, sums, whole, y_unit, folds, alphas, settings)
-    path = paths.coef
-    scores = Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
-    place = scores.best_place(per_target=False)[..., None]
-    coef = xp.take_along_axis(path, xp.broadcast_to(place, path[:, :1, ...].shape), axis=1)
-    coef = xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
-    _, steps, optimality, finished = paths
-    each = (1, 2)  # fold and alpha
-    worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    best, outcome = scores.best_alpha(per_target=False), Outcome(coef, *worst)
-    blind = unpenalised.blind_spots(design, best, settings.l1_ratio, whole, scaling, coef)
-    if blind is not None:
-        outcome = outcome._replace(finished=outcome.finished & ~blind)
-    return scores, _doubted(design, outcome), scaling
-
-
-def _doubted(design: Design, outcome: Outcome) -> Outcome:
-    """The conditions were checked on rounded products, so they hold no better than those do."""
-    if design.model.degree == 1:
-        return outcome
-    xp, optimality = namespace(outcome.coef), outcome.optimality
-    lost = product_rounding(*raw_spread(design), input_rounding(design, optimality))
-    allowed = WORST_OK_ERROR[xp.finfo(lost.dtype).bits]
-    return outcome._replace(optimality=optimality + xp.where(lost > allowed, lost, 0.0))
 
 
 def _fit_fields(

@@ -9,15 +9,12 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._design.plane import Local, Parameters
-from .._direct.solution import Answer
+from .._direct.solution import WORST_OK_ERROR, Answer
 from .._errors import AccuracyWarning, ConvergenceWarning, SingularError, warn
 from .._inputs.arrays import known_to_fail
 from .._inputs.diagnose import raise_for_bad_values, raise_for_no_answer
 from .._inputs.problem import Problem
 from .._numerics.dense import everywhere
-
-#: A fit is `ok` up to this estimated error: a third or so of the digits of each type.
-WORST_OK_ERROR = {32: 1e-2, 64: 1e-6}
 
 
 def linear_fields(parameters: Parameters, problem: Problem) -> tuple[dict[str, Any], Array]:

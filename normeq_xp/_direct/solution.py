@@ -9,6 +9,9 @@ from .._design.plane import Columns, Parameters, Plane
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
 ROUTES = (*FACTORISATIONS, "cg")
 
+#: A fit is `ok` up to this estimated error: a third or so of the digits of each type.
+WORST_OK_ERROR = {32: 1e-2, 64: 1e-6}
+
 
 class Inverse(NamedTuple):
     """The factorisation in the caller's units, kept for derivatives and singular values.

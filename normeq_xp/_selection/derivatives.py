@@ -24,11 +24,35 @@ from .._numerics.dense import (
     pick_rows,
     total,
 )
+from .choice import Scores
 
 Inputs = tuple[Design, Array]
 
 #: A formula that keeps under this share of the digits of the true error gives NaN derivatives.
 AGREED_DIGITS = 1 / 3
+
+
+def attached(
+    fields: dict[str, Array], design: Design, grid: Array, folds: Folds | None, scores: Scores
+) -> dict[str, Array]:
+    """The `fields` of a selection, each with its derivatives or refusing them."""
+    ops, mse = backend_of(grid), scores.mse / scores.y_unit / scores.y_unit
+    xp, inputs = ops.xp, (design, grid)
+    moving = {"path": ops.with_derivatives_on_demand(scores.path, path, inputs, None)}
+    if scores.folds is not None and folds is not None:
+        (squares, _, weight), unit = scores.folds, scores.y_unit[:, None, ...]
+        values = xp.concat([mse[:, None, ...], squares / weight / unit / unit], axis=1)
+        both = ops.with_derivatives_on_demand(values, fold_errors, (*inputs, folds), None)
+        moving["mse"], moving["fold_mse"] = both[:, 0, ...], both[:, 1:, ...]
+    elif design.model.standardize:
+        name = "Leave-one-out with standardize=True"
+        moving["mse"] = ops.without_derivatives(mse, inputs, name)
+    else:
+        moving["mse"] = ops.with_derivatives_on_demand(mse, left_out, inputs, mse)
+    fields = ops.without_derivatives(fields, inputs, "ridge_cv, but for its errors, path and fit,")
+    for name, a in moving.items():
+        fields[name] = xp.reshape(xp.astype(a, fields[name].dtype), fields[name].shape)
+    return fields
 
 
 def path(inputs: Inputs, _: None) -> Array:

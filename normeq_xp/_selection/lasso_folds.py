@@ -2,21 +2,58 @@
 
 from typing import Any
 
-from .._active_set import path
+from .._active_set import grid, path, unpenalised
 from .._active_set.columns import repeated
+from .._active_set.lasso import doubted
 from .._active_set.normalised import Normalised
 from .._active_set.path import Settings
-from .._active_set.search import Outcome
-from .._backends import Array, backend_of, map_arrays
+from .._active_set.search import Box, Outcome
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.scaling import Scaling
-from .._design.scatter import Scatter
+from .._design.scatter import Scatter, all_sums
 from .._design.sparse import Centred, block_of
 from .._inputs.folds import Folds
+from .._inputs.problem import Layout
+from .choice import Scores, deviations_of, log_grid
 from .scores import FoldErrors, by_runs, cross_validate, held_out_errors, misfits, squares_of
 
+#: The size of the default grid, as in scikit-learn.
+DEFAULT_ALPHAS = 100
 
-def solve(
+
+def score(
+    design: Design,
+    alphas: Array | None,
+    bounds: Box | None,
+    folds: Folds,
+    settings: Settings,
+    layout: Layout,
+) -> tuple[Scores, Outcome, Scaling]:
+    """Also the fit of all rows at the best alpha, which answers for every search made."""
+    sums = all_sums(design)
+    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, bounds, sums)
+    y_unit = scaling.units.y
+    if alphas is None:
+        ends = grid.ends(whole, settings, design.freedom(scaling.weight))
+        alphas = log_grid(*ends, DEFAULT_ALPHAS, layout.dtype)
+    errors, paths = _paths(design, sums, whole, y_unit, folds, alphas, settings)
+    path = paths.coef
+    scores = Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
+    place = scores.best_place(per_target=False)[..., None]
+    coef = xp.take_along_axis(path, xp.broadcast_to(place, path[:, :1, ...].shape), axis=1)
+    coef = xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
+    _, steps, optimality, finished = paths
+    each = (1, 2)  # fold and alpha
+    worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
+    best, outcome = scores.best_alpha(per_target=False), Outcome(coef, *worst)
+    blind = unpenalised.blind_spots(design, best, settings.l1_ratio, whole, scaling, coef)
+    if blind is not None:
+        outcome = outcome._replace(finished=outcome.finished & ~blind)
+    return scores, doubted(design, outcome), scaling
+
+
+def _paths(
     design: Design,
     sums: Scatter,
     whole: Normalised,

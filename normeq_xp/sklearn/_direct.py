@@ -8,10 +8,10 @@ from sklearn.utils.metaestimators import available_if
 from .._api.moments import Moments
 from .._api.regression import ols, ridge
 from .._api.results import Fit
-from .._api.spectrum import ols_and_singular_values
 from .._backends.devices import on_its_device
 from .._inputs.arrays import as_arrays
 from ._base import LinearModel, allowing_arrays
+from ._spectrum import ols_and_singular_values
 
 
 class _Mergeable(LinearModel):

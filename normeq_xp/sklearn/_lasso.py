@@ -8,21 +8,16 @@ from scipy.sparse import csr_array
 from sklearn import exceptions, linear_model
 
 from .. import _errors
-from .._api.lasso import (
-    DEFAULT_ALPHAS,
-    TOLERANCE,
-    lasso_and_gaps,
-    lasso_cv,
-    path_and_gaps,
-    strongest_pull,
-)
+from .._api.lasso import TOLERANCE, lasso_and_gaps, lasso_cv
 from .._api.results import LinearFit, as_float
 from .._backends import Array, backend_of, host, map_arrays
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.options import check_not_negative
 from .._inputs.problem import check_problem
 from .._inputs.settings import check_grid
+from .._selection.lasso_folds import DEFAULT_ALPHAS
 from ._base import LinearModel, allowing_arrays
+from ._lasso_path import path_and_gaps, strongest_pull
 from ._routing import Searching
 
 np = host.xp

@@ -7,7 +7,6 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, LeaveOneOut
 
-from .._api.left_out import left_out_residuals
 from .._api.regression import ridge
 from .._api.results import LinearFit
 from .._api.ridge_cv import ridge_cv
@@ -16,6 +15,7 @@ from .._backends import Array, host
 from .._inputs.arrays import as_arrays, to_host
 from ._base import allowing_arrays
 from ._direct import Ridge
+from ._left_out import left_out_residuals
 from ._routing import Searching, is_routing
 
 np = host.xp

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._api.regression import ridge
 from .._backends import Array, backend_of, host
 from .._design.design import Design
 from .._inputs.arrays import to_host
@@ -10,7 +11,6 @@ from .._inputs.settings import as_grid, check_grid
 from .._selection.leave_one_out import WIDEST_GAP
 from .._selection.ridge_path import Anchor, Training, along_grid, interpolates
 from .._selection.scores import misfits
-from .regression import ridge
 
 #: A row is refitted if its leverage is this near 1, which leaves the formula ten digits or so.
 LEAST_GAP = WIDEST_GAP**2

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .._api.outcome import fit_fields, report_direct
+from .._api.results import Fit
 from .._backends import Array, backend_of
 from .._design.plane import parameters_of
 from .._design.scatter import deviations
@@ -10,8 +12,6 @@ from .._direct.derivative import differentiable
 from .._direct.solution import Answer
 from .._inputs.problem import Problem, check_problem
 from .._numerics.dense import singular_values
-from .outcome import fit_fields, report_direct
-from .results import Fit
 
 
 def ols_and_singular_values(X: Any, y: Any, *, weights: Any, intercept: bool) -> tuple[Fit, Array]:

@@ -13,16 +13,16 @@ from .._design.design import Design
 from .._design.scaling import Scaling, survey
 from .._design.scatter import Scatter, all_sums, scatter
 from .._design.sparse import is_too_large
+from .._direct.solution import WORST_OK_ERROR
 from .._direct.wide.sparse import Span, moved_near_zero
 from .._inputs.folds import Folds
 from .._inputs.problem import Problem
 from .._inputs.sparse import check_side
 from .._iterative import sparse as iteration
 from .._numerics.dense import epsilon
-from .._selection.ridge_path import allowed_error
-from .._selection.scores import cross_validate, held_out_errors
-from .outcome import WORST_OK_ERROR
-from .selection import Scores, deviations_of
+from .choice import Scores, deviations_of
+from .ridge_path import allowed_error
+from .scores import cross_validate, held_out_errors
 
 Scorer = Callable[[Design, Array | None, Folds | None], Scores]
 
