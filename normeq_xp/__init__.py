@@ -13,7 +13,8 @@ from ._api.ridge_cv import ridge_cv
 from ._api.rolling import rolling
 from ._api.selection import Selection
 from ._api.summary import summary
-from ._api.summary_result import Summary, WaldTest
+from ._api.summary_result import Summary
+from ._api.wald import WaldTest
 from ._backends.devices import enter_devices as _enter_devices
 from ._data import Dataset, load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError

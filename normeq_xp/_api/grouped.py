@@ -7,7 +7,7 @@ from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._backends.sparse import is_sparse
-from .._design.plane import Local
+from .._design.plane import Local, from_origin
 from .._inputs.arrays import as_arrays, float_type
 from .._inputs.frames import by_target, check_aligned, index_of
 from .._inputs.labels import Labels, check_labels, on_host
@@ -16,9 +16,9 @@ from .._inputs.precision import shifted
 from .._inputs.problem import Problem
 from .._inputs.table import Table, check_table
 from .outcome import report_batch
-from .prediction import from_origin, new_rows, without_row_axis
+from .prediction import new_rows, without_row_axis
 from .regression import solved_fields
-from .results import STATIC, Fit, Result, _read_only
+from .results import STATIC, Fit, Result, read_only
 
 np = host.xp
 
@@ -45,7 +45,7 @@ class GroupedFit(Result):
     @property
     def labels(self) -> Array:
         """The distinct labels, sorted, as a NumPy array."""
-        return _read_only(self._labels.values)
+        return read_only(self._labels.values)
 
     def __repr__(self) -> str:
         return f"GroupedFit(groups={len(self.labels)}, fit={self.fit!r})"

@@ -1,18 +1,17 @@
 """Apply fitted coefficients to new rows."""
 
-from math import prod
 from operator import add, iadd
 from typing import Any, TypeVar
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._backends.sparse import is_sparse
-from .._design.plane import Local
+from .._design.plane import Local, from_origin
 from .._design.polynomial import expand
 from .._inputs import frames
 from .._inputs.arrays import as_arrays, float_type, move
 from .._inputs.precision import Numbers
 from .._inputs.problem import scalar_if_empty
-from .._numerics.dense import finite, may_hold
+from .._numerics.dense import finite, may_hold, with_one_batch_axis
 
 #: Rows are multiplied as they are if the origin's terms add up to at most this many times the
 #: fit's value there. What then cancels costs no more than 4 bits of that value.
@@ -67,18 +66,6 @@ def beside(about: Placed, X: Array) -> Placed:
     return map_arrays(lambda a: move(a, X), about)
 
 
-def from_origin(pieces: tuple[Array, ...], origin: Array, origin_low: Array | None) -> Array:
-    """The rows less an origin, in the float type of that. Large parts cancel before small join."""
-    ops = backend_of(pieces[0])
-    first, *rest = (a if a.dtype == origin.dtype else ops.joined([a], origin.dtype) for a in pieces)
-    is_block = first.ndim == 3 and first.shape[0] == origin.shape[0] and origin.ndim == 3
-    rows = ops.less_row(first, origin) if is_block else first - origin
-    for piece in rest[:1]:
-        rows = rows + piece
-    rows = rows if origin_low is None else rows - origin_low
-    return sum(rest[1:], rows)
-
-
 def given_shape(X: Any) -> tuple[int, ...]:
     return tuple(X.shape if hasattr(X, "shape") else as_arrays(X=X)[0].shape)
 
@@ -123,10 +110,6 @@ def _evaluate(
     answered = ~own.any(own.isnan(local.coef), axis=-2, keepdims=True)
     coef = own.where(answered, local.coef, 0.0)
 
-    def stacked(a: Array) -> Array:
-        a = namespace(a).broadcast_to(a, (*batch, *a.shape[-2:])) if batch else a
-        return backend_of(a).stacked(a, (prod(batch), *a.shape[-2:]))
-
     level, is_linear = local.level, degree == len(pieces) == 1 and local.origin_low is None
     is_linear &= pieces[0].dtype == dtype or not ops.reads_freely  # or convert it in blocks
     if is_sparse(pieces[0]) and degree == 1:
@@ -136,12 +119,11 @@ def _evaluate(
         level = level - local.origin @ coef
         linear = xp.astype(pieces[0], dtype, copy=False) @ own.astype(coef, dtype, copy=False)
     else:
-        *origin, slopes = map_arrays(
-            lambda a: stacked(own.astype(finite(a), work)), (*local[:2], coef)
-        )
+        about = map_arrays(lambda a: own.astype(finite(a), work), (*local[:2], coef))
+        *origin, slopes = with_one_batch_axis(about, batch)
         linear = ops.map_rows(
             lambda rows: expand(from_origin(rows, *origin), degree) @ slopes,
-            map_arrays(stacked, pieces),
+            with_one_batch_axis(pieces, batch),
             coef.shape[-2],
         )
         linear = xp.reshape(linear, (*batch, *linear.shape[-2:])) if batch else linear[0, ...]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Block
 from .._design.extent import Extent
+from .._design.plane import from_origin
 from .._design.polynomial import expand, term_names
 from .._design.rounding import input_rounding
 from .._design.scaling import in_range
@@ -18,7 +19,7 @@ from .._inputs.frames import Names, column_names, frame_like, wants_frame
 from .._inputs.options import check_expansion_fits, checked_columns, flag, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._numerics.dense import may_hold, or_one, power_of_two
-from .prediction import from_origin, given_shape, new_rows, without_row_axis
+from .prediction import given_shape, new_rows, without_row_axis
 from .results import STATIC, Result
 
 

@@ -36,9 +36,9 @@ class Result:
         state, ndarray = vars(self), host.xp.ndarray
         for name, value in state.items():
             if isinstance(value, ndarray):
-                state[name] = _read_only(value)
+                state[name] = read_only(value)
             elif isinstance(value, tuple) and name != "_local":  # which no caller can reach
-                state[name] = map_arrays(_read_only, value)
+                state[name] = map_arrays(read_only, value)
 
     def __getstate__(self) -> dict[str, Any]:
         return stamped(plain(vars(self)))
@@ -240,7 +240,7 @@ def is_known(value: Any) -> bool:
     )
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     if isinstance(array, host.xp.ndarray):
         array = array.view()  # the array itself may be the caller's
         array.setflags(write=False)

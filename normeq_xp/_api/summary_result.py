@@ -9,25 +9,23 @@ from typing import Any
 from scipy import special
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
-from .._backends.tree import Tree
-from .._design.plane import Local
-from .._design.polynomial import expand
 from .._inputs.arrays import as_arrays, to_host
 from .._inputs.frames import Names, check_aligned
 from .._inputs.labels import Labels
 from .._inputs.options import broadcasts, check_choice, check_not_negative
 from .._inputs.problem import Layout, scalar_if_empty
 from .._inputs.restrictions import check_restrictions
-from .._numerics.dense import largest
 from .._stats import diagnostics
+from .._stats.combinations import stderr_at, wald_statistic
 from .._stats.covariance import Covariance
-from .._stats.diagnostics import Case, Figures
+from .._stats.diagnostics import Case, Figures, diagnose
 from .._stats.inference import Evidence
 from .._stored import plain, stamped
-from .prediction import from_origin, new_rows, without_row_axis
-from .results import STATIC, Fit, Result, _read_only, is_known
+from .prediction import new_rows, without_row_axis
+from .results import STATIC, Fit, Result, is_known, read_only
 from .summary_cells import notes, reports
 from .summary_report import as_html, as_text
+from .wald import WaldTest
 
 #: The fields with an entry for each parameter, or for each but the intercept.
 BY_TERM = ("params", "stderr", "tvalues", "pvalues", "importance", "vif")
@@ -46,35 +44,12 @@ class _Diagnostic:
         if table is None:
             return self
         if isinstance(table._diagnostics, dict):
-            return _read_only(table._diagnostics[self.name])
+            return read_only(table._diagnostics[self.name])
         ops, parts = backend_of(table.params), (table._covariance, table.fit.coef, table._layout)
-        figures = map_arrays(
-            _read_only, ops.call(_diagnose, self.group, table._diagnostics, *parts)
-        )
+        figures = map_arrays(read_only, ops.call(diagnose, self.group, table._diagnostics, *parts))
         if not any(map(ops.is_traced, figures.values())):  # a tracer must not outlive its trace
             vars(table).update(figures)
         return figures[self.name]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class WaldTest(Result):
-    """An F test of linear restrictions on the parameters of a `Summary`.
-
-    Attributes:
-        f, pvalue: `([k])`. NaN if the data do not identify the restrictions, or if the covariance
-            is singular in them.
-        df_num: the number of independent restrictions.
-        df_denom: the summary's `df_inference`.
-
-    >>> import normeq_xp as nq
-    >>> nq.summary([0, 1, 2, 3, 4], [1, 3, 4, 8, 9]).wald("x0", 2)
-    WaldTest(f=0.1579, pvalue=0.7177, df_num=1, df_denom=3)
-    """
-
-    f: Array
-    pvalue: Array
-    df_num: Array
-    df_denom: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,7 +140,7 @@ class Summary(Result):
 
     def __post_init__(self) -> None:
         # No caller can reach the many arrays of the private parts.
-        vars(self).update({name: _read_only(value) for name, value in vars(self).items()})
+        vars(self).update({name: read_only(value) for name, value in vars(self).items()})
 
     def __getstate__(self) -> dict[str, Any]:
         state = {f.name: getattr(self, f.name) for f in fields(self)}
@@ -201,7 +176,7 @@ class Summary(Result):
     @property
     def effect_labels(self) -> Array | None:
         """The distinct labels of `absorb`, sorted, as a NumPy array."""
-        return None if self._labels is None else _read_only(self._labels.values)
+        return None if self._labels is None else read_only(self._labels.values)
 
     @property
     def r2_is_centred(self) -> Array:
@@ -329,7 +304,7 @@ class Summary(Result):
         matrix = host.xp.pad(matrix, ((0, 0), (int(not self.has_intercept), 0)))
         with ops.scope(like):
             given = (ops.asarray(a, like, like.dtype) for a in (matrix, value))
-            f = ops.call(_wald, *given, self.fit._local, self._covariance, layout)
+            f = ops.call(wald_statistic, *given, self.fit._local, self._covariance, layout)
             df_num = ops.xp.full_like(self.df_resid, len(value))
             is_moot = self.is_exact
             if self.n_clusters is not None:  # their scores sum to zero, so they span one less
@@ -424,7 +399,7 @@ class Summary(Result):
         pieces, local = new_rows(X, fit._local, fit.feature_names, fit.n_features)
         predicted, X = fit._predict_rows(X), pieces[0]
         covariance = map_arrays(lambda a: as_arrays(fit=a, X=X)[0], self._covariance)
-        stderr = backend_of(X).call(_stderr_at, pieces, local, covariance, fit.degree)
+        stderr = backend_of(X).call(stderr_at, pieces, local, covariance, fit.degree)
         stderr = stderr if self._has_targets else stderr[..., 0]
         return predicted, namespace(X).astype(stderr, predicted.dtype)
 
@@ -444,57 +419,5 @@ class Summary(Result):
     def _evaluate(self, distribution: Callable[..., Array], *arguments: Array) -> Array:
         """SciPy's `distribution` of some degrees of freedom and then a statistic."""
         *freedoms, at = arguments
-        values = backend_of(at).on_host(distribution, *(self._like(df, at) for df in freedoms), at)
-        return values[()] if values.ndim == 0 else values
-
-
-def _stacked(tree: Tree, batch: tuple[int, ...], axes: int | None = None) -> Tree:
-    """With one axis for the `batch`, to which the first `axes` of each array broadcast."""
-
-    def stacked(a: Array) -> Array:
-        xp, rest = namespace(a), a.shape[len(batch) if axes is None else axes :]
-        a = xp.broadcast_to(a, (*batch, *rest)) if batch else a
-        return backend_of(a).stacked(a, (prod(batch), *rest))
-
-    return map_arrays(stacked, tree)
-
-
-def _diagnose(
-    group: Callable[[Case], Figures],
-    evidence: Evidence,
-    covariance: Covariance,
-    coef: Array,
-    layout: Layout,
-) -> Figures:
-    xp, problems = namespace(coef), prod(layout.batch)
-    # The evidence of a lone problem keeps its axis for the batch, also inside that of a `vmap`.
-    evidence = map_arrays(lambda a: xp.reshape(a, (problems, *a.shape[-2:])), evidence)
-    coef = xp.astype(xp.reshape(coef, (problems, -1, prod(layout.targets))), evidence.sd.dtype)
-    return group(Case(evidence, _stacked(covariance, layout.batch), coef, layout))
-
-
-def _wald(
-    matrix: Array, value: Array, local: Local, covariance: Covariance, layout: Layout
-) -> Array:
-    (local, covariance), xp = _stacked((local, covariance), layout.batch), namespace(matrix)
-    points = matrix @ covariance.basis.raw
-    sizes = largest(xp.abs(points), -1)
-    points, params = points / sizes, [local.level, local.coef / covariance.basis.unit.mT]
-    misses = points @ xp.concat(params, axis=1) - value[:, None] / sizes
-    return layout.per_target(covariance.distance_to(points, misses) / matrix.shape[0])
-
-
-def _stderr_at(
-    pieces: tuple[Array, ...], local: Local, covariance: Covariance, degree: int
-) -> Array:
-    """Block by block, so that the expanded rows are never all held."""
-    ops, given, fitted = backend_of(pieces[0]), pieces[0].shape[:-2], local.coef.shape[:-2]
-    batch = host.xp.broadcast_shapes(tuple(given), tuple(fitted))
-    local, covariance = _stacked((local, covariance), batch, len(fitted))
-
-    def kernel(rows: tuple[Array, ...]) -> Array:
-        terms = expand(from_origin(rows, local.origin, local.origin_low), degree)
-        return covariance.stderr(covariance.basis.points(terms))
-
-    stderr = ops.map_rows(kernel, _stacked(pieces, batch, len(given)), sum(local.coef.shape[1:]))
-    return ops.xp.reshape(stderr, (*batch, *stderr.shape[1:]))
+        freedoms = [self._like(df, at) for df in freedoms]
+        return scalar_if_empty(backend_of(at).on_host(distribution, *freedoms, at))

@@ -110,3 +110,15 @@ def _recentred_exactly(params: Pair, shifts: tuple[Pair, ...], degree: int) -> t
 
 def _recentred_plainly(inputs: tuple[Array, int], shifts: tuple[Array, ...]) -> tuple[Array, ...]:
     return map_arrays(lambda shift: recentred(inputs[0], shift, inputs[1]), shifts)
+
+
+def from_origin(pieces: tuple[Array, ...], origin: Array, origin_low: Array | None) -> Array:
+    """The rows less an origin, in the float type of that. Large parts cancel before small join."""
+    ops = backend_of(pieces[0])
+    first, *rest = (a if a.dtype == origin.dtype else ops.joined([a], origin.dtype) for a in pieces)
+    is_block = first.ndim == 3 and first.shape[0] == origin.shape[0] and origin.ndim == 3
+    rows = ops.less_row(first, origin) if is_block else first - origin
+    for piece in rest[:1]:
+        rows = rows + piece
+    rows = rows if origin_low is None else rows - origin_low
+    return sum(rest[1:], rows)

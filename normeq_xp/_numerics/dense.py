@@ -1,7 +1,8 @@
 """Small helpers on stacks of matrices, `(batch, rows, columns)`. Reductions keep their axes."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from math import prod
 from typing import Any
 
 from .._backends import Array, backend_of, map_arrays, namespace
@@ -163,6 +164,22 @@ def map_columns(function: Callable[[Any], Tree], arrays: Any) -> Tree:
         return namespace(a).moveaxis(a, -1, 0)[..., None]
 
     return backend_of(arrays[0]).map(function, map_arrays(columns_first, arrays))
+
+
+def with_one_batch_axis(tree: Tree, batch: tuple[int, ...], axes: int = -2) -> Tree:
+    """From the caller's leading axes, those before `axes`, which must broadcast to `batch`."""
+
+    def stacked(a: Array) -> Array:
+        ops, rest = backend_of(a), a.shape[axes:]
+        a = ops.xp.broadcast_to(a, (*batch, *rest)) if batch else a
+        return ops.stacked(a, (prod(batch), *rest))
+
+    return map_arrays(stacked, tree)
+
+
+def where_each(condition: Array, new: Tree, old: Tree) -> Tree:
+    """`where` for each array of two trees."""
+    return map_arrays(partial(namespace(condition).where, condition), new, old)
 
 
 def as_columns(stacked: Array) -> Array:

@@ -3,7 +3,8 @@
 None needs X. Each function returns its group by name, in the caller's shapes.
 """
 
-from math import log, pi
+from collections.abc import Callable
+from math import log, pi, prod
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
@@ -18,6 +19,7 @@ from .._numerics.dense import (
     pick_rows,
     singular_values,
     total,
+    with_one_batch_axis,
 )
 from .covariance import Covariance
 from .inference import Evidence
@@ -60,6 +62,22 @@ class Case(NamedTuple):
         """One for each target, which means nothing if the residuals are only rounding."""
         xp, exact = namespace(self.coef), self.evidence.is_exact
         return map_arrays(lambda a: self.layout.per_target(xp.where(exact, xp.nan, a)), statistics)
+
+
+def diagnose(
+    group: Callable[[Case], Figures],
+    evidence: Evidence,
+    covariance: Covariance,
+    coef: Array,
+    layout: Layout,
+) -> Figures:
+    """The figures of `group`, from the parts of a summary as that holds them."""
+    xp, problems = namespace(coef), prod(layout.batch)
+    # The evidence of a lone problem keeps its axis for the batch, also inside that of a `vmap`.
+    evidence = map_arrays(lambda a: xp.reshape(a, (problems, *a.shape[-2:])), evidence)
+    coef = xp.astype(xp.reshape(coef, (problems, -1, prod(layout.targets))), evidence.sd.dtype)
+    covariance = with_one_batch_axis(covariance, layout.batch, len(layout.batch))
+    return group(Case(evidence, covariance, coef, layout))
 
 
 def explained(case: Case) -> Figures:
