@@ -5,10 +5,8 @@ from numbers import Real
 from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
-from .._design.plane import Local
-from .._design.scatter import Mean
+from .._design import held
 from .._design.stream import Stream
-from .._design.triangle import Triangle
 from .._direct import one_pass
 from .._errors import AccuracyWarning, warn
 from .._inputs.arrays import as_arrays, float_type, known_to_fail
@@ -18,8 +16,6 @@ from .._inputs.frames import by_target
 from .._inputs.options import check_not_negative, checked_columns, whole_number
 from .._inputs.penalty import in_order
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
-from .._numerics.dense import explained_share, largest, total, unit_for
-from .._numerics.pair import Pair
 from .outcome import fit_fields
 from .prediction import beside
 from .results import STATIC, Fit, LinearFit, Result, as_float, brief
@@ -63,7 +59,9 @@ class Moments(Result):
         """`(..., n, n)`, upper triangular; `factor.mT @ factor` is the centred scatter."""
         ops, degree = backend_of(self.weight), self._columns.degree
         return (
-            self._stream.sums.factor if degree == 1 else ops.call(_raw_factor, self._stream, degree)
+            self._stream.sums.factor
+            if degree == 1
+            else ops.call(held.raw_factor, self._stream, degree)
         )
 
     def __repr__(self) -> str:
@@ -92,7 +90,7 @@ class Moments(Result):
         )
         columns.check_size(layout.batch)
         if layout.rows == 0:
-            return _zeros(columns, layout.batch, problem.alpha)
+            return _empty(columns, layout.batch, problem.alpha)
         stream, finite = backend_of(problem.X).call(_summarise, problem)
         if not layout.batch and known_to_fail(finite):
             raise_for_bad_values(problem)
@@ -123,7 +121,7 @@ class Moments(Result):
         narrow = float_type(like) != backend_of(like).widest_float(like)
         columns = Columns(features, degree, shape, None, narrow, flat=features == 1)
         columns.check_size(())
-        return _zeros(columns, (), like)
+        return _empty(columns, (), like)
 
     def __add__(self, other: "Moments | int") -> "Moments":
         if isinstance(other, int) and other == 0:  # where `sum` starts
@@ -137,11 +135,11 @@ class Moments(Result):
                 "cannot be merged."
             )
         columns = self._columns.merged(other._columns)
-        left, right = (
-            self._beside(other._stream.merges),
-            _reordered(other._beside(self._stream.merges), places),
+        left = self._beside(other._stream.merges)
+        right = held.reordered(other._beside(self._stream.merges), places)
+        return Moments(
+            backend_of(left.merges).call(held.merged, left, right, columns.degree), columns
         )
-        return Moments(backend_of(left.merges).call(_merge, left, right, columns.degree), columns)
 
     __radd__ = __add__
 
@@ -162,7 +160,9 @@ class Moments(Result):
                 f"summary's batch shape, {tuple(self.weight.shape)}."
             )
         share, _ = as_arrays(share=share, moments=self._stream.merges)
-        return Moments(backend_of(share).call(_scale, self._beside(share), share), self._columns)
+        return Moments(
+            backend_of(share).call(held.scaled, self._beside(share), share), self._columns
+        )
 
     __rmul__ = __mul__
 
@@ -177,7 +177,9 @@ class Moments(Result):
         if whole_number("axis", axis, -len(batch)) >= len(batch) or batch[axis] == 0:
             raise ValueError(f"A batch of shape {batch} has no summaries along axis {axis}.")
         ops, degree = backend_of(self._stream.merges), self._columns.degree
-        return Moments(ops.call(_sum, self._stream, axis % len(batch), degree), self._columns)
+        return Moments(
+            ops.call(held.summed, self._stream, axis % len(batch), degree), self._columns
+        )
 
     def psum(self, axis_name: Any) -> "Moments":
         """Merge across a named axis of JAX's `shard_map`, `pmap` or `vmap`. All get the result.
@@ -217,11 +219,8 @@ class Moments(Result):
         if penalty is not None:
             penalty = in_order(penalty, columns.features, columns.names, columns.degree)
         # A problem with no rows has the checks of alpha, and the shapes of the results.
-        like = ops.asarray(
-            0.0,
-            self._stream.merges,
-            ops.xp.float32 if columns.narrow else self._stream.merges.dtype,
-        )
+        dtype = ops.xp.float32 if columns.narrow else self._stream.merges.dtype
+        like = ops.asarray(0.0, self._stream.merges, dtype)
         problem = check_problem(
             ops.full((*self.weight.shape, 0, columns.features), 0.0, like),
             ops.full((*self.weight.shape, 0, *columns.targets), 0.0, like),
@@ -271,8 +270,11 @@ class Moments(Result):
         places = self._columns.places_in(fitted, "the fit")
         self._check_has_rows()
         _, like = as_arrays(fit=fit.coef, moments=self.weight)
-        stream = _reordered(self._beside(like), sorted(range(len(places)), key=places.__getitem__))
-        return backend_of(like).call(_measure, stream, beside(fit._local, like), self._columns)
+        stream = held.reordered(
+            self._beside(like), sorted(range(len(places)), key=places.__getitem__)
+        )
+        degree, narrow = self._columns.degree, self._columns.narrow
+        return backend_of(like).call(held.scores, stream, beside(fit._local, like), degree, narrow)
 
     def _beside(self, like: Array) -> Stream:
         """Our arrays, moved to the library of `like` if they are NumPy's."""
@@ -280,8 +282,8 @@ class Moments(Result):
         if backend_of(stream.merges) is ops is host:
             return stream
         if backend_of(stream.merges) is host and ops.widest_float(like) == ops.xp.float32:
-            stream = _with_batch(
-                _with_batch(stream).for_float32(self._columns.degree), self.weight.shape
+            stream = held.with_batch(
+                held.with_batch(stream).for_float32(self._columns.degree), self.weight.shape
             )
         return map_arrays(lambda a: as_arrays(moments=a, other=like)[0], stream)
 
@@ -311,46 +313,6 @@ class Moments(Result):
             )
 
 
-def _zeros(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
-    ops, n = backend_of(like), columns.width
-    like = ops.asarray(0.0, like, ops.widest_float(like))
-
-    def zeros(*shape: int) -> Array:
-        return ops.full(batch + shape, 0.0, like)
-
-    sums = Triangle(Mean(zeros(1, 1), zeros(1, n), zeros(1, n)), zeros(n, n))
-    row = zeros(1, columns.features)
-    origin, occupied = (row, zeros(1, columns.terms)) if columns.degree > 1 else (None, None)
-    stream = Stream(sums, zeros(1, 1), row, row, origin, occupied=occupied)
-    return Moments(ops.call(Stream.sealed, stream), columns)
-
-
-def _with_batch(stream: Stream, batch: tuple[int, ...] = (-1,)) -> Stream:
-    """With these leading axes. The solvers take exactly one."""
-    return map_arrays(lambda a: namespace(a).reshape(a, (*batch, *a.shape[-2:])), stream)
-
-
-def _reordered(stream: Stream, places: list[int]) -> Stream:
-    """Its factor is no longer triangular, which neither a merge nor a score needs."""
-    if places == sorted(places):
-        return stream
-    ops, ((weight, *means), factor) = backend_of(stream.merges), stream.sums
-
-    def reordered(a: Array) -> Array:  # the features come first, and keep their order if expanded
-        return ops.chosen(a, ops.asarray(places[: a.shape[-1]], a))
-
-    sums = Triangle(Mean(weight, *map(reordered, means)), reordered(factor))
-    return stream._replace(
-        sums=sums, rounding=reordered(stream.rounding), ranges=reordered(stream.ranges)
-    )
-
-
-def _raw_factor(stream: Stream, degree: int) -> Array:
-    one = _with_batch(stream)
-    factor = one.about(Pair.of(0 * one.ranges), degree).factor
-    return namespace(factor).reshape(factor, stream.sums.factor.shape)
-
-
 def _summarise(problem: Problem) -> tuple[Stream, Array]:
     design, ops = problem.design(), backend_of(problem.alpha)
     stream = ops.solve_batch(Stream.of, design).sealed()
@@ -358,70 +320,20 @@ def _summarise(problem: Problem) -> tuple[Stream, Array]:
     if problem.y_base:
         stream = stream.plus(problem.y_base, design.columns)
     finite = ops.xp.all(ops.xp.isfinite(stream.sums.factor + stream.sums.mean.offset))
-    return _with_batch(stream, problem.layout.batch), finite
-
-
-def _merge(left: Stream, right: Stream, degree: int) -> Stream:
-    ops, both = backend_of(left.merges), (_with_batch(left), _with_batch(right))
-    ours, theirs = (stream.opened() for stream in map_arrays(ops.stop_gradient, both))
-    ours, theirs = ours.aged(theirs.sums.mean.weight), theirs.aged(ours.sums.mean.weight)
-    merged = ours.merged(theirs, degree).sealed()
-    merged = ops.without_derivatives(merged, both, "Moments", whole=True)
-    return _with_batch(merged, left.merges.shape[:-2])
-
-
-def _sum(stream: Stream, axis: int, degree: int) -> Stream:
-    xp = namespace(stream.merges)
-
-    def part(start: int, stop: int) -> Stream:
-        return map_arrays(lambda a: a[start:stop, ...], stream)
-
-    stream = map_arrays(lambda a: xp.moveaxis(a, axis, 0), stream)
-    while (count := stream.merges.shape[0]) > 1:
-        half = count // 2
-        parts = [_merge(part(0, half), part(half, 2 * half), degree)]
-        parts += [part(count - 1, count)] if count % 2 else []
-        stream = map_arrays(lambda *a: xp.concat(a), *parts)
-    return map_arrays(lambda a: a[0, ...], stream)
-
-
-def _scale(stream: Stream, share: Array) -> Stream:
-    ops, given = backend_of(share), (stream, share)
-    stream, share = map_arrays(ops.stop_gradient, given)
-    scaled = stream.scaled(ops.xp.astype(share, stream.merges.dtype)[..., None, None])
-    return ops.without_derivatives(scaled, given, "Moments", whole=True)
+    return held.with_batch(stream, problem.layout.batch), finite
 
 
 def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
     alpha, ops = problem.penalties(), backend_of(problem.alpha)
     # A derivative in the summary has to pass through this zero, which refuses it.
     alpha = alpha + ops.without_derivatives(ops.xp.zeros_like(alpha), stream, "Moments", whole=True)
-    stream = _with_batch(map_arrays(ops.stop_gradient, stream)).opened()
+    stream = held.with_batch(map_arrays(ops.stop_gradient, stream)).opened()
     return fit_fields(
         one_pass.solve(stream, alpha, problem.model, problem.design().penalty), problem
     )
 
 
-def _measure(stream: Stream, local: Local, columns: Columns) -> tuple[Array, Array]:
-    """The mean squared error and R². Both arguments have the caller's batch axes, and broadcast."""
-    xp, p, wide = namespace(local.coef), columns.terms, stream.merges.dtype
-    batch = host.xp.broadcast_shapes(stream.merges.shape[:-2], local.coef.shape[:-2])
-
-    def stacked(a: Array) -> Array:
-        return xp.reshape(
-            xp.broadcast_to(xp.astype(a, wide), (*batch, *a.shape[-2:])), (-1, *a.shape[-2:])
-        )
-
-    stream, (origin, low, coef, level) = map_arrays(stacked, (stream.opened(), local))
-    (weight, shift, offset), factor = stream.about(
-        Pair(origin, 0.0 if low is None else low), columns.degree
+def _empty(columns: Columns, batch: tuple[int, ...], like: Array) -> Moments:
+    return Moments(
+        held.empty(batch, columns.features, columns.degree, columns.width, like), columns
     )
-    factor = factor / xp.sqrt(weight)
-    bias = (shift[..., p:] - level) + offset[..., p:] - (shift + offset)[..., :p] @ coef
-    misses = xp.concat([factor[..., p:] - factor[..., :p] @ coef, bias], axis=-2)
-    # R² has no units, so it is taken of targets near 1, whose squares neither overflow nor vanish.
-    unit = unit_for(xp.maximum(largest(xp.abs(factor), -2), xp.abs(shift))[..., p:])
-    r2 = explained_share(total((misses * unit) ** 2), total((factor[..., p:] * unit) ** 2))
-    dtype = xp.float32 if columns.narrow else wide
-    scores = (xp.reshape(xp.astype(a, dtype), (*batch, -1)) for a in (total(misses * misses), r2))
-    return tuple(xp.mean(a, axis=-1) for a in scores)
