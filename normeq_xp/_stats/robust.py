@@ -4,27 +4,19 @@ A row's score is its coordinates times its residual. Each estimate is a Gram mat
 their sums, and costs `3 m p²` for each target.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, namespace
 from .._backends.sparse import is_sparse
 from .._design.design import Design
 from .._direct.factor import GRAM_NOISE
-from .._numerics.dense import (
-    count,
-    epsilon,
-    floored,
-    largest,
-    map_columns,
-    or_one,
-    pick_rows,
-    total,
-)
+from .._numerics.dense import count, epsilon, floored, largest, map_columns, or_one
 from .absorb import Absorbed, Grouping
 from .covariance import Covariance
 from .remote import gathered
 from .residuals import Residuals
+from .score_sums import summed_in_runs, window_sums
 from .survey import Survey
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -69,7 +61,7 @@ def robust(
         factor = factor / (lags + 1)
 
         def summed(scores: Array) -> Array:
-            return _window_sums(scores, lags, most)
+            return window_sums(scores, lags, most)
 
     def scores(block: Design) -> Array:
         coordinates = ops.product(survey.offsets(block), basis.whitener)
@@ -79,7 +71,7 @@ def robust(
     def of_target(column: tuple[Array]) -> Array:
         target = design._replace(y=column[0])
         if summed and is_sparse(design.X):
-            return sum(map(ops.gram, _summed_in_runs(target, scores, clusters, lags)))
+            return sum(map(ops.gram, summed_in_runs(target, scores, clusters, lags)))
         if summed:
             return ops.gram(summed(target.map(scores, design.columns + 1)))
         return target.fold(lambda block: ops.gram(scores(block)), xp.add)
@@ -91,36 +83,6 @@ def robust(
         floor = GRAM_NOISE * epsilon(sd) * floored(largest(relative)[..., 0].mT, 1.0)
     scale = sd / survey.spread.units.y
     return Covariance(basis, scale, relative, moves, apart, floor), n_clusters, lags
-
-
-def _summed_in_runs(
-    design: Design, scores: Callable[[Design], Array], clusters: Grouping | None, lags: Array
-) -> Iterator[Array]:
-    """The sums of the scores a few at a time, for a table that is never to be dense as a whole."""
-    ops, m, width = backend_of(design.X), design.y.shape[1], design.columns + 1
-    xp, length = ops.xp, ops.block_rows(design, width, None)
-
-    def scores_in(rows: Array | slice) -> Array:
-        X, y, weights = map_arrays(lambda a: a[:, rows, :], design[:3])
-        return design._replace(X=X, y=y, weights=weights).map(scores, width)
-
-    if clusters is None:
-        most = int(lags[0, 0, 0])
-        for start in range(0, m, length + most):
-            first, stop = max(start - most, 0), start + length + most
-            sums = _window_sums(scores_in(slice(first, stop)), lags, most)
-            yield sums[:, start - first : stop - first if stop < m else None, :]
-        return
-    order = xp.argsort(codes := clusters.codes[0, :, 0])
-    carried = 0.0  # the sum so far of a cluster that the last run ended in
-    for start in range(0, m, length):
-        rows, after = order[start : start + length], start + length
-        own = codes[rows] - codes[rows[0]]
-        sums = ops.sum_by_group(scores_in(rows), own, int(own[-1]) + 1)
-        sums[:, :1, :] += carried
-        goes_on = after < m and codes[order[after]] == codes[rows[-1]]
-        carried = sums[:, -1:, :] if goes_on else 0.0
-        yield sums[:, :-1, :] if goes_on else sums
 
 
 def _cluster_factor(
@@ -140,16 +102,3 @@ def _cluster_factor(
 def _usual_lags(n: Array) -> Array:
     """Newey and West's (1994) rule, before it is rounded down."""
     return 4 * (n / 100) ** (2 / 9)
-
-
-def _window_sums(scores: Array, lags: Array, most: int) -> Array:
-    """Over each stretch of `lags + 1` rows, also those that hang over an end.
-
-    Two rows that are `j` apart share `lags + 1 - j` stretches, which gives Bartlett's weights.
-    """
-    ops, m = backend_of(scores), scores.shape[1]
-    xp, running = ops.xp, ops.xp.cumulative_sum(scores, axis=1, include_initial=True)
-    lags = total(xp.astype(lags, xp.int32))  # which widens it to the library's type for indices
-    last = ops.arange(m + most, lags)[:, None] + xp.zeros_like(lags)
-    ends, starts = (pick_rows(running, xp.clip(a, 0, m)) for a in (last + 1, last - lags))
-    return ends - starts
