@@ -12,10 +12,12 @@ from jax import lax
 
 from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
 from .jax_derivatives import refusing_zero, root_at, substitute
+from .jax_host import seldom
 from .jax_programs import call_compiled, join, split, standard_arithmetic
-from .jax_sharding import Shards, varying_alike
+from .jax_sharding import Shards, mesh_of, varying_alike
 from .portable import Backend
-from .tree import Array, Result, Tree, first_array, map_arrays
+from .portable.control import Work
+from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays
 
 #: Blocks are rounded up to a multiple of this many rows, so that sums in runs have no ragged end
 #: to compile, and small problems are not cut at all. It divides each limit that exactness sets.
@@ -98,6 +100,11 @@ class JaxBackend(Backend):
             return map_arrays(lambda old, new: old.at[chosen].set(new), patched, redone)
 
         return lax.fori_loop(0, (needed.sum() + part - 1) // part, redo_part, current)  # type: ignore[no-any-return]
+
+    def patch_seldom(self, needed: Array, current: Tree, redo: Work, on_host: Work) -> Tree:
+        if mesh_of(arrays_in(redo)) is not None:
+            return super().patch_seldom(needed, current, redo, on_host)
+        return seldom(self.patch, needed, current, redo, on_host)
 
     def known_maximum(self, counts: Array, limit: int) -> int:
         return limit

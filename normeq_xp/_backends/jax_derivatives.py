@@ -10,7 +10,7 @@ from jax import lax
 from jax.interpreters import ad, batching, mlir
 
 from .jax_batches import in_any_task
-from .jax_programs import call_compiled, join, split
+from .jax_programs import call_compiled, join, primitive_named, split
 from .tree import Array
 
 # In JAX 0.10, differentiating a `scan` drops the custom rules in its body, and a second derivative
@@ -45,8 +45,7 @@ def _substitute_jvp(model: Any, layout: Any, primals: Any, tangents: Any) -> Any
 
 
 def _elementwise(name: str, function: Callable[..., Array]) -> Any:
-    # Importing the class from `jax.extend` makes JAX 0.12 compile all the caller's programs again.
-    primitive = type(lax.neg_p)(f"normeq_xp_{name}")
+    primitive = primitive_named(name)
     primitive.def_impl(function)
     primitive.def_abstract_eval(lambda a, **_: a)
     mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))

@@ -32,6 +32,11 @@ def join(layout: Any, arrays: Sequence[Array]) -> Any:
     return structure.unflatten([next(rest) if leaf is None else leaf for leaf in constants])
 
 
+def primitive_named(name: str) -> Any:
+    # Importing the class from `jax.extend` makes JAX 0.12 compile all the caller's programs again.
+    return type(jax.lax.neg_p)(f"normeq_xp_{name}")
+
+
 @contextmanager
 def standard_arithmetic() -> Iterator[None]:
     """Products without TF32, and the array API's promotion, whatever the caller has set."""

@@ -16,12 +16,14 @@ overflow leave it without an answer. Past `cond` 1e12 the error grows, and says 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import nan
 from typing import Any
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
+from .._design.plane import Plane
 from . import float32_gram, lean, precise
 from .convergence import has_float64, tolerance_at
 from .solution import Solution
@@ -79,4 +81,23 @@ def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) ->
     ops, higher = backend_of(alpha), partial(_climb, rungs[1:])
     _, cond, error, _ = solution.verdict
     failed = ops.pointwise(_has_failed, trusted, error, tolerance_at(design, cond))
-    return ops.patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]
+    # Raw powers need the digits of their coefficients that rounding to float32 would take.
+    if design.model.degree > 1 and not has_float64(alpha):
+        return ops.patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]
+    redo, on_host = (higher, design, alpha, made), (_in_float64, design, alpha)
+    return ops.patch_seldom(failed, solution, redo, on_host)  # type: ignore[no-any-return]
+
+
+def _in_float64(design: Design, alpha: Array) -> Solution:
+    """The whole ladder, for a problem from a library that may have had only float32."""
+    xp, given = namespace(alpha), design.model.dtype
+    alpha, *small = map_arrays(lambda a: xp.astype(a, xp.float64), (alpha, *design[4:]))
+    design = Design(*design[:3], replace(design.model, dtype=alpha.dtype), *small)
+    solution = resume(design, alpha, None)
+    (centre, coef, level), columns = solution.plane, solution.columns
+    # The plane must stay where it is when its centre is rounded.
+    rounding = xp.astype(centre, given) - centre
+    plane = Plane(centre, coef, level + rounding @ coef)
+    columns = columns._replace(offset=columns.offset - rounding)
+    solution = solution._replace(plane=plane, columns=columns)
+    return map_arrays(lambda a: xp.asarray(a, dtype=given), solution)

@@ -9,6 +9,9 @@ import numpy as np
 from ..tree import Array, Result, Tree, first_array, map_arrays
 from .arrays import Arrays
 
+#: A function, and then its arguments.
+Work = tuple[Any, ...]
+
 
 class Control(Arrays):
     #: Whether `call` compiles all branches, however few of them will run.
@@ -68,6 +71,13 @@ class Control(Arrays):
         return map_arrays(
             lambda old, new: xp.where(needed, xp.take(new, place, axis=0), old), current, redone
         )
+
+    def patch_seldom(self, needed: Array, current: Tree, redo: Work, on_host: Work) -> Tree:
+        """`patch`, for work that is seldom needed and slow to compile.
+
+        A compiled program may leave it out, and give NumPy `on_host`, which has the same result.
+        """
+        return self.patch(needed, current, *redo)
 
     def patch_cases(
         self, cases: Sequence[tuple[Array, Callable[..., Tree]]], current: Tree, *args: Any
