@@ -23,17 +23,17 @@ LONGEST_SINGLE_RUN = 512
 
 
 def plain_products(
-    design: Design, centre: Array | None, y_shift: Array, coef: Array, level: Array
+    design: Design, centre: Array | None, y_shift: Array, coef: Array, level: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """For the terms less `centre` and y less `y_shift`: `termsᵀ W r`, `1ᵀ W r` and `rᵀ W r`."""
     if design.is_sparse:
-        return sparse.plain_products(design, centre, y_shift, coef, level)
+        return sparse.plain_products(design, centre, y_shift, coef, 0.0 if level is None else level)
 
     def kernel(rows: Design) -> tuple[Array, Array, Array]:
         terms, y, weights = rows.block()
         ops = backend_of(y)
         terms = terms if centre is None else ops.less_row(terms, centre)
-        residual = y - y_shift - level - terms @ coef
+        residual = (y - y_shift if level is None else y - y_shift - level) - terms @ coef
         weighted = residual if weights is None else residual * weights
         squares = ops.column_products(weighted, residual)
         return cross_in_runs(terms, weighted), ops.column_sums(weighted), squares
@@ -104,10 +104,10 @@ def exact_products(
 
 
 def cross_in_runs(terms: Array, vectors: Array, run: int = RUN) -> Array:
-    xp, (batch, rows, _) = namespace(terms), terms.shape
+    batch, rows, _ = terms.shape
     if rows <= LONGEST_SINGLE_RUN:
         return backend_of(terms).cross(terms, vectors)
-    whole = rows - rows % run
+    xp, whole = namespace(terms), rows - rows % run
     left, right = (
         xp.reshape(a[:, :whole, :], (batch, -1, run, a.shape[-1])) for a in (terms, vectors)
     )

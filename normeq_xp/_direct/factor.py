@@ -6,7 +6,7 @@ shrinks that by the same ratio. docs/error-analysis.md derives each bound. None 
 
 from typing import Any, NamedTuple
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, Backend, backend_of, namespace
 from .._design.design import Model
 from .._design.scaling import Scaling
 from .._numerics.dense import epsilon, or_one, spectral_norm, times
@@ -110,12 +110,20 @@ class Factor(NamedTuple):
             contraction = STABLE_NOISE * eps * (stable + gains.read)
         return Factor(sizes, whitener, gains, cond, contraction)
 
+    def times(self, target: Array) -> Array:
+        """`(ZᵀZ + Λ)⁻¹ target`."""
+        return self._applied(backend_of(target), target)[0]
+
     def solve(self, target: Array) -> tuple[Array, Array]:
-        """`(ZᵀZ + Λ)⁻¹ target`, and its energy squared."""
-        ops, whitener = backend_of(target), self.whitener
-        whitened = ops.times(target.mT, whitener).mT
+        """The same, and its energy squared."""
+        ops = backend_of(target)
+        found, whitened, damped = self._applied(ops, target)
+        return found, ops.column_products(whitened, damped)
+
+    def _applied(self, ops: Backend, target: Array) -> tuple[Array, Array, Array]:
+        whitened = ops.times(target.mT, self.whitener).mT
         damped = whitened if self.damping is None else whitened * self.damping.shares
-        return ops.times(whitener, damped), ops.column_products(whitened, damped)
+        return ops.times(self.whitener, damped), whitened, damped
 
     def norms(self, coef: Array) -> Norms:
         norms = self.sizes.norms(squares := coef * coef)
@@ -131,7 +139,7 @@ class Factor(NamedTuple):
         """
         if pull_of_ones is None:
             slopes, energy = self.solve(pull)
-            return slopes, namespace(pull).zeros_like(energy), energy
+            return slopes, backend_of(pull).full(energy.shape, 0.0, energy), energy
         offset = self.sizes.offset
         slopes, energy = self.solve(pull - offset.mT * pull_of_ones)
         return slopes, pull_of_ones / self.sizes.weight - times(offset, slopes), energy

@@ -8,7 +8,7 @@ from math import nan, sqrt
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._design.design import Design
+from .._design.design import Design, Model
 from .._design.form import Form
 from .._design.penalty import Penalty, standard_metric
 from .._design.plane import Columns, Plane
@@ -16,37 +16,15 @@ from .._design.residual import plain_products
 from .._design.rounding import coarsest_rounding
 from .._design.scaling import least_ranges
 from .._design.scatter import Scatter, scatter
-from .._design.sparse import fine_products
-from .._numerics.dense import (
-    epsilon,
-    floored,
-    may_hold,
-    or_one,
-    smallest,
-    smallest_normal,
-    times,
-    worst,
-)
-from .._numerics.sliced import rounding
-from .convergence import (
-    Correction,
-    Estimate,
-    float64_tolerance,
-    goal,
-    iterate,
-    tolerance_at,
-    trusted_contraction,
-)
-from .factor import Factor, Norms, Sizes
-from .probes import FEWEST_TARGETS, probed_step
+from .._numerics.dense import epsilon, may_hold, or_one, smallest, smallest_normal, worst
+from .convergence import trusted_contraction
+from .factor import Factor, Sizes
+from .long_table import corrected_if_needed
 from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
 
 #: A column is read about its mean if the square of that is this many times its variance. Nearer
 #: ones are read as they are, so that their rounding averages out of the intercept.
 FAR = 4
-
-#: The drift in the sums of a mean, in units of rounding, which no probe of the slopes sees.
-MEAN_NOISE = 128
 
 
 class Attempt(NamedTuple):
@@ -69,17 +47,18 @@ def solve(
 
 
 def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Attempt:
-    ops, model = backend_of(alpha), design.model
+    ops, model, p = backend_of(alpha), design.model, design.columns
     sums = sums or scatter(design, centred=model.intercept)
     penalty, deviations = _penalty(design, alpha, sums)
-    sizes, centre = _sizes(sums, penalty, model.degree)
+    sizes, centre = _sizes(sums, penalty, model)
     root = ops.cholesky(penalty.added_to(sums.gram) if penalty else sums.gram)
     factor = Factor.of(
         sizes, root, ops.inverse_operator(root), squared=True, sharp=not design.is_one_block
     )
 
-    least = smallest(ops.xp.concat([sizes.scaled, sums.squares[..., design.columns :]], axis=-1))
-    least = least if design.weights is None else ops.xp.minimum(least, sizes.weight)
+    squares = [sizes.scaled, sums.squares[..., p:]] if penalty else [sums.squares]
+    squares += [] if design.weights is None else [sizes.weight]
+    least = smallest(ops.xp.concat(squares, axis=-1) if len(squares) > 1 else squares[0])
     limits = (
         sqrt(smallest_normal(root)),
         trusted_contraction(root),
@@ -91,72 +70,37 @@ def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Atte
 
 
 def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solution:
-    """The fit is `y_shift + level + lift + (terms - centre) @ coef`.
-
-    `lift` is the last correction of `level`, and is added last so that its digits are kept.
-    The verdict's `error` is that of the worst target, unless it is asked for `by_target`.
-    """
+    """The verdict's `error` is that of the worst target, unless it is asked for `by_target`."""
     (sums, penalty, columns, root, factor, trusted), model = attempt, design.model
-    ops, centre, p = backend_of(root), columns.centre, design.columns
-    xp, unit, y_shift = ops.xp, epsilon(root) / 2, sums.mean.shift[..., p:]
-    first, fitted = factor.solve(sums.cross)
-    level = -times(columns.offset, first)
-    is_short = design.is_one_block
-    # Asking whether any column is far can cost more than a subtraction of zeros.
-    unasked = is_short and not (ops.reads_freely and root.shape[0] > 1)
-    to_subtract = centre if model.intercept and (unasked or may_hold(centre != 0)) else None
-    # On sparse rows, exact products cost less than the work on `p × p` that the next rung adds.
-    is_fine = not is_short and design.is_sparse and to_subtract is None
-    is_fine = is_fine and not design.has_penalty_matrix
-
-    def noise_of(norms: Norms, residual: Array) -> Array:
-        noise = factor.noise(norms.read, factor.gains.read, residual)
-        return rounding(root, 1, p) * noise + 2 * unit * norms.scaled if is_fine else unit * noise
-
-    def stepped(coef: Array, level: Array) -> tuple[Array, Array, Norms, Array, Array]:
-        if is_fine:
-            pull, of_ones, squares = fine_products(design, factor.sizes.read, y_shift, coef, level)
-        else:
-            pull, of_ones, squares = plain_products(design, to_subtract, y_shift, coef, level)
-        pull = pull - penalty.times(coef) if penalty else pull
-        slopes, lift, energy = factor.step(pull, of_ones if model.intercept else None)
-        coef = coef + slopes
-        return coef, lift, factor.norms(coef), energy, squares
-
-    def correct(params: tuple[Array, Array, Array]) -> Correction:
-        level = params[1] + params[2]
-        coef, lift, norms, energy, squares = stepped(params[0], level)
-        noise, sensitivity = noise_of(norms, xp.sqrt(squares)), factor.sensitivity(norms, model)
-        return Correction((coef, level, lift), xp.sqrt(energy), sensitivity, noise)
-
-    if is_short:
-        coef, lift, norms, energy, squares = stepped(first, level)
-        error = factor.corrected_error(norms, energy, squares, model)
-    else:  # a pass is dear, so it is made only if it is needed and can succeed
-        norms = factor.norms(first)
-        residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
-        sensitivity = factor.sensitivity(norms, model)
-        error = sensitivity * factor.first_error(norms, residual, squared=True)
-        floor = sensitivity * noise_of(norms, residual)
-        is_dear = y_shift.shape[-1] >= FEWEST_TARGETS and not design.is_sparse
-        if is_dear and may_hold(error > float64_tolerance(design)):
-            step = probed_step(design, factor, penalty, Plane(to_subtract, first, level), y_shift)
-            error = xp.minimum(error, step * sensitivity + floor + MEAN_NOISE * unit)
-        start = Estimate.first(
-            (first, level, sums.mean.offset[..., p:]), factor.sizes.y_spread, error
-        )
-        allowed = tolerance_at(design, factor.cond)
-        start = start.if_worthwhile(trusted & (error > float64_tolerance(design)), floor, allowed)
-        final = iterate(start, correct, factor.contraction, goal(design))
-        (coef, level, lift), error = final.params, final.error
-
+    if design.is_one_block:
+        plane, error = _corrected_once(design, sums, penalty, columns.centre, factor)
+    else:
+        plane, error = corrected_if_needed(design, sums, penalty, columns.centre, factor, trusted)
     if penalty and model.standardize and model.degree > 1:
         error = error + _metric_error(penalty, factor.sizes, columns.deviations)
     error = error if by_target else worst(error)
-    plane = Plane(centre, coef, (y_shift + level) + lift)
-    verdict = Verdict(constant_like(root, p), factor.cond, error, code_of("cholesky", root))
-    inverse = Inverse(root, factor.whitener, ops.full(root.shape, 0.0, root))
+    rank, route = constant_like(root, root.shape[-1]), code_of("cholesky", root)
+    inverse = Inverse(root, factor.whitener, backend_of(root).full(root.shape, 0.0, root))
+    verdict = Verdict(rank, factor.cond, error, route)
     return Solution(plane, verdict, columns, inverse, no_low(plane, model.degree))
+
+
+def _corrected_once(
+    design: Design, sums: Scatter, penalty: Penalty | None, centre: Array, factor: Factor
+) -> tuple[Plane, Array]:
+    """The fit `level + (terms - centre) @ coef`, and its error."""
+    ops, intercept = backend_of(centre), design.model.intercept
+    first, level = factor.times(sums.cross), sums.mean.shift[..., centre.shape[-1] :]
+    if intercept:
+        level = level - ops.times(factor.sizes.offset, first)
+    # For one problem, asking whether any column is far costs more than a subtraction of zeros.
+    is_far = intercept and (centre.shape[0] == 1 or not ops.reads_freely or may_hold(centre != 0))
+    pull, of_ones, squares = plain_products(design, centre if is_far else None, level, first)
+    pull = pull - penalty.times(first) if penalty else pull
+    slopes, lift, energy = factor.step(pull, of_ones if intercept else None)
+    coef = first + slopes
+    error = factor.corrected_error(factor.norms(coef), energy, squares, design.model)
+    return Plane(centre, coef, level + lift), error
 
 
 def _metric_error(penalty: Penalty, sizes: Sizes, deviations: Array) -> Array:
@@ -205,17 +149,23 @@ def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | Non
     return None, deviations
 
 
-def _sizes(sums: Scatter, penalty: Penalty | None, degree: int) -> tuple[Sizes, Array]:
+def _sizes(sums: Scatter, penalty: Penalty | None, model: Model) -> tuple[Sizes, Array]:
     """Those of the columns when they are read about a centre; and that centre."""
-    (weight, shift, offset), p = sums.mean, sums.gram.shape[-1]
-    xp, between = namespace(weight), weight * shift * shift
-    raw = sums.squares + between
-    squares, between, shift = sums.squares[..., :p], between[..., :p], shift[..., :p]
-    far = between > FAR * squares
+    (weight, shift, offset), squares, p = sums.mean, sums.squares, sums.gram.shape[-1]
+    ops, raw, read, between, centre = backend_of(weight), squares, squares, shift, shift
+    if model.intercept:  # or else the mean is 0
+        raw, read, between, centre, offset = ops.pointwise(_about_centre, *sums.mean, squares)
+    scaled = squares[..., :p] + penalty.diagonal.mT if penalty else squares[..., :p]
+    read = read if model.degree == 1 else raw  # products are rounded before they are centred
+    rows = ops.xp.concat([scaled, read[..., :p], between[..., :p]], axis=1)
+    y_spread, y_size = ops.xp.sqrt(squares[..., p:]), ops.xp.sqrt(raw[..., p:])
+    return Sizes(rows, offset[..., :p], weight, y_spread, y_size), centre[..., :p]
+
+
+def _about_centre(
+    xp: Any, weight: Array, shift: Array, offset: Array, squares: Array
+) -> tuple[Array, ...]:
+    between = weight * shift * shift
+    raw, far = squares + between, between > FAR * squares
     centre = xp.where(far, shift, 0.0)
-    scaled = squares + penalty.diagonal.mT if penalty else squares
-    # Products are rounded before they are centred.
-    read = xp.where(far, squares, raw[..., :p]) if degree == 1 else raw[..., :p]
-    rows = xp.concat([scaled, read, between], axis=1)
-    y_spread, y_size = xp.sqrt(sums.squares[..., p:]), xp.sqrt(raw[..., p:])
-    return Sizes(rows, (shift - centre) + offset[..., :p], weight, y_spread, y_size), centre
+    return raw, xp.where(far, squares, raw), between, centre, (shift - centre) + offset
