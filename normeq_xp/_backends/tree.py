@@ -1,6 +1,6 @@
 """Nested tuples and dicts of arrays: how state passes between solvers and backends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 Array: TypeAlias = Any
@@ -44,3 +44,9 @@ def first_array(tree: Any) -> Array:
 def slice_rows(rows: Tree, start: int, stop: int) -> Tree:
     """Rows `start` to `stop` of each `(batch, rows, columns)` array."""
     return map_arrays(lambda a: a[:, start : min(stop, a.shape[1]), :], rows)
+
+
+def with_arrays(tree: Tree, arrays: Iterable[Array]) -> Tree:
+    """With these in place of `arrays_in(tree)`."""
+    given = iter(arrays)
+    return map_arrays(lambda _: next(given), tree)

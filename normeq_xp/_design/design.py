@@ -1,10 +1,13 @@
 """The caller's rows, and how a kernel sees them block by block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from sys import float_info
 from typing import Any, NamedTuple, TypeVar
 
-from .._backends import Array, backend_of, namespace
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.sparse import is_sparse
 from .._numerics.dense import total
 from .._numerics.pair import Pair, exact_sum
@@ -24,6 +27,10 @@ class Model:
     penalised: bool  #: false only if alpha is known to be 0
     rounding: float | tuple[float, ...]  #: the `allowance` of X, or of each feature
     result_eps: float  #: how finely the answer will be rounded, which decides when to stop
+
+    @property
+    def result_bits(self) -> int:
+        return 32 if self.result_eps > float_info.epsilon else 64
 
 
 class Units(NamedTuple):
@@ -51,7 +58,26 @@ class Block(NamedTuple):
 
     terms: Array  #: (batch, rows, p)
     y: Array  #: (batch, rows, k)
-    weights: Array | None  #: (batch, rows, 1)
+    weights: Array  #: (batch, rows, 1), or None
+
+    def with_weights(self) -> "Block":
+        """Of 1, if it has none."""
+        ones = namespace(self.y).ones_like
+        return self._replace(weights=ones(self.y[..., :1])) if self.weights is None else self
+
+    def centred(self, mean: Iterable[Array], y_mean: Iterable[Array]) -> "Block":
+        """Less means that each come in two parts, and times the roots of the weights."""
+        ops, weights = backend_of(self.y), self.weights
+        roots = None if weights is None else ops.xp.sqrt(weights)
+
+        def moved(columns: Array, high: Array, low: Array) -> Array:
+            columns = ops.less_row(columns, high)
+            columns -= low
+            if roots is not None:
+                columns *= roots
+            return columns
+
+        return Block(moved(self.terms, *mean), moved(self.y, *y_mean), weights)
 
     def scaled(self, units: Units) -> "Block":
         ops, (terms, y, weights) = backend_of(self.y), self
@@ -120,6 +146,16 @@ class Design(NamedTuple):
         size, block = rows * (self.columns + k), ops.block_elements(self.X)
         return bool(batch * size <= 2 * block and (2 * size <= block or not ops.reads_freely))
 
+    @property
+    def unexpanded(self) -> "Design":
+        """Whose terms are the columns of X as they stand."""
+        return Design(*self[:3], replace(self.model, degree=1))
+
+    def in_raw_terms(self) -> "Design":
+        """With the origin that undoes `base`, if there are products for that to change."""
+        base = self.base if self.model.degree > 1 else None
+        return self._replace(origin=base and Pair(-base.high, -base.low))
+
     def freedom(self, like: Array) -> Array:
         """The rows that have weight, less one for an intercept. `like` is `(batch, 1, 1)`."""
         if self.weights is None:
@@ -154,7 +190,7 @@ class Design(NamedTuple):
         """`block`, and the rounding errors of its terms, if they have any."""
         if self.model.degree == 1 and (self.origin is None or self.origin.low is None):
             return self.block(), None
-        X, y, weights = Design(*self[:3], replace(self.model, degree=1)).block()
+        X, y, weights = self.unexpanded.block()
         features = Pair.of(X)
         if self.origin:
             high, low = exact_sum(X, -self.origin.high)
@@ -173,6 +209,10 @@ class Design(NamedTuple):
         return backend_of(self.X).fold_rows(
             self._on_rows(kernel), merge, self._rows, width, longest
         )
+
+    def sum(self, kernel: Callable[["Design"], Sums], longest: int | None = None) -> Sums:
+        """`fold`, for a kernel whose arrays add up."""
+        return self.fold(kernel, partial(map_arrays, add), longest)
 
     def map(self, kernel: Callable[["Design"], Sums], width: int) -> Sums:
         """Join what `kernel` makes of each run of rows: a row of up to `width` for each."""

@@ -29,13 +29,7 @@ from .extent import Extent
 from .form import Form
 from .penalty import Penalty, standard_metric
 from .plane import Columns, Plane
-from .rounding import (
-    LARGEST_NOISE,
-    Resolution,
-    coarsest_rounding,
-    input_rounding,
-    stored_origin,
-)
+from .rounding import LARGEST_NOISE, Resolution, coarsest_rounding, input_rounding, stored_origin
 from .scatter import Scatter, scatter
 from .sparse import Centred, block_of
 from .triangle import Triangle
@@ -66,6 +60,11 @@ class Scaling(NamedTuple):
     penalty: Penalty
     root: Array = None  #: of the data alone, once a penalty that may leave directions free is added
 
+    @staticmethod
+    def of(design: Design, alpha: Array) -> "Scaling":
+        """For a solver that needs no products of the columns."""
+        return survey(design, alpha, partial(scatter, products=False))[0]
+
     @property
     def norms(self) -> Array:
         """The centred norms with the penalty rows: the scale of `error`, `cond` and rank."""
@@ -88,6 +87,12 @@ class Scaling(NamedTuple):
     @property
     def columns(self) -> Columns:
         return Columns(*self.column_means, self.deviations)
+
+    @property
+    def y_variation(self) -> Array:
+        """`y_spread`, or 0 for a constant target."""
+        xp = namespace(self.y_size)
+        return xp.where(self.y_spread > epsilon(self.y_size) * self.y_size, self.y_spread, 0.0)
 
     @property
     def is_valid(self) -> Array:
@@ -144,18 +149,8 @@ class Scaling(NamedTuple):
 
 def centred_rows(rows: Design, scaling: Scaling) -> Block:
     """The rows less their means, times the roots of their weights, in the caller's units."""
-    terms, y, weights = rows.block()
-    ops = backend_of(y)
-    y_means = (part / scaling.units.y for part in scaling.y_mean)
-
-    def centred(columns: Array, mean: Array, low: Array) -> Array:
-        columns = ops.less_row(columns, mean)
-        columns -= low
-        if weights is not None:
-            columns *= ops.xp.sqrt(weights)
-        return columns
-
-    return Block(centred(terms, *scaling.column_means), centred(y, *y_means), weights)
+    y_mean = (part / scaling.units.y for part in scaling.y_mean)
+    return rows.block().centred(scaling.column_means, y_mean)
 
 
 def sparse_rows(design: Design, scaling: Scaling) -> tuple[Centred, Array]:

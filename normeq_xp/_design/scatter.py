@@ -5,7 +5,6 @@ update of Chan, Golub and LeVeque. So a large offset costs no digits.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
@@ -85,6 +84,11 @@ class Scatter(NamedTuple):
         cross = _steady_cross(terms, y)
         cross -= column * excess[..., p:]
         return Scatter(mean, squares, gram, cross)
+
+    @property
+    def raw_squares(self) -> Array:
+        """`squares` about zero."""
+        return self.squares + self.mean.weight * self.mean.shift * self.mean.shift
 
     def merged(self, other: "Scatter") -> "Scatter":
         mean, gap = self.mean.merged(other.mean)
@@ -202,8 +206,7 @@ def _of_sparse(block: Block, centred: bool, products: bool) -> Scatter:
 
 def feature_spread(design: Design) -> tuple[Array, Array]:
     """The mean and the standard deviation of each column of X, as rows."""
-    linear = Design(*design[:3], replace(design.model, degree=1))
-    sums, features = scatter(linear, centred=True, products=False), design.X.shape[-1]
+    sums, features = scatter(design.unexpanded, centred=True, products=False), design.X.shape[-1]
     variance = floored(sums.squares, 0.0) / or_one(sums.mean.weight)
     return sums.mean.shift[..., :features], namespace(variance).sqrt(variance[..., :features])
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.plane import Columns, Parameters, Plane
+from .._numerics.dense import singular_values
 
 #: Compiled code cannot return a string, so it returns a place among the `ROUTES`.
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
@@ -35,6 +36,11 @@ class Verdict(NamedTuple):
     error: Array
     factorisation: Array
 
+    def worst_of_stack(self) -> "Verdict":
+        """Of the verdicts that `map_columns` has stacked."""
+        xp = namespace(self.rank)
+        return Verdict(xp.min(self.rank, axis=0), *(xp.max(a, axis=0) for a in self[1:]))
+
     def worst(self, other: "Verdict") -> "Verdict":
         xp = namespace(self.rank)
         others = map_arrays(xp.maximum, self[1:], other[1:])
@@ -59,6 +65,11 @@ class Solution(NamedTuple):
         )
         verdict = Verdict(xp.where(answered, rank, 0.0), cond, error, factorisation)
         return self._replace(plane=Plane(centre, coef, level), verdict=verdict)
+
+    def singular_values(self, rows: Array = None) -> Array:
+        """Of the factor, or of `rows` in its place. Zeros if no direction was kept."""
+        values = singular_values(self.inverse.root if rows is None else rows)
+        return namespace(values).where(self.verdict.rank > 0, values, 0.0)
 
     def with_error(self, error: Array) -> "Solution":
         return self._replace(verdict=self.verdict._replace(error=error))
