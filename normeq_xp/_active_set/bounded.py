@@ -26,6 +26,7 @@ from .._numerics.dense import (
     norm,
     or_one,
     smallest,
+    where_each,
 )
 from . import face, search, tied
 from .columns import Columns
@@ -73,7 +74,7 @@ def _moving(design: Design, inputs: tuple[Array, Box], constants: tuple[Face, Sc
 
 
 def _solve_all(design: Design, alpha: Array, bounds: Box) -> tuple[Face, Verdict, Scaling]:
-    xp, (problem, scaling) = namespace(alpha), Normalised.of(design, bounds)
+    problem, scaling = Normalised.of(design, bounds)
 
     def of_target(target: tuple[Array, ...]) -> tuple[Face, Verdict]:
         alpha, y, correlations, y_scale = target
@@ -81,9 +82,8 @@ def _solve_all(design: Design, alpha: Array, bounds: Box) -> tuple[Face, Verdict
         return _Target(design._replace(y=y), alpha, bounds, one, scaling).solve()
 
     targets = alpha, design.y, problem.correlations, problem.y_scale
-    found, (rank, *others) = map_columns(of_target, targets)
-    verdict = Verdict(xp.min(rank, axis=0), *(xp.max(a, axis=0) for a in others))
-    return map_arrays(as_columns, found), verdict, scaling
+    found, verdicts = map_columns(of_target, targets)
+    return map_arrays(as_columns, found), verdicts.worst_of_stack(), scaling
 
 
 class _Target:
@@ -149,7 +149,7 @@ class _Target:
             ~arrived | anywhere(released),
             now.steps + 1,
         )
-        return map_arrays(lambda new, old: xp.where(now.unfinished, new, old), after, now)
+        return where_each(now.unfinished, after, now)
 
     def wanting(self, coef: Array, error: Array) -> tuple[Array, Array]:
         """Which coefficients at a bound surely pull away from it, and which might."""

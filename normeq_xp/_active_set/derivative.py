@@ -85,8 +85,7 @@ def _plane_model(inputs: tuple[Design, Any, CoefModel], constants: tuple[Plane, 
 
 def _shared_out(design: Design) -> tuple[Array, Array, Array]:
     """The rows, with weights that sum to 1."""
-    terms, y, weights = design.block()
-    weights = namespace(y).ones_like(y[..., :1]) if weights is None else weights
+    terms, y, weights = design.block().with_weights()
     return terms, y, weights / total(weights)
 
 

@@ -104,7 +104,7 @@ def _plain_scaling(design: Design, sums: Scatter) -> Scaling | None:
     if not ops.reads_freely or model.degree > 1 or model.standardize > model.intercept:
         return None
     xp, (weight, shift, offset) = ops.xp, sums.mean
-    squares = sums.squares + weight * shift * shift
+    squares = sums.raw_squares
     varies = sums.squares > coarsest_rounding(design) ** 2 * squares
     if not xp.all(varies & in_range(squares) & in_range(weight)):
         return None

@@ -29,6 +29,7 @@ from .._numerics.dense import (
     largest,
     norm,
     total,
+    where_each,
 )
 from .columns import DAMPING, Columns, InPlace, put, take
 
@@ -290,4 +291,4 @@ def _where_needed(needed: Array, current: Tree, redo: Callable[..., Tree], *args
     ops = backend_of(needed)
     if not ops.compiles:
         return ops.patch(needed, current, redo, *args)
-    return map_arrays(lambda new, old: ops.xp.where(needed, new, old), redo(*args), current)
+    return where_each(needed, redo(*args), current)

@@ -4,7 +4,6 @@ The direct solvers have no linear term, so `face.fit` shifts the coefficients, a
 Here the factor of the free columns steers, and the gradient is the whole problem's, almost exact.
 """
 
-from functools import partial
 from math import inf
 
 from .._backends import Array, backend_of, map_arrays, namespace
@@ -12,12 +11,11 @@ from .._design.design import Design
 from .._design.form import Form
 from .._design.penalty import Penalty
 from .._design.residual import exact_products
-from .._design.scaling import Scaling, survey
-from .._design.scatter import scatter
+from .._design.scaling import Scaling
 from .._direct import ladder
 from .._direct.convergence import SLOWEST_CONTRACTION
 from .._direct.solution import Verdict
-from .._numerics.dense import anywhere, epsilon, frobenius, norm, or_one
+from .._numerics.dense import anywhere, epsilon, frobenius, norm, or_one, where_each
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH
 from .face import Face, emptied
@@ -37,7 +35,7 @@ def corrected(design: Design, alpha: Array, face: Face, verdict: Verdict) -> tup
 def _refined(design: Design, alpha: Array, face: Face, verdict: Verdict) -> tuple[Array, Verdict]:
     ops, free, part = backend_of(alpha), face.free, emptied(design, face.free)
     xp, eps, centred = ops.xp, epsilon(alpha), float(design.model.intercept)
-    scaling, _, _ = survey(design, alpha, partial(scatter, products=False))
+    scaling = Scaling.of(design, alpha)
     units, mean, norms = scaling.units, scaling.mean, xp.where(free, scaling.norms, 0.0)
     whitener = xp.where(free, ladder.solve(part, alpha).inverse.whitener / units.weighted_x, 0.0)
     slack = Penalty.of(alpha, scaling.metric, units, Form.of(part.penalty)).rooted().slack(whitener)
@@ -56,7 +54,7 @@ def _refined(design: Design, alpha: Array, face: Face, verdict: Verdict) -> tupl
         level = centred * of_ones / scaling.weight - mean.mT @ step
         params = params.plus(xp.concat([step, level], axis=1))
         again = (error_of(params, energy) > eps) & (energy < SLOWEST_CONTRACTION * last)
-        return map_arrays(lambda a, b: xp.where(wanted, a, b), (params, energy, again), state)
+        return where_each(wanted, (params, energy, again), state)
 
     coef = face.coef / units.x * units.y
     first = Pair.of(xp.concat([coef, scaling.y_mean.low - mean.mT @ coef], axis=1))

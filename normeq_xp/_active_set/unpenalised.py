@@ -6,7 +6,7 @@ At alpha 0 the direct solvers take over, which know better. Otherwise the fit is
 
 from math import inf
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.residual import plain_products
 from .._design.rounding import allowance, coarsest_rounding, input_rounding
@@ -25,6 +25,7 @@ from .._numerics.dense import (
     norm,
     or_one,
     total,
+    where_each,
 )
 from . import bounded
 from .columns import DAMPING, Columns, put, take
@@ -113,7 +114,7 @@ def _nearly_dependent(design: Design, problem: Normalised, scaling: Scaling, fre
             again = (size < SLOWEST_CONTRACTION * last) & (size > norm(noise * v))
             again &= norm(v) > _least_seen(v)
             after = xp.where(again, v + put(0 * v, chosen, step), v), size, again
-            return map_arrays(lambda new, old: xp.where(wanted, new, old), after, state)
+            return where_each(wanted, after, state)
 
         v = active * arbitrary_column(n, scale)
         v = put(0 * marks, chosen, v - columns.solve(active, 0 * v, active * columns.times(v)))
@@ -125,10 +126,9 @@ def _nearly_dependent(design: Design, problem: Normalised, scaling: Scaling, fre
 
 
 def _directly(design: Design, wanted: Array, bounds: Box | None, outcome: Outcome) -> Outcome:
-    xp = namespace(wanted)
-    zero = xp.zeros_like(outcome.optimality[..., :1])
+    zero = namespace(wanted).zeros_like(outcome.optimality[..., :1])
     parameters, verdict = (
         bounded.solve(design, zero, bounds) if bounds else per_target.solve(design, zero, "auto")
     )
     direct = Outcome(parameters.coef, zero + 1, verdict.error, verdict.error < 1)
-    return map_arrays(lambda new, old: xp.where(wanted, new, old), direct, outcome)
+    return where_each(wanted, direct, outcome)
