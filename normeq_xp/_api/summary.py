@@ -188,8 +188,7 @@ def _summarise(
 ) -> dict[str, Any]:
     (design, slopes, level), ops, layout = problem.about(local), backend_of(coef), problem.layout
     xp, first = ops.xp, 0 if design.model.intercept else 1
-    raw_origin = problem.design().origin if problem.base else None
-    found = ops.solve_batch(infer, design, slopes, level, raw_origin, choice, absorbed)
+    found = ops.solve_batch(infer, design, slopes, level, choice, absorbed)
     shape = design.y.shape[0], -1, design.y.shape[-1]
     params = xp.concat([xp.reshape(a, shape) for a in (intercept, coef)[first:]], axis=1)
     y = xp.astype(design.y, design.model.dtype, copy=False)

@@ -5,14 +5,12 @@ left of a column may be only the rounding of the whole, so rank is judged agains
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.rounding import allowance, input_rounding
-from .._design.scaling import survey
-from .._design.scatter import scatter
+from .._design.scaling import Scaling
 from .._numerics.dense import count, epsilon, everywhere, floored, largest, or_one, unit_for
 from .._numerics.pair import Pair
 from .basis import Basis
@@ -68,7 +66,7 @@ def within(
     ops, model = backend_of(design.y), design.model
     xp, (X, y, weights) = ops.xp, design.block()
     zero = ops.full((y.shape[0], 1, 1), 0.0, y)
-    whole = survey(design, zero, partial(scatter, products=False))[0]
+    whole = Scaling.of(design, zero)
     weights = xp.ones_like(y[..., :1]) if weights is None else weights * unit_for(largest(weights))
     totals = groups.sums(weights)
     shares = weights / groups.by_row(or_one(totals))
@@ -99,7 +97,7 @@ def within(
         count(totals > 0, y),
         levels,
         whole.y_size / y_unit,
-        xp.where(whole.y_spread > epsilon(y) * whole.y_size, whole.y_spread, 0.0) / y_unit,
+        whole.y_variation / y_unit,
     )
     pairs = (x_means, design.base), (y_means, y_base)
     means = Means(*(a + base.low + base.high if base else a for a, base in pairs))

@@ -12,7 +12,6 @@ from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.rounding import negligible
 from .._numerics.dense import count
-from .._numerics.pair import Pair
 from .absorb import Absorbed
 from .covariance import Covariance
 from .residuals import Residuals, examine
@@ -54,14 +53,9 @@ class Inference(NamedTuple):
 
 
 def infer(
-    design: Design,
-    coef: Array,
-    level: Array,
-    raw_origin: Pair | None,
-    choice: Choice,
-    absorbed: Absorbed | None,
+    design: Design, coef: Array, level: Array, choice: Choice, absorbed: Absorbed | None
 ) -> Inference:
-    """`coef` and `level` are the fit of `design`, whose terms are raw about `raw_origin`."""
+    """`coef` and `level` are the fit of `design`."""
     ops, model, p = backend_of(coef), design.model, design.columns
     survey, rows = examine(design, coef, level, absorbed)
     xp, (basis, spread) = ops.xp, survey
@@ -94,7 +88,7 @@ def infer(
         is_exact,
         has_constant,
         spread,
-        _centred(design, raw_origin, spread, unweighted.spread),
+        _centred(design, spread, unweighted.spread),
         absorbed.y_deviation if absorbed else None,
         unweighted.project((rows.errors / sd) ** 2, equal),
         y_and_ones,
@@ -122,14 +116,14 @@ def _unweighted(design: Design, survey: Survey) -> tuple[Design, Survey]:
     return design, survey_of(design)
 
 
-def _centred(design: Design, origin: Pair | None, fitted: Spread, unweighted: Spread) -> Spread:
+def _centred(design: Design, fitted: Spread, unweighted: Spread) -> Spread:
     """The raw terms about their means. They are read again only if neither survey was of those."""
     is_raw = design.model.degree == 1 or design.origin is None
     if is_raw and design.model.intercept:
         return fitted
     if is_raw and design.weights is None:
         return unweighted
-    raw = design._replace(model=replace(design.model, intercept=True), origin=origin)
+    raw = design.in_raw_terms()._replace(model=replace(design.model, intercept=True))
     return Spread.of(equations_of(raw))
 
 

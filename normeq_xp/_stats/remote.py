@@ -10,7 +10,7 @@ on the uncentred columns, since a far row drags the mean away from all the other
 
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, map_arrays
+from .._backends import Array, backend_of
 from .._design.design import Design
 from .._design.rounding import negligible, worst_eps
 from .._numerics.dense import floored, total
@@ -118,9 +118,7 @@ def _refined(design: Design, survey: Survey, groups: Array | None, start: Remote
             errors = misses.mT @ rows.y[..., 1 : 1 + k]
             return *squares, errors, offsets.mT @ own, offsets.mT @ misses
 
-        squares, sizes, errors, own, others = design.fold(
-            kernel, lambda a, b: map_arrays(xp.add, a, b)
-        )
+        squares, sizes, errors, own, others = design.sum(kernel)
         gaps = 2 * squares / (1 + xp.sqrt(floored(1 - 4 * squares, 0.0)))
         # The row's own residual is 1 at the start, and then its gap.
         pull = others + own * xp.where(done == 0, 1.0, gaps.mT)

@@ -74,7 +74,7 @@ def robust(
             return sum(map(ops.gram, summed_in_runs(target, scores, clusters, lags)))
         if summed:
             return ops.gram(summed(target.map(scores, design.columns + 1)))
-        return target.fold(lambda block: ops.gram(scores(block)), xp.add)
+        return target.sum(lambda block: ops.gram(scores(block)))
 
     relative = xp.moveaxis(map_columns(of_target, (deviations,)), 0, 1)
     if kind in ("HC1", "cluster", "HAC"):

@@ -54,8 +54,7 @@ class Spread(NamedTuple):
     @staticmethod
     def of(equations: NormalEquations) -> "Spread":
         s, xp = equations.scaling, namespace(equations.matrix)
-        x = xp.where(s.varies, s.spread, 0.0).mT
-        y = xp.where(s.y_spread > epsilon(x) * s.y_size, s.y_spread, 0.0)
+        x, y = xp.where(s.varies, s.spread, 0.0).mT, s.y_variation
         sizes, spreads = xp.concat([s.size.mT, s.y_size], axis=-1), xp.concat([x, y], axis=-1)
         return Spread(s.units, s.weight, s.y_mean, sizes, spreads, equations.matrix, s.is_valid)
 
@@ -83,7 +82,7 @@ class Survey(NamedTuple):
             products = ops.cross(ops.less_row(terms, mean), values) * unit
             return xp.concat([ops.column_sums(values), products], axis=1)
 
-        return transposed_times(self.basis.whitener, design._replace(y=values).fold(kernel, xp.add))
+        return transposed_times(self.basis.whitener, design._replace(y=values).sum(kernel))
 
 
 class Plain(NamedTuple):
