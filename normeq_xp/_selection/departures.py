@@ -158,12 +158,8 @@ class Departures(NamedTuple):
         misses = xp.where(sound, misses, own @ coef / or_one(total(own * g, -1)))
         if ratios is None:
             return misses
-        ratios, pulled = (
-            ratios[:, None, ...],
-            pull
-            * (self.scaling.units.weighted_x * self.scaling.penalty.scales).mT[:, None, ...] ** 2
-            * g,
-        )
+        scales = (self.scaling.units.weighted_x * self.scaling.penalty.scales).mT[:, None, ...]
+        ratios, pulled = ratios[:, None, ...], pull * scales**2 * g
         t = floored(self.resolution(anchor, alphas)[:, :, None, :] - pulled * g, 0.0)
         pulled = pulled * (1 - ratios) / (ratios + (1 - ratios) * t)
         return misses - (pulled @ coef - total(pulled * g, -1) * misses)

@@ -5,7 +5,6 @@ fit for each alpha and fold. The solvers' factors are held constant.
 """
 
 from collections.abc import Callable
-from typing import cast
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.tree import Tree
@@ -106,8 +105,7 @@ def left_out(inputs: Inputs, mse: Array) -> Array:
 
 def left_out_residuals(design: Design, alpha: Array) -> Array:
     """Of each row, `(batch, m, k)`, by the plain formula, which loses digits near leverage 1."""
-    ops, (terms, y, weights) = backend_of(alpha), design.block()
-    weights = ops.xp.ones_like(y[..., :1]) if weights is None else weights
+    terms, y, weights = design.block().with_weights()
     shares = weights / total(weights) * float(design.model.intercept)
     for _ in range(2):  # the second time takes the rounding of the means
         terms, y = terms - shares.mT @ terms, y - shares.mT @ y
@@ -141,7 +139,7 @@ def _wide(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
     `N` inverts `Z Zᵀ W + alpha`, with a border for the intercept. Given factors, the `m` columns
     that they hold least are in the border too, so that nothing is divided by 0.
     """
-    ops, (terms, y, _), weights = backend_of(alpha), centred, cast(Array, centred.weights)
+    ops, (terms, y, weights) = backend_of(alpha), centred
     xp, m = ops.xp, y.shape[1]
     spread, head, factors = terms, None, None
     if design.penalty is not None:

@@ -31,14 +31,7 @@ from .._numerics.dense import (
 )
 from .leave_one_out import WIDEST_GAP
 from .ridge_path import SCORE_MARGIN, Anchor, against_penalty, allowed_error, stiffness_of
-from .scores import (
-    RidgeScores,
-    by_runs,
-    cross_validate,
-    longest_block,
-    misfits,
-    squares_of,
-)
+from .scores import RidgeScores, by_runs, cross_validate, longest_block, misfits, squares_of
 
 #: The scores, and for which problems they hold. None if for none.
 Attempt = tuple[RidgeScores, Array] | None
@@ -116,7 +109,7 @@ def _anchor(
     trusted, magnified = ops.pointwise(
         _certificate,
         (sums.squares[..., :p] + penalty.diagonal.mT) @ gains * (2 * GRAM_NOISE * epsilon(alphas)),
-        _raw_squares(sums)[..., :p] @ gains * _rounding(design, alphas) ** 2,
+        sums.raw_squares[..., :p] @ gains * _rounding(design, alphas) ** 2,
         largest(gains),
         sums.mean.weight,
         lowest,
@@ -183,7 +176,7 @@ def _held_out(test: Design, sums: Scatter, anchor: Anchor, alphas: Array) -> Arr
             lambda f: squares_of(misfits(whitened, anchor.coordinates(f), y)), k, filters
         )
 
-    return test.fold(kernel, namespace(alphas).add, longest_block(test, alphas.shape[1]))
+    return test.sum(kernel, longest_block(test, alphas.shape[1]))
 
 
 class Wide(NamedTuple):
@@ -207,7 +200,7 @@ class Wide(NamedTuple):
         block, ops = design.block(), backend_of(design.y)
         terms, y, sums, kernel = made or Products.of(block, design.model.intercept)
         xp, mean = ops.xp, sums.mean
-        weights = xp.ones_like(y[..., :1]) if block.weights is None else block.weights
+        weights = block.with_weights().weights
         shares = weights * float(design.model.intercept) / mean.weight
         level, freedom, factors = xp.sqrt(shares), design.freedom(mean.weight), None
         if design.penalty is not None:
@@ -233,7 +226,7 @@ class Wide(NamedTuple):
         design, sums, (terms, y, _), values, vectors, typical, shares, factors = self
         xp, lowest, p = namespace(y), smallest(alphas), design.columns
         noise = epsilon(y) / allowed_error(y) * largest(values)
-        raw = _raw_squares(sums)[..., :p]
+        raw = sums.raw_squares[..., :p]
         noise += _rounding(design, y) ** 2 * total(
             raw * factors.scales.mT**2 if factors else raw, -1
         )
@@ -287,7 +280,7 @@ class _Factors(NamedTuple):
                 scaled,
             )
         basis, root = xp.linalg.qr(terms @ places)
-        inverse, sizes = ops.invert_upper(root), xp.sqrt(_raw_squares(sums)[..., :p] @ places).mT
+        inverse, sizes = ops.invert_upper(root), xp.sqrt(sums.raw_squares[..., :p] @ places).mT
         lengths = xp.sqrt(sums.squares[..., :p] @ places).mT
         trusted &= frobenius(sizes * inverse) * _rounding(design, y) < 1
         trusted &= GRAM_NOISE * epsilon(y) * frobenius(lengths * inverse) ** 2 < allowed_error(y)
@@ -307,19 +300,8 @@ class _Factors(NamedTuple):
 
 def _centred(rows: Design, sums: Scatter) -> Block:
     """The rows less the means of `sums`, times the roots of their weights."""
-    (terms, y, weights), (_, shift, offset) = rows.block(), sums.mean
-    ops, p = backend_of(y), rows.columns
-    terms, y = ops.less_row(terms, shift[..., :p]), (y - shift[..., p:]) - offset[..., p:]
-    terms -= offset[..., :p]
-    if weights is not None:
-        roots = ops.xp.sqrt(weights)
-        terms *= roots
-        y *= roots
-    return Block(terms, y, weights)
-
-
-def _raw_squares(sums: Scatter) -> Array:
-    return sums.squares + sums.mean.weight * sums.mean.shift**2
+    parts, p = sums.mean[1:], rows.columns
+    return rows.block().centred([a[..., :p] for a in parts], [a[..., p:] for a in parts])
 
 
 def _rounding(design: Design, like: Array) -> float:

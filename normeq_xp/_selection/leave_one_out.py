@@ -14,7 +14,7 @@ aside. `departures` scores most of them, and the rest are refitted.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.scaling import centred_rows
 from .._direct.factor import STABLE_NOISE
@@ -67,8 +67,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
     departures = Departures.of(design, scaling, alphas)
 
     def plainly(rows: Design) -> _Whitened:
-        terms, y, weights = centred_rows(rows, scaling)
-        weights = xp.ones_like(y[..., :1]) if weights is None else weights
+        terms, y, weights = centred_rows(rows, scaling).with_weights()
         return _Whitened(terms @ anchor.basis, y * units.y, weights)
 
     whiten: _Whiten = plainly
@@ -142,10 +141,10 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> Array:
         near, refit = holder.computed(design.map(routes, width))
         batch, rows, _ = near.shape
         few = design.marked(near, min(rows, batch * departures.most_set_aside))
-        squares = state[1] + few.fold(closely, xp.add, longest)
+        squares = state[1] + few.sum(closely, longest)
         return xp.zeros_like(state[0]), with_refits(design, refit, squares, refitted)
 
-    squares, aside = design.fold(kernel, lambda a, b: map_arrays(xp.add, a, b), longest)
+    squares, aside = design.sum(kernel, longest)
     return ops.loop(lambda state: state[0], with_the_rest, (aside > 0, squares))[1]  # once at most
 
 
@@ -166,7 +165,7 @@ def _orthogonalised(
         block = whiten(rows)
         return with_intercept(block).mT @ xp.concat([block.terms, block.y], axis=-1)
 
-    sums, k = design.fold(products, xp.add, longest), design.y.shape[-1]
+    sums, k = design.sum(products, longest), design.y.shape[-1]
     overlaps, projections = xp.where(wanted, xp.tril(sums[..., :-k], k=-1), 0.0), sums[..., -k:]
 
     def corrected(rows: Design) -> _Whitened:

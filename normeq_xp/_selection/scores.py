@@ -109,7 +109,7 @@ def held_out_errors(
         y = y * y_unit
         return by_runs(lambda run: squares_of(misfits(terms, unpack(run), y)), y.shape[-1], path)
 
-    return test.fold(kernel, namespace(path).add, longest_block(test, path.shape[1]))
+    return test.sum(kernel, longest_block(test, path.shape[1]))
 
 
 def misfits(terms: Array, path: Array, y: Array) -> Array:

@@ -40,8 +40,7 @@ def _by_formula(problem: Problem, alphas: Array) -> tuple[Array, ...]:
         exact, filters = interpolates(design, anchor), anchor.filters(alphas)
 
         def kernel(rows: Design) -> tuple[Array, Array]:
-            (terms, y, weights), (mean, low) = rows.block(), scaling.column_means
-            weights = xp.ones_like(y[..., :1]) if weights is None else weights
+            (terms, y, weights), (mean, low) = rows.block().with_weights(), scaling.column_means
             whitened = (terms - mean - low) @ anchor.basis
             y = (y - scaling.y_mean.high / scaling.units.y) - scaling.y_mean.low / scaling.units.y
 
