@@ -5,13 +5,12 @@ With `standardize` that has to be made for each fold, and a table too large for 
 """
 
 from collections.abc import Callable
-from functools import partial
 
 from .._backends import Array, namespace
 from .._backends.sparse import is_sparse
 from .._design.design import Design
-from .._design.scaling import Scaling, survey
-from .._design.scatter import Scatter, all_sums, scatter
+from .._design.scaling import Scaling
+from .._design.scatter import Scatter, all_sums
 from .._design.sparse import is_too_large
 from .._direct.solution import WORST_OK_ERROR
 from .._direct.wide.sparse import Span, moved_near_zero
@@ -74,7 +73,7 @@ def score(design: Design, alphas: Array | None, folds: Folds | None, dense: Scor
 def _scaling(design: Design) -> Scaling:
     """With the metric of any alpha above 0."""
     alpha = namespace(design.y).ones((1, 1, 1))
-    return survey(design, alpha, partial(scatter, products=False))[0]
+    return Scaling.of(design, alpha)
 
 
 def _by_span(design: Design, alphas: Array | None, folds: Folds | None, dense: Scorer) -> Scores:
@@ -108,7 +107,7 @@ def _iterated(design: Design, alphas: Array) -> Array:
     path = []
     for alpha in alphas[0, :, :, None, None]:
         parameters, verdict = iteration.solve(design, alpha)
-        if verdict.error > WORST_OK_ERROR[32 if design.model.result_eps > epsilon(alpha) else 64]:
+        if verdict.error > WORST_OK_ERROR[design.model.result_bits]:
             raise ValueError(
                 f"X is sparse and too large to factor, and the iteration does not converge at "
                 f"alpha {alpha.item():g}. Leave the smallest alphas out."
