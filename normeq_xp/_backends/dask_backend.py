@@ -19,7 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 from .numpy_backend import BACKEND as HOST
 from .portable import Backend
 from .threads import blas_threads_borrowed
-from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays
+from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays, with_arrays
 
 #: A task merges this many summaries, and so holds that many `p × p` matrices.
 FAN_IN = 8
@@ -45,8 +45,7 @@ class DaskBackend(Backend):
         return np.asarray(array)
 
     def computed(self, arrays: Tree) -> Tree:
-        values = iter(dask.compute(*arrays_in(arrays)))
-        return map_arrays(lambda _: next(values), arrays)
+        return with_arrays(arrays, dask.compute(*arrays_in(arrays)))
 
     def paired(self, arrays: Tree, *, counted: bool = False) -> Tree:
         given = [_checked(a) for a in arrays_in(arrays)]
@@ -222,8 +221,7 @@ def _for_each_chunk(function: Callable[[Tree], Any], rows: Tree) -> Array:
     def on_chunks(*chunks: Array) -> Any:
         if len({chunk.shape[1] for chunk in chunks}) > 1:
             raise _Misaligned("Chunks of unknown size differ. Call compute_chunk_sizes() first.")
-        given = iter(chunks)
-        return HOST.call(function, map_arrays(lambda _: next(given), pattern))
+        return HOST.call(function, with_arrays(pattern, chunks))
 
     return _boxed(on_chunks, *arrays_in(_aligned(rows)))
 

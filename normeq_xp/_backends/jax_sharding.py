@@ -12,7 +12,7 @@ import jax
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec, auto_axes
 
-from .tree import Array, Result, Tree, arrays_in, map_arrays
+from .tree import Array, Result, Tree, arrays_in, map_arrays, with_arrays
 
 
 class Shards(NamedTuple):
@@ -47,12 +47,8 @@ class Shards(NamedTuple):
         return self._run(function, rows, PartitionSpec(None, self.axes))
 
     def _run(self, function: Callable[[Tree], Result], rows: Tree, out_specs: Any) -> Result:
-        def on_shard(arrays: list[Array]) -> Result:
-            given = iter(arrays)
-            return function(map_arrays(lambda _: next(given), rows))
-
         return jax.shard_map(  # type: ignore[no-any-return]
-            on_shard,
+            lambda arrays: function(with_arrays(rows, arrays)),
             mesh=self.mesh,
             in_specs=PartitionSpec(None, self.axes),
             out_specs=out_specs,

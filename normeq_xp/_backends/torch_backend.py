@@ -10,7 +10,7 @@ from array_api_compat import torch as xp
 
 from .portable import Backend
 from .torch_derivatives import OnDemand, RefusingZero, Substitute
-from .tree import Array, Result, Tree, arrays_in, map_arrays
+from .tree import Array, Result, Tree, arrays_in, map_arrays, with_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for PyTorch's own threads: 8 MB.
 CPU_BLOCK_ELEMENTS = 2**20
@@ -126,10 +126,8 @@ class TorchBackend(Backend):
         places = [i for i, a in enumerate(arrays) if self.may_move(a)]
 
         def of_moving(*moved: Array) -> Array:
-            leaves = iter(
-                (dict(enumerate(arrays)) | dict(zip(places, moved, strict=True))).values()
-            )
-            return self.call(model, map_arrays(lambda _: next(leaves), inputs), constants)
+            leaves = dict(enumerate(arrays)) | dict(zip(places, moved, strict=True))
+            return self.call(model, with_arrays(inputs, leaves.values()), constants)
 
         return OnDemand.apply(of_moving, value, *(arrays[i] for i in places)) if places else value
 
