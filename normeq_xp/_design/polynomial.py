@@ -72,7 +72,8 @@ def recentred(params: Number, shift: Number, degree: int) -> Number:
     result = params
     for order in range(degree, 0, -1):  # Horner's rule
         coef, powers = slopes(result, features, degree)
-        change = _sum(_times(_times(coef, shift), _ratio(powers, order, params)))
+        change = _times(_times(coef, shift), _ratio(powers, order, params))
+        change = change.total() if isinstance(change, Pair) else xp.sum(change, axis=1)
         top = xp.zeros_like(like[:, powers.shape[1] :, :])
         change = map_arrays(
             lambda a, z=top: xp.concat([a[:, :-1, :], z, a[:, -1:, :]], axis=1), change
@@ -113,11 +114,9 @@ def _runs(features: int, degree: int, interaction_only: bool) -> list[tuple[int,
 
 
 def _times(a: Any, b: Any) -> Any:
-    return (
-        a.times(b)
-        if isinstance(a, Pair)
-        else backend_of(a).elementwise(namespace(a).multiply, a, b)
-    )
+    if isinstance(a, Pair):
+        return a.times(b)
+    return backend_of(a).elementwise(namespace(a).multiply, a, b)
 
 
 def _plus(a: Any, b: Any) -> Any:
@@ -130,18 +129,6 @@ def _ratio(powers: Array, order: int, like: Any) -> Any:
         return ratio
     high, low = exact_product(ratio, namespace(ratio).full_like(ratio, float(order)))
     return Pair(ratio, (powers - high - low) / order)
-
-
-def _sum(a: Any) -> Any:
-    """Over the second axis; of a `Pair`, by halves."""
-    if not isinstance(a, Pair):
-        return namespace(a).sum(a, axis=1)
-    xp = namespace(a.high)
-    while (half := a.high.shape[1] // 2) > 0:
-        cuts = slice(half), slice(half, 2 * half), slice(2 * half, a.high.shape[1])
-        first, second, odd = (Pair(a.high[:, cut, ...], a.low[:, cut, ...]) for cut in cuts)
-        a = map_arrays(lambda *parts: xp.concat(parts, axis=1), first.plus(second), odd)
-    return Pair(a.high[:, 0, ...], a.low[:, 0, ...])
 
 
 @lru_cache(maxsize=16)

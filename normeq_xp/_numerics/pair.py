@@ -44,8 +44,10 @@ class Pair(NamedTuple):
     def total(self) -> "Pair":
         """The sum along the second of four axes, by halves."""
         ops, (batch, count, *shape) = backend_of(self.high), self.high.shape
-        padding = ops.full((batch, 2 ** ceil(log2(count)) - count, *shape), 0.0, self.high)
-        parts = map_arrays(lambda a: ops.xp.concat([a, padding], axis=1), self)
+        parts = self
+        if missing := 2 ** ceil(log2(count)) - count:
+            padding = ops.full((batch, missing, *shape), 0.0, self.high)
+            parts = map_arrays(lambda a: ops.xp.concat([a, padding], axis=1), self)
         while half := parts.high.shape[1] // 2:
             high, low = parts
             parts = Pair(high[:, :half, ...], low[:, :half, ...])
