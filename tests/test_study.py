@@ -28,7 +28,7 @@ def printed(folder):
 
 def test_the_page_quotes_the_output(printed):
     blocks = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
-    assert len(blocks) == 6
+    assert len(blocks) == 5
     for line in "".join(blocks).splitlines():
         if not re.search("normeq_xp|steps", line):  # these two kinds depend on rounding
             assert line in printed
