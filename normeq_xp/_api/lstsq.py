@@ -6,10 +6,9 @@ from typing import Any
 
 from .._backends import Array, backend_of, host, namespace
 from .._design.design import Design
-from .._design.plane import parameters_of
 from .._direct import methods, truncated
 from .._direct.derivative import differentiable
-from .._direct.solution import Answer, Solution
+from .._direct.solution import Solution
 from .._inputs.arrays import as_arrays, float_type, shape_of
 from .._inputs.frames import check_aligned
 from .._inputs.options import check_choice
@@ -119,19 +118,16 @@ def _solve(
             values[..., -1:] > rcond * values[..., :1]
         )
         solution = ops.solve_batch(_truncate, design, zero + rcond, solution, ~complete)
-    parameters = parameters_of(
-        design, differentiable(design, None, zero, solution), solution.columns
-    )
-    coef = parameters.coef
+    answer = solution.answer(design, differentiable(design, None, zero, solution))
+    coef = answer.parameters.coef
     residuals = ops.solve_batch(_fold_squared_residuals, design, coef)
     residuals = ops.with_derivatives(residuals, _squared_residuals, (design, coef), None)
-    values = xp.where(solution.verdict.rank > 0, singular_values(solution.inverse.root), 0.0)
-    values = xp.where(xp.isnan(solution.verdict.error), xp.nan, values)
+    values = xp.where(xp.isnan(solution.verdict.error), xp.nan, solution.singular_values())
     values = ops.without_derivatives(values, design.X, "lstsq's array of singular values")
     residuals, values = (
         xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
     )
-    return fit_fields(Answer(parameters, solution.verdict), problem), residuals, values
+    return fit_fields(answer, problem), residuals, values
 
 
 def _squared_residuals(inputs: tuple[Design, Array], _: None = None) -> Array:
@@ -142,7 +138,7 @@ def _squared_residuals(inputs: tuple[Design, Array], _: None = None) -> Array:
 
 
 def _fold_squared_residuals(design: Design, coef: Array) -> Array:
-    return design.fold(lambda rows: _squared_residuals((rows, coef)), namespace(coef).add)
+    return design.sum(lambda rows: _squared_residuals((rows, coef)))
 
 
 def _truncate(design: Design, rcond: Array, solution: Solution, needed: Array) -> Solution:

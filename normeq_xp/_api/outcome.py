@@ -15,6 +15,7 @@ from .._inputs.arrays import known_to_fail
 from .._inputs.diagnose import raise_for_bad_values, raise_for_no_answer
 from .._inputs.problem import Problem
 from .._numerics.dense import everywhere
+from .results import Fit
 
 
 def linear_fields(parameters: Parameters, problem: Problem) -> tuple[dict[str, Any], Array]:
@@ -60,6 +61,12 @@ def fit_fields(answer: Answer, problem: Problem) -> dict[str, Array]:
 def _reported(xp: Any, error: Array, eps: float, representable: Array) -> Array:
     # An estimate is relative to the answer found, so it bounds nothing once it reaches 1.
     return xp.where(representable, xp.where(error < 1, error + eps, inf), nan)
+
+
+def reported_fit(problem: Problem, fields: dict[str, Array], method: str = "auto") -> Fit:
+    fit = Fit(**fields, **problem.labels())
+    report_direct(problem, method, fit.ok, fit.error)
+    return fit
 
 
 def report_direct(problem: Problem, method: str, ok: Array, error: Array) -> None:

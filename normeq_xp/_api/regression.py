@@ -14,7 +14,7 @@ from .._inputs.penalty import for_named_method
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
 from .._inputs.sparse import check_side
 from .._iterative import sparse
-from .outcome import fit_fields, report_direct
+from .outcome import fit_fields, reported_fit
 from .results import Fit
 
 
@@ -104,14 +104,7 @@ def ridge(
     )
     if problem.penalty is not None and method not in ("auto", "svd"):
         problem = problem._replace(penalty=for_named_method(problem.penalty, problem.layout.rows))
-    return fit_problem(problem, method)
-
-
-def fit_problem(problem: Problem, method: str = "auto") -> Fit:
-    """Solve a checked problem, and raise or warn if that fails."""
-    fit = Fit(**solved_fields(problem, method), **problem.labels())
-    report_direct(problem, method, fit.ok, fit.error)
-    return fit
+    return reported_fit(problem, solved_fields(problem, method), method)
 
 
 def solved_fields(problem: Problem, method: str = "auto") -> dict[str, Array]:

@@ -4,9 +4,7 @@ from typing import Any
 
 from .._backends import Array, backend_of
 from .._backends.tree import arrays_in
-from .._design.plane import parameters_of
 from .._direct import ladder
-from .._direct.solution import Answer
 from .._inputs.arrays import known_to_fail
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import flag
@@ -14,9 +12,8 @@ from .._inputs.problem import Problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._selection import derivatives, lean, sparse
 from .._selection.ridge import DEFAULT_ALPHAS, score
-from .outcome import fit_fields, report_direct
-from .regression import fit_problem
-from .results import Fit
+from .outcome import fit_fields, reported_fit
+from .regression import solved_fields
 from .selection import Selection, raise_if_unscored
 
 UNSCORED_PENALTY = (
@@ -82,17 +79,16 @@ def ridge_cv(
     raise_if_unscored(problem, alpha, "" if penalty is None else UNSCORED_PENALTY)
     problem = problem._replace(alpha=alpha)
     if made is None or alpha.ndim or backend_of(alpha).may_move(alpha):
-        return Selection(**fields, fit=fit_problem(problem))
-    fit = Fit(**backend_of(alpha).call(_resumed, problem, made), **problem.labels())
-    report_direct(problem, "auto", fit.ok, fit.error)
-    return Selection(**fields, fit=fit)
+        solved = solved_fields(problem)
+    else:
+        solved = backend_of(alpha).call(_resumed, problem, made)
+    return Selection(**fields, fit=reported_fit(problem, solved))
 
 
 def _resumed(problem: Problem, made: lean.Shared) -> dict[str, Array]:
     design = problem.design()
     solution = backend_of(design.X).solve_batch(ladder.resume, design, problem.penalties(), made)
-    parameters = parameters_of(design, solution.plane, solution.columns)
-    return fit_fields(Answer(parameters, solution.verdict), problem)
+    return fit_fields(solution.answer(design), problem)
 
 
 def _scored(problem: Problem, *settings: Any) -> Selected:

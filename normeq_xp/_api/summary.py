@@ -16,8 +16,9 @@ from .._inputs.sparse import check_side
 from .._stats.absorb import Absorbed, Grouping, Means, within
 from .._stats.inference import infer
 from .._stats.robust import COVARIANCES, Choice
+from .outcome import reported_fit
 from .prediction import given_shape
-from .regression import fit_problem
+from .regression import solved_fields
 from .summary_result import Summary
 
 #: A summary holds and factors `p × p` matrices. Past this width that takes minutes, which is
@@ -78,7 +79,7 @@ def summary(
     labels = None if absorb is None else check_labels(absorb, "absorb", problem.layout.rows)
     problem, absorbed, means = _absorbing(problem, labels) if labels else (problem, None, None)
 
-    fit = fit_problem(problem)
+    fit = reported_fit(problem, solved_fields(problem))
     fields = backend_of(problem.X).call(
         _summarise, problem, fit._local, fit.coef, fit.intercept, choice, absorbed, means
     )

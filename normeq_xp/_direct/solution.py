@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._design.plane import Columns, Parameters, Plane
+from .._design.design import Design
+from .._design.plane import Columns, Parameters, Plane, parameters_of
 from .._numerics.dense import singular_values
 
 #: Compiled code cannot return a string, so it returns a place among the `ROUTES`.
@@ -65,6 +66,11 @@ class Solution(NamedTuple):
         )
         verdict = Verdict(xp.where(answered, rank, 0.0), cond, error, factorisation)
         return self._replace(plane=Plane(centre, coef, level), verdict=verdict)
+
+    def answer(self, design: Design, plane: Plane | None = None) -> "Answer":
+        """As the caller sees it. `plane` is ours with derivatives, if those are wanted."""
+        parameters = parameters_of(design, plane or self.plane, self.columns, self.low)
+        return Answer(parameters, self.verdict)
 
     def singular_values(self, rows: Array = None) -> Array:
         """Of the factor, or of `rows` in its place. Zeros if no direction was kept."""
