@@ -4,9 +4,9 @@ from collections.abc import Callable
 from math import sqrt
 from typing import Any, NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Design
-from .._numerics.dense import capped, epsilon, floored, may_hold
+from .._numerics.dense import capped, epsilon, floored, may_hold, where_each
 from .._numerics.sliced import FULL_DEPTH
 
 #: An estimated error that is safely inside the promised 1e-12.
@@ -124,7 +124,7 @@ def iterate(
         verdict = ops.pointwise(_judged, step, now.step, contraction, sensitivity, noise)
         better = Estimate(params, step, *verdict)
         if wanted.shape != (1, 1, 1):  # the other problems and targets stand still
-            better = map_arrays(lambda new, old: xp.where(wanted, new, old), better, now)
+            better = where_each(wanted, better, now)
         return better, unfinished(better)
 
     def unfinished(now: Estimate) -> Array:
