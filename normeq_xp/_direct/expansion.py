@@ -9,11 +9,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.polynomial import expand, recentred
 from .._design.scatter import feature_spread
-from .._numerics.dense import anywhere, epsilon, largest, norm, or_one, smallest, total, worst
+from .._numerics.dense import (
+    anywhere,
+    epsilon,
+    largest,
+    norm,
+    or_one,
+    smallest,
+    total,
+    where_each,
+    worst,
+)
 from .._numerics.pair import Pair
 from .convergence import tolerance
 from .solution import Solution
@@ -118,7 +128,7 @@ def _about_centre(
     as_good = (rank == p) & ((error <= raw.verdict.error) | (error <= tolerance(design)))
     wins = as_good | (rank > raw.verdict.rank) | ~(raw.verdict.error < USELESS_ERROR)
     wins &= ~anywhere(xp.isnan(centred.plane.coef))
-    return map_arrays(lambda new, old: xp.where(wins, new, old), (centred, origin), located)
+    return where_each(wins, (centred, origin), located)
 
 
 def _magnification(design: Design, centred: Solution, shift: Array, deviation: Array) -> Array:
