@@ -4,9 +4,7 @@ A correction costs `2 m p` for each target. Its parts along a few random directi
 and tell its length. See "Many targets" in docs/error-analysis.md.
 """
 
-from operator import add
-
-from .._backends import Array, backend_of, map_arrays
+from .._backends import Array, backend_of
 from .._backends.probes import PROBES, probes
 from .._design.design import Design
 from .._design.penalty import Penalty
@@ -36,7 +34,7 @@ def probed_step(
         along = along if weights is None else along * weights
         return ops.cross(along, terms), ops.cross(along, y), ops.column_sums(along).mT
 
-    of_terms, of_y, of_ones = design.fold(kernel, lambda a, b: map_arrays(add, a, b))
+    of_terms, of_y, of_ones = design.sum(kernel)
     pulls = of_y - of_terms @ coef - of_ones * (y_shift + level)
     pulls = pulls - directions.mT @ penalty.times(coef) if penalty else pulls
     return norm(pulls) / LEAST_FOUND
