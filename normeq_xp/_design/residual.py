@@ -4,10 +4,9 @@ Both come from the caller's own numbers: a centred copy or the roots of the weig
 rounded, and refinement would converge to the answer of another problem.
 """
 
-from operator import add
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, namespace
 from .._numerics.dense import or_one, power_of_two
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import LONGEST_SUM, Sliced
@@ -38,7 +37,7 @@ def plain_products(
         squares = ops.column_products(weighted, residual)
         return cross_in_runs(terms, weighted), ops.column_sums(weighted), squares
 
-    return design.fold(kernel, lambda a, b: map_arrays(add, a, b))
+    return design.sum(kernel)
 
 
 class ExactRows(NamedTuple):
@@ -48,7 +47,7 @@ class ExactRows(NamedTuple):
     """
 
     terms: Array  #: (batch, rows, p + 1), the column of ones last
-    design_low: Array | None  #: the rounding errors of an expanded design
+    low: Array | None  #: the rounding errors of the terms of an expansion
     y: Array
     weights: Array | None  #: what is left of the weights: 0, or between 1 and 4
 
