@@ -231,7 +231,6 @@ def _leftover_of_rows(
 ) -> Array:
     if design.is_sparse:
         return sparse.leftover(design, scaling, spectrum, found)
-    xp = namespace(found.shares)
     whitener = spectrum.whitener / spectrum.norms
 
     def kernel(rows: Design) -> Array:
@@ -239,7 +238,7 @@ def _leftover_of_rows(
         left = (terms @ whitener) * namespace(terms).sqrt(weights)
         return backend_of(left).cross(dependence_misfit(rows, scaling, spectrum, found), left)
 
-    return design.fold(kernel, xp.add, LONGEST_SUM)
+    return design.sum(kernel, LONGEST_SUM)
 
 
 def _wide_leftover(
