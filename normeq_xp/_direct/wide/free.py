@@ -6,14 +6,12 @@ their penalty rows. `C` is a minimum, so its own error reaches `b` only squared.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, cast
 
 from ..._backends import Array, backend_of
 from ..._design.design import Design
 from ..._design.rounding import negligible
-from ..._design.scaling import Scaling, centred_rows, survey
-from ..._design.scatter import scatter
+from ..._design.scaling import Scaling, centred_rows
 from ..._numerics.dense import (
     anywhere,
     count,
@@ -92,7 +90,7 @@ def solve(dual: Solver, stable: Solver, design: Design, alpha: Array) -> Solutio
 def _eliminated(dual: Solver, design: Design, alpha: Array) -> tuple[Solution, Array]:
     """Its `inverse` is that of the penalised columns alone. Also the directions dropped."""
     ops, k, factors = backend_of(alpha), design.y.shape[-1], cast(Array, design.penalty)
-    scaling = survey(design, alpha, partial(scatter, products=False))[0]
+    scaling = Scaling.of(design, alpha)
     xp, unit, terms, y = ops.xp, scaling.units.weighted_x, *centred_rows(design, scaling)[:2]
     places, dropped, tilt = _Directions.of(scaling, terms, factors == 0)
     (X, given, weights), ones = design.block(), xp.astype(factors == 0, alpha.dtype)
