@@ -9,7 +9,6 @@ The error is at most the gradient over the smallest eigenvalue. Without a `tol`,
 when to stop and whether to trust the answer; it certifies nothing past `cond` 1e4 or so in float64.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
@@ -17,8 +16,7 @@ from .._design.design import Design
 from .._design.penalty import Penalty
 from .._design.plane import Parameters, parameters_of
 from .._design.rounding import INPUT_ROUNDINGS, input_rounding
-from .._design.scaling import Scaling, sparse_rows, survey
-from .._design.scatter import scatter
+from .._design.scaling import Scaling, sparse_rows
 from .._direct.expansion import is_buried, product_rounding, raw_spread
 from .._direct.per_target import like_exact
 from .._numerics.dense import (
@@ -126,12 +124,8 @@ class Run:
     """What stays fixed during the iteration. Gradients are measured with columns at unit norm."""
 
     def __init__(self, design: Design, alpha: Array, settings: Settings) -> None:
-        xp, model, tol, scaling = (
-            namespace(alpha),
-            design.model,
-            settings.tol,
-            scaling_for(design, alpha),
-        )
+        xp, model, tol = namespace(alpha), design.model, settings.tol
+        scaling = scaling_for(design, alpha)
         self.valid = scaling.is_valid & everywhere(alpha >= 0)
         settings = settings._replace(max_iter=xp.where(self.valid, settings.max_iter, 0))
         self.scaling, self.settings, self.has_intercept = scaling, settings, model.intercept
@@ -164,7 +158,7 @@ class Run:
         )
         self.floor = epsilon(y) * norm(unit * scaling.spread) * y_norm
         self.noise_per_residual = norm(scale * rounding) ** 2
-        aimed_error = AIMED_ERROR[32 if model.result_eps > AIMED_ERROR[64] else 64]
+        aimed_error = AIMED_ERROR[model.result_bits]
         aim = aimed_error * self.flattest if tol is None else INSIDE_TOL * tol
         self.goal = xp.maximum(aim * self.reference, self.floor) ** 2
         # Steps that lower the objective keep the gradient under half of this.
@@ -219,7 +213,7 @@ class Run:
 def scaling_for(design: Design, alpha: Array) -> Scaling:
     """One set of units for all targets, with a column of `penalty` and `metric` for each alpha."""
     strongest = largest(alpha)
-    scaling, _, _ = survey(design, strongest, partial(scatter, products=False))
+    scaling = Scaling.of(design, strongest)
     xp, (_, metric, diagonal, form, unit) = namespace(alpha), scaling.penalty.rooted()
     penalty = Penalty(
         alpha, xp.where(alpha > 0, metric, 1.0), diagonal * (alpha / or_one(strongest)), form, unit
