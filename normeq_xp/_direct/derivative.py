@@ -129,8 +129,9 @@ def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> 
         return xp.where(answered, a, xp.zeros_like(a))
 
     # The design need only be finite, since it then meets zeros. An expansion must be masked first.
-    raw, y, weights = (design if model.degree == 1 else map_arrays(masked, design)).block()
-    weights = xp.ones_like(y[..., :1]) if weights is None else weights
+    raw, y, weights = (
+        (design if model.degree == 1 else map_arrays(masked, design)).block().with_weights()
+    )
     heaviest = xp.argmax(weights, axis=1, keepdims=True)
     y, weights, alpha = map(masked, (y, weights, alpha))
     shares = weights / or_one(total(weights))
