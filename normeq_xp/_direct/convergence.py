@@ -116,7 +116,6 @@ def iterate(
 ) -> Estimate:
     """Correct each target until less than `goal` remains, or it stalls."""
     ops = backend_of(contraction)
-    xp = ops.xp
 
     def advance(state: tuple[Estimate, Array]) -> tuple[Estimate, Array]:
         now, wanted = state
