@@ -20,7 +20,7 @@ from ._data import Dataset, load_boston
 from ._errors import AccuracyWarning, ConvergenceWarning, SingularError
 from ._stored import publish as _publish
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AccuracyWarning",
