@@ -16,8 +16,9 @@ from .numpy_namespace import NAMESPACE
 from .numpy_pointwise import pointwise
 from .portable import Backend
 from .portable.arrays import LARGEST_KEPT, MOST_KEPT
+from .portable.rows import ENOUGH_ROWS
 from .probes import probes
-from .threads import blas_threads_borrowed, fold_on_threads
+from .threads import blas_threads_borrowed, fold_on_threads, scipy_threads
 from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays, slice_rows
 
 #: 2 MB: a block is read several times, so it should stay in cache; but threads queue for the GIL
@@ -35,9 +36,6 @@ WIDEST_POOLED = 1536
 
 #: From this size on, NumPy's BLAS and SciPy's would both start threads, and fight over the cores.
 SMALLEST_THREADED = 64
-
-#: Under this many multiplications, that fight costs more than the threads gain.
-LEAST_THREADED_WORK = 2.5e9
 
 #: In a batch of matrices under this size, a call for each costs more than their structure saves.
 SMALLEST_TRIANGULAR = 32
@@ -95,8 +93,7 @@ class NumPyBackend(Backend):
             return self.call(solver, *args)
         # The targets count too.
         width = sum(a.shape[-1] for a in arrays_in(args[0]) if a.shape[1] == rows)
-        is_heavy = first.size * min(rows, columns) > LEAST_THREADED_WORK
-        if batch == 1 and is_heavy and (columns > rows or width > WIDEST_POOLED):
+        if batch == 1 and not is_small and (_is_squat(rows, width) or width > WIDEST_POOLED):
             return self.call(solver, *args)
         length = max(BLOCK_ELEMENTS // max(rows * width, 1), 1)
 
@@ -113,8 +110,11 @@ class NumPyBackend(Backend):
         return BLOCK_ELEMENTS
 
     def block_rows(self, rows: Any, width: int, longest: int | None) -> int:
+        batch, count, _ = first_array(rows).shape
         length = super().block_rows(rows, width, longest)
-        return length - length % ROWS_JOINED or length
+        if batch == 1 and _is_squat(count, width) and length < count <= (longest or count):
+            return int(count)
+        return length if length >= count else length - length % ROWS_JOINED or length
 
     def fold_rows(
         self,
@@ -256,7 +256,8 @@ class NumPyBackend(Backend):
         batch, rows, columns = a.shape
         if batch == 1 and rows > columns and a.size > BLOCK_ELEMENTS // 2:
             # A full block may be one of a pool's, and NumPy's QR of one matrix keeps the GIL.
-            return qr(a[0], mode="raw", check_finite=False)[1][None]
+            with scipy_threads(a.size * columns):
+                return qr(a[0], mode="raw", check_finite=False)[1][None]
         return np.linalg.qr(a, mode="r")
 
 
@@ -266,6 +267,11 @@ def _long_rows(a: Array) -> Array | None:
     if batch > 1 or columns > ROWS_JOINED or rows % ROWS_JOINED or not a.flags.c_contiguous:
         return None
     return a.reshape(rows // ROWS_JOINED, ROWS_JOINED * columns)
+
+
+def _is_squat(rows: int, width: int) -> bool:
+    """Whether the rows fill two blocks at most, each about as large as its Gram matrix."""
+    return rows <= 2 * min(width, ENOUGH_ROWS)
 
 
 def _are_many(matrices: Array) -> bool:
@@ -281,7 +287,12 @@ def _each_upper(name: str, matrices: Array) -> Array:
     """A LAPACK routine on upper triangles, which in its Fortran order are lower ones."""
     if len(matrices) > 1:
         return np.concat([_each_upper(name, matrix[None]) for matrix in matrices])
-    lower, failed = _lapack(name, matrices.dtype)(matrices[0].T, 1)
+    routine, size = _lapack(name, matrices.dtype), matrices.shape[-1]
+    if size < SMALLEST_THREADED:
+        lower, failed = routine(matrices[0].T, 1)
+    else:
+        with scipy_threads(size**3 / 6):
+            lower, failed = routine(matrices[0].T, 1)
     return (lower * np.nan if failed else lower).T[None]
 
 

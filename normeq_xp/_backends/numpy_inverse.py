@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy.linalg import blas, lapack
 
+from .threads import scipy_threads
 from .tree import Array
 
 #: Under this size, forming the inverse costs less than estimating its norms.
@@ -30,9 +31,9 @@ class ImplicitInverse(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if ufunc is np.matmul and not options:
             a, b = operands
-            if a is self and _is_one_matrix(b):
+            if a is self and _is_thin(b):
                 return self._times(b)
-            if b is self and _is_one_matrix(a):
+            if b is self and np.ndim(a) > 1 and _is_thin(a.mT):
                 return self.mT._times(a.mT).mT
         formed = (a._formed if isinstance(a, ImplicitInverse) else a for a in operands)
         return getattr(ufunc, method)(*formed, **options)
@@ -47,14 +48,18 @@ class ImplicitInverse(NDArrayOperatorsMixin):
         lower, rows = self.root[0].T, b.reshape(b.shape[-2:]).T  # in LAPACK's order
         if len(rows) == 1:
             return blas.dtrsv(lower, rows[0], lower=1, trans=not self.transposed)[None, :, None]
-        return blas.dtrsm(1.0, lower, rows, side=1, lower=1, trans_a=self.transposed).T[None]
+        with scipy_threads(lower.size * len(rows) / 2):
+            return blas.dtrsm(1.0, lower, rows, side=1, lower=1, trans_a=self.transposed).T[None]
 
     @cached_property
     def _formed(self) -> Array:
-        lower, failed = lapack.dtrtri(self.root[0].T, lower=1)
+        with scipy_threads(self.shape[-1] ** 3 / 6):
+            lower, failed = lapack.dtrtri(self.root[0].T, lower=1)
         lower = lower * np.nan if failed else lower
         return (lower if self.transposed else lower.T)[None]
 
 
-def _is_one_matrix(a: Any) -> bool:
-    return type(a) is np.ndarray and a.ndim > 1 and a.shape[:-2] in ((), (1,))
+def _is_thin(a: Any) -> bool:
+    """For more vectors than rows, the inverse and a general product beat substitution."""
+    is_one_matrix = type(a) is np.ndarray and a.ndim > 1 and a.shape[:-2] in ((), (1,))
+    return bool(is_one_matrix and a.shape[-1] <= a.shape[-2])

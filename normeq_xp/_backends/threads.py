@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache, reduce
 from itertools import pairwise, takewhile
@@ -22,6 +22,9 @@ from .tree import Result
 
 #: Threads older than this module serve the program's host, such as a notebook's kernel.
 _HOST_THREADS = frozenset(threading.enumerate())
+
+#: From this many multiplications on, SciPy's threads gain more than a fight with NumPy's costs.
+LEAST_WORK_TO_FIGHT = 4e9
 
 
 class _Loan(threading.local):
@@ -66,6 +69,16 @@ def blas_threads_borrowed() -> Iterator[int]:
             yield threads
         finally:
             _loan.threads = None
+
+
+def scipy_threads(work: float) -> AbstractContextManager[Any]:
+    """The scope for a call to SciPy's LAPACK that makes so many multiplications.
+
+    NumPy and SciPy may each bring a BLAS, whose threads spin for 0.1 s after a call. Meanwhile the
+    other's wait for a core at every step, and take many times as long as one thread would.
+    """
+    would_fight = work < LEAST_WORK_TO_FIGHT and len(_blas().lib_controllers) > 1
+    return blas_threads_borrowed() if would_fight else nullcontext()
 
 
 def fold_on_threads(
