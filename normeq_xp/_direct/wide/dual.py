@@ -20,19 +20,22 @@ from ..._numerics.dense import (
     epsilon,
     everywhere,
     floored,
-    frobenius,
     largest,
     norm,
     or_one,
+    smallest,
     spectral_norm,
     total,
 )
 from ..._numerics.pair import Pair
 from ..._numerics.sliced import rounding
 from ..convergence import TRUSTED_IN_FLOAT32, Estimate, has_float64
-from ..factor import GRAM_NOISE, STABLE_NOISE
+from ..factor import STABLE_NOISE, Factor, Sizes
 from ..solution import Inverse, Solution, Verdict, code_of, no_low
 from .cond import Rows, rank_and_cond
+
+#: Between rows whose lengths are within this ratio, the norms of the unit rows stand for their own.
+SIMILAR_LENGTHS = 1.25
 
 
 class Products(NamedTuple):
@@ -67,7 +70,7 @@ class DualFactor(NamedTuple):
     contraction: Array
     gain: Array  #: the most that a unit of energy can move `metric * coef`
     exposure: Array  #: the energy of a unit of error in each row's misfit
-    longest_row: Array  #: uncentred and unweighted, as the residual meets it
+    longest_row: Array  #: a bound, uncentred and unweighted, as the residual meets it
     keeps_all_directions: Array
     rank: Array
     cond: Array
@@ -135,15 +138,15 @@ def factorise(
     scaling, _ = scaling_of(design, alpha, sums, unscaled(design, alpha), resolution)
     scaling = scaling.folded()
     roots = xp.ones_like(y[..., :1]) if block.weights is None else xp.sqrt(block.weights)
-    raw = block.terms
-    if design.has_metric:
-        terms, raw = terms / scaling.metric.mT, raw / scaling.metric.mT
+    terms = terms / scaling.metric.mT if design.has_metric else terms
+    kernel = ops.gram(terms.mT) if kernel is None and method != "qr" else kernel
+    squares = ops.column_squares(terms.mT).mT if kernel is None else diagonal(kernel)
 
     unit = scaling.metric_unit
     size, spread, norms = (a / unit for a in (scaling.size, scaling.spread, scaling.norms))
-    noise = STABLE_NOISE * (1 + frobenius(size) / or_one(frobenius(norms)))
-    matrix, factor = _factor_rows(terms, kernel, roots, alpha, noise, model.intercept, method)
-    root, whitener, row_gains, contraction, factorisation = factor
+    stack = _Stack.of(terms, squares, roots, alpha, norm(size) / or_one(norm(norms)), model)
+    matrix, factor = _factor_rows(stack, kernel, method)
+    root, whitener, contraction, exposure, top, reach, factorisation = factor
     whitened = whitener.mT @ y
     solved = ops.solve(matrix, y) if method == "lu" else whitener @ whitened
     dual = per_weight(solved, roots, model)
@@ -152,10 +155,10 @@ def factorise(
     intercept = level - centre @ coef
 
     of_input = xp.where(alpha > 0, 0.0, model.degree * coarsest_rounding(design) * size)
-    reach, rounded = spectral_norm(whitener), of_input + negligible(size, epsilon(size))
+    rounded, extent = of_input + negligible(size, epsilon(size)), norm(spread)
     varying = xp.where(norms > rounded, norms, 0.0)
     rank = count(roots > 0, alpha) - float(model.intercept)
-    top = spectral_norm(root)
+    farthest = largest(xp.where(roots > 0, xp.sqrt(squares) / roots, 0.0))
     rows = Rows(varying, whitener, contraction, top)
     held = xp.sqrt(alpha) if model.penalised else None
     rank, cond = rank_and_cond(terms, norms, held, rank, top * reach, rows)
@@ -167,9 +170,9 @@ def factorise(
         params=DualParams(Pair.of(dual), Pair.of(intercept), coef),
         energy=norm(whitened),
         contraction=contraction,
-        gain=frobenius(spread) / or_one(xp.hypot(frobenius(spread), xp.sqrt(alpha))),
-        exposure=norm(roots * row_gains),
-        longest_row=xp.sqrt(largest(xp.where(roots.mT > 0, ops.column_squares(raw.mT), 0.0))),
+        gain=extent / or_one(xp.hypot(extent, xp.sqrt(alpha))),
+        exposure=exposure,
+        longest_row=farthest + norm(centre.mT / scaling.metric),
         keeps_all_directions=_is_in_range(design, alpha, sums, block.y)
         & (largest(rounded) * reach < 1),
         rank=rank,
@@ -202,32 +205,55 @@ def level_of(a: Array, roots: Array, model: Model) -> Array:
 
 
 class _Stack(NamedTuple):
-    """`K + alpha` is `terms termsᵀ + ridge + cancelled cancelledᵀ`."""
+    """`K + alpha` is `terms termsᵀ + ridge + cancelled cancelledᵀ`.
+
+    Absent rows, and the combination of rows that centring cancels, would make it singular. No
+    right-hand side has any part there, so they are given a weight like that of the other rows.
+    """
 
     terms: Array
     ridge: Array
     cancelled: Array
     lengths: Array  #: the roots of its diagonal
-    noise: Array  #: the backward error, in eps, of a stable factor
+    roots: Array  #: of the weights
+    uncentred: Array  #: the table's norm about zero, over that about the mean
+
+    @staticmethod
+    def of(
+        terms: Array, squares: Array, roots: Array, alpha: Array, uncentred: Array, model: Model
+    ) -> "_Stack":
+        xp, typical = namespace(roots), or_one(total(squares) / count(roots > 0, roots) + alpha)
+        ridge = xp.where(roots > 0, alpha, typical)
+        lengths = xp.sqrt(xp.where(squares + ridge > 0, squares + ridge, typical))
+        cancelled = roots / norm(roots / lengths) * float(model.intercept)
+        return _Stack(terms, ridge, cancelled, lengths, roots, uncentred)
 
 
 class _Root(NamedTuple):
     root: Array
     whitener: Array
-    row_gains: Array  #: the norms of the whitener's rows
     contraction: Array
+    exposure: Array
+    top: Array  #: the spectral norm of `root`
+    reach: Array  #: and of `whitener`
     factorisation: Array
 
     @staticmethod
     def of(stack: _Stack, root: Array, method: str) -> "_Root":
-        ops, noise, lengths = backend_of(root), stack.noise, stack.lengths
-        whitener = ops.inverse_operator(root)
-        row_gains = ops.xp.sqrt(ops.row_squares(whitener))
-        if method != "qr":  # these norms are those of the rows scaled to unit length
-            noise = noise + GRAM_NOISE * spectral_norm(whitener.mT, lengths)
-        magnified = spectral_norm(root, 1 / lengths) * norm(lengths * row_gains)
-        contraction = epsilon(root) * noise * magnified
-        return _Root(root, whitener, row_gains, contraction, code_of(method, root))
+        """By the bounds of a tall `Factor`, whose columns are these rows."""
+        ops, lengths = backend_of(root), stack.lengths
+        whitener, rows = ops.inverse_operator(root), [lengths.mT, lengths.mT, stack.roots.mT]
+        sizes = Sizes(ops.xp.concat(rows, axis=1) ** 2, None, None, None, None)
+        unit = Factor.of(sizes, root, whitener, squared=method != "qr", sharp=True)
+        (reach, frobenius, exposure), top = unit.gains, unit.cond / unit.gains.scaled
+        from_mean = STABLE_NOISE * epsilon(root) * stack.uncentred * top * frobenius
+        longest, shortest = largest(lengths), smallest(lengths)
+        if ops.reads_freely and ops.xp.all(longest < SIMILAR_LENGTHS * shortest):
+            norms = top * longest, reach / shortest
+        else:
+            norms = spectral_norm(root), spectral_norm(whitener)
+        contraction = unit.contraction + from_mean
+        return _Root(root, whitener, contraction, exposure, *norms, code_of(method, root))
 
 
 def _by_qr(stack: _Stack) -> _Root:
@@ -236,34 +262,14 @@ def _by_qr(stack: _Stack) -> _Root:
     return _Root.of(stack, ops.qr_upper(ops.xp.concat(rows, axis=-2)), "qr")
 
 
-def _factor_rows(
-    terms: Array,
-    kernel: Array | None,
-    roots: Array,
-    alpha: Array,
-    noise: Array,
-    centred: bool,
-    method: str,
-) -> tuple[Array | None, _Root]:
-    """`K + alpha` unless by QR, and its upper factor.
-
-    Absent rows, and the combination of rows that centring cancels, would make it singular. No
-    right-hand side has any part there, so they are given a weight like that of the other rows.
-    """
-    ops = backend_of(terms)
-    xp = ops.xp
-    matrix = ops.gram(terms.mT) if kernel is None and method != "qr" else kernel
-    squares = ops.column_squares(terms.mT).mT if matrix is None else diagonal(matrix)
-    typical = or_one(total(squares) / count(roots > 0, roots) + alpha)
-    ridge = xp.where(roots > 0, alpha, typical)
-    lengths = xp.sqrt(xp.where(squares + ridge > 0, squares + ridge, typical))
-    cancelled = roots / norm(roots / lengths) * float(centred)
-    stack = _Stack(terms, ridge, cancelled, lengths, noise)
-    if matrix is None:
+def _factor_rows(stack: _Stack, kernel: Array | None, method: str) -> tuple[Array | None, _Root]:
+    """`K + alpha` unless by QR, and its upper factor."""
+    if kernel is None:
         return None, _by_qr(stack)
-    matrix = ops.plus_diagonal(matrix, ridge)
-    matrix += cancelled * cancelled.mT
+    ops = backend_of(kernel)
+    matrix = ops.plus_diagonal(kernel, stack.ridge)
+    matrix += stack.cancelled * stack.cancelled.mT
     found = _Root.of(stack, ops.cholesky(matrix), "lu" if method == "lu" else "cholesky")
-    if method == "auto" and not has_float64(alpha):  # Cholesky then fails at an everyday `cond`
+    if method == "auto" and not has_float64(kernel):  # Cholesky then fails at an everyday `cond`
         found = ops.patch(~(found.contraction < TRUSTED_IN_FLOAT32), found, _by_qr, stack)
     return matrix, found

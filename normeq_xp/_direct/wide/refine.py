@@ -9,7 +9,15 @@ from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._design.design import Design
 from ..._numerics.dense import norm, power_of_two
 from ..._numerics.sliced import Sliced
-from ..convergence import Correction, Estimate, goal, iterate, tolerance_at, trusted_contraction
+from ..convergence import (
+    Correction,
+    Estimate,
+    float64_tolerance,
+    goal,
+    iterate,
+    tolerance_at,
+    trusted_contraction,
+)
 from ..solution import Solution
 from .dual import DualFactor, DualParams, Products, factorise, level_of, per_weight
 
@@ -20,7 +28,9 @@ def solve_plainly(
     factor = factorise(design, alpha, "auto", made)
     first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
     trusted = _is_trusted(factor)
-    first = first.if_worthwhile(trusted, floor, tolerance_at(design, factor.cond))
+    # As on a tall table, a dear pass is made only if it is needed.
+    needed = design.is_one_block or first.error + floor > float64_tolerance(design)
+    first = first.if_worthwhile(trusted & needed, floor, tolerance_at(design, factor.cond))
     return _refine(design, factor, first, 0), trusted, factor
 
 
