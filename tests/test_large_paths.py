@@ -64,6 +64,25 @@ def test_cond_of_a_wide_table(rng, shape, decades, alpha):
     assert cond / 5 < nq.ridge(X, rng.normal(size=shape[0]), alpha).cond < cond * 5
 
 
+@pytest.mark.parametrize("alpha", [0, 2**20])
+@pytest.mark.parametrize("kind", ["standard", "short row", "alike", "far", "one far", "signs"])
+def test_a_large_wide_table_with_or_without_a_centred_copy(rng, kind, alpha):
+    """Whole numbers, and a dual that sums to zero, give the answer exactly."""
+    X = np.round(rng.normal(size=(70, 2000)) * 2**10)
+    X[0] = {"short row": X[1:].mean(axis=0).round(), "alike": X[1] + np.sign(X[0])}.get(kind, X[0])
+    X += {"far": 2**16, "one far": 2**16 * (np.arange(2000) == 1000)}.get(kind, 0)
+    X = np.sign(X) if kind == "signs" else X
+    mix = rng.integers(-3, 4, 70)
+    coef = (dual := mix - np.roll(mix, 1)) @ X
+    y = X @ coef + alpha * dual + 5
+    for fit in nq.ridge(X, y, alpha), nq.ridge_cv(X, y, [alpha]).fit:
+        error = np.linalg.norm(fit.coef - coef) / np.linalg.norm(coef)
+        assert error <= min(1e-12, 10 * fit.error)
+        assert abs(fit.intercept - 5) <= 10 * fit.error * (
+            abs(y).max() + abs(X.mean(0)) @ abs(coef)
+        )
+
+
 @pytest.mark.parametrize("level", [0, 0.15, 1e6])
 def test_columns_are_centred_unless_they_are_near_zero(rng, level):
     X = np.round(rng.normal(size=(50_000, 2)) * 2**20) / 2**20 + np.float32(level)

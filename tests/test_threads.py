@@ -134,6 +134,21 @@ def test_a_blas_without_a_controller(table, on_each_block, monkeypatch, limit, p
     assert (len(workers) > 1) == parallel
 
 
+def test_scipy_starts_no_threads_beside_those_of_numpy(monkeypatch):
+    if len(threads._blas().lib_controllers) < 2:
+        pytest.skip("NumPy and SciPy share a BLAS")
+    X, lapack, seen = np.random.default_rng(0).normal(size=(100, 3000)), numpy_backend._lapack, []
+
+    def watched(*name):
+        return lambda *a: (seen.append(blas_threads()), lapack(*name)(*a))[1]
+
+    monkeypatch.setattr(numpy_backend, "_lapack", watched)
+    with threadpool_limits(2):
+        assert nq.ols(X, X[:, 0]).ok
+        assert seen == [{1}, {1}]
+        assert blas_threads() == {2}
+
+
 def test_a_small_fit_leaves_blas_alone(boston, monkeypatch):
     monkeypatch.setattr(threads, "_is_alone", None)
     assert nq.ols(boston.X, boston.y).ok

@@ -14,7 +14,7 @@ from .._design.rounding import coarsest_rounding
 from .._design.scaling import in_range
 from .._design.scatter import Scatter, all_sums
 from .._direct.factor import GRAM_NOISE
-from .._direct.wide.dual import Products
+from .._direct.wide.products import Products
 from .._inputs.folds import Folds
 from .._numerics.dense import (
     diagonal,
@@ -48,10 +48,7 @@ def shared_with_fit(design: Design, folds: Folds | None) -> Shared:
         return None
     if not design.is_wide:
         return ops.solve_batch(all_sums, design)
-    if folds is not None:
-        return None
-    made = Products.of(design.block(), design.model.intercept)
-    return made._replace(kernel=ops.gram(made.terms.mT))
+    return Products.of(design, design.block(), with_kernel=True) if folds is None else None
 
 
 def start(design: Design, folds: Folds | None, made: Any) -> "Tall | Wide | None":
@@ -198,7 +195,7 @@ class Wide(NamedTuple):
     @staticmethod
     def of(design: Design, made: Products | None) -> "Wide":
         block, ops = design.block(), backend_of(design.y)
-        terms, y, sums, kernel = made or Products.of(block, design.model.intercept)
+        terms, y, sums, kernel, _ = made or Products.of(design, block, with_kernel=True)
         xp, mean = ops.xp, sums.mean
         weights = block.with_weights().weights
         shares = weights * float(design.model.intercept) / mean.weight

@@ -12,7 +12,7 @@ from ..._design.design import Block, Design, Model
 from ..._design.extent import Extent
 from ..._design.rounding import Resolution, coarsest_rounding, input_rounding, negligible
 from ..._design.scaling import Scaling, in_range, least_ranges, scaling_of, unscaled
-from ..._design.scatter import Scatter, deviations
+from ..._design.scatter import Scatter
 from ..._numerics.dense import (
     count,
     diagonal,
@@ -33,23 +33,10 @@ from ..convergence import TRUSTED_IN_FLOAT32, Estimate, has_float64
 from ..factor import STABLE_NOISE, Factor, Sizes
 from ..solution import Inverse, Solution, Verdict, code_of, no_low
 from .cond import Rows, rank_and_cond
+from .products import Products
 
 #: Between rows whose lengths are within this ratio, the norms of the unit rows stand for their own.
 SIMILAR_LENGTHS = 1.25
-
-
-class Products(NamedTuple):
-    """The part of a factorisation that no alpha changes."""
-
-    terms: Array  #: `Z`, centred and times the roots of the weights
-    y: Array  #: likewise
-    sums: Scatter
-    kernel: Array | None = None  #: `Z Zᵀ`, if it has been formed and the metric is 1
-
-    @staticmethod
-    def of(block: Block, centred: bool) -> "Products":
-        terms, y, mean = deviations(block, centred)
-        return Products(terms, y, Scatter.of(terms, y, mean, products=False))
 
 
 class DualParams(NamedTuple):
@@ -129,7 +116,7 @@ def factorise(
     """By `"cholesky"` or `"lu"` of `K + alpha`, by `"qr"` without forming it, or by `"auto"`."""
     ops, model, block = backend_of(alpha), design.model, design.block()
     xp = ops.xp
-    terms, y, sums, kernel = made or Products.of(block, model.intercept)
+    terms, y, sums, kernel, blur = made or Products.of(design, block, with_kernel=method == "auto")
     # The penalty of `standardize` depends on which columns are constant, so a bound will not do.
     ranges = (
         Extent.of_block(block).ranges if model.standardize else least_ranges(sums, design.columns)
@@ -140,7 +127,7 @@ def factorise(
     roots = xp.ones_like(y[..., :1]) if block.weights is None else xp.sqrt(block.weights)
     terms = terms / scaling.metric.mT if design.has_metric else terms
     kernel = ops.gram(terms.mT) if kernel is None and method != "qr" else kernel
-    squares = ops.column_squares(terms.mT).mT if kernel is None else diagonal(kernel)
+    squares = ops.column_squares(terms.mT).mT if kernel is None else diagonal(kernel) + blur
 
     unit = scaling.metric_unit
     size, spread, norms = (a / unit for a in (scaling.size, scaling.spread, scaling.norms))

@@ -19,7 +19,8 @@ from ..convergence import (
     trusted_contraction,
 )
 from ..solution import Solution
-from .dual import DualFactor, DualParams, Products, factorise, level_of, per_weight
+from .dual import DualFactor, DualParams, factorise, level_of, per_weight
+from .products import Products
 
 
 def solve_plainly(

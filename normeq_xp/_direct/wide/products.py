@@ -1,0 +1,75 @@
+"""The part of a wide factorisation that no alpha changes: centred rows, and their Gram matrix.
+
+A centred copy of a large table costs a good share of that matrix. A standardised table needs none,
+since the matrix can be centred instead. See "Wide problems" in docs/error-analysis.md.
+"""
+
+from typing import NamedTuple
+
+from ..._backends import Array, backend_of, namespace
+from ..._design.design import Block, Design
+from ..._design.scatter import Scatter, deviations, less_mean, scatter
+from ..._numerics.dense import diagonal, largest, smallest, total
+from ..convergence import has_float64
+from .cond import FEWEST_ROWS_ITERATED, SIMILAR_NORMS
+
+#: The means may hold this many average rows' worth of the sum of squares. Chance gives them one.
+MOST_IN_MEANS = 2
+
+#: So many columns are looked at first, so that other tables lose little by the attempt.
+TRIAL_COLUMNS = 128
+
+
+class Products(NamedTuple):
+    #: `Z`, centred and times the roots of the weights. Or else a table whose mean is so small that
+    #: it changes no norm, and no product with a centred vector.
+    terms: Array
+    y: Array
+    sums: Scatter
+    kernel: Array | None  #: `Z Zᵀ`, if that was asked for and the metric is 1
+    blur: Array | float = (
+        0.0  #: what centring that matrix adds to the squares that it is rounded on
+    )
+
+    @staticmethod
+    def of(design: Design, block: Block, *, with_kernel: bool) -> "Products":
+        with_kernel = with_kernel and not design.has_metric
+        if (
+            with_kernel
+            and _is_large_and_plain(design, block)
+            and (made := _uncopied(design, block))
+        ):
+            return made
+        terms, y, mean = deviations(block, design.model.intercept)
+        kernel = backend_of(y).gram(terms.mT) if with_kernel else None
+        return Products(terms, y, Scatter.of(terms, y, mean, products=False), kernel)
+
+
+def _is_large_and_plain(design: Design, block: Block) -> bool:
+    model, (batch, rows, _) = design.model, block.y.shape
+    is_plain = model.intercept and model.degree == batch == 1 and block.weights is None
+    is_large = rows >= FEWEST_ROWS_ITERATED and not design.is_one_block
+    return is_plain and is_large and backend_of(block.y).reads_freely and has_float64(block.y)
+
+
+def _uncopied(design: Design, block: Block) -> Products | None:
+    (terms, y, _), rows = block, block.y.shape[1]
+    for part in terms[..., :TRIAL_COLUMNS], terms:
+        sums = scatter(Design(part, y, None, design.model), centred=True, products=False)
+        if not _looks_standardised(sums, part.shape[-1]):
+            return None
+    kernel = backend_of(y).gram(terms.mT)
+    means = total(kernel, -1) / rows
+    means -= total(means) / (2 * rows)
+    kernel -= means
+    kernel -= means.mT
+    blur = MOST_IN_MEANS * total(diagonal(kernel)) / rows**2
+    return Products(terms, less_mean(y, None, centred=True)[0], sums, kernel, blur)
+
+
+def _looks_standardised(sums: Scatter, p: int) -> bool:
+    """Whether the means are small, and the norms so even that `cond` needs no look at the rows."""
+    rows, means, squares = sums.mean.weight, sums.mean.shift[..., :p], sums.squares[..., :p]
+    in_means, xp = rows * total(means * means, -1), namespace(rows)
+    is_even = largest(squares) < SIMILAR_NORMS**2 * smallest(squares)
+    return bool(xp.all(is_even & (in_means <= MOST_IN_MEANS * total(squares, -1) / rows)))
