@@ -18,7 +18,8 @@ from statsmodels.regression.linear_model import OLS
 import normeq_xp as nq
 from tests import exact, nist, problems
 
-from .harness import OURS, markdown
+from .harness import OURS
+from .results import markdown
 
 DOCS = Path(__file__).parent.parent / "docs"
 CONDITION_NUMBERS = 10.0 ** np.arange(14)

@@ -1,16 +1,19 @@
 """The fixtures, options and summary of the benchmarks. `harness` says how to use them."""
 
+import json
 import os
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from threadpoolctl import threadpool_info
 
 from tests import libraries
 
-from . import harness
+from . import harness, report
+from .results import races_of
 
 #: Recorded with each run, if installed.
 PACKAGES = [
@@ -26,8 +29,11 @@ PACKAGES = [
     "glum",
     "himalaya",
     "lineax",
-    "optax",
+    "polars-ols",
 ]
+
+#: The time that each contestant gets, without `--large` and with it.
+SECONDS, SECONDS_IF_LARGE = 1.0, 3.0
 
 if find_spec("jax"):
     import jax
@@ -38,10 +44,10 @@ gpus_used = set()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="add the benchmarks marked large")
+    parser.addoption("--large", action="store_true", help="more benchmarks, and more rounds")
     parser.addoption("--seed", type=int, default=0, help="other sizes for the sweep, unless 0")
     parser.addoption("--small", action="store_true", help="rehearse the GPU's on small tables")
-    parser.addoption("--back-to-back", action="store_true", help="no pause before a timed call")
+    parser.addoption("--seconds", type=float, help="for each contestant; 0 runs one round")
 
 
 def pytest_configure(config):
@@ -57,6 +63,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The crossover's widest table takes minutes, so a run that is cut short loses only that.
+    items.sort(key=lambda item: "5-generated" in item.name)
     if not config.getoption("--large"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("large")])
         items[:] = [item for item in items if not item.get_closest_marker("large")]
@@ -75,9 +83,29 @@ def library(request):
 
 @pytest.fixture
 def race(benchmark, pytestconfig):
-    """`harness.race`, without its first argument."""
-    pause = 0 if pytestconfig.getoption("--back-to-back") else harness.PAUSE
-    return partial(harness.race, benchmark, pause=pause)
+    """`harness.race`, given `benchmark` and `seconds`."""
+    if (seconds := pytestconfig.getoption("--seconds")) is None:
+        seconds = SECONDS_IF_LARGE if pytestconfig.getoption("--large") else SECONDS
+    yield partial(harness.race, benchmark, seconds=seconds)
+    _save_so_far(pytestconfig._benchmarksession)
+
+
+def _save_so_far(session):
+    """pytest-benchmark saves only at the end, which a process that is killed never reaches."""
+    if isinstance(session.json, Path):
+        run = {"machine_info": _machine(session, len(gpus_used)), "benchmarks": _entries(session)}
+        draft = session.json.with_suffix(".draft")
+        draft.write_text(json.dumps(run, default=str), "utf-8")
+        draft.replace(session.json)
+
+
+@cache
+def _machine(session, _gpu_count):
+    return session.get_machine_info()
+
+
+def _entries(session):
+    return [entry.as_dict() for entry in session.benchmarks if entry]
 
 
 def _gpu_name(library):
@@ -108,25 +136,5 @@ def pytest_benchmark_group_stats(config):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    done = [b for b in config._benchmarksession.benchmarks if b and not b.has_error]
-    timings = [harness.Timing.of(b.as_dict()) for b in done if "contestant" in b.extra_info]
-    swept = [timing for timing in timings if timing.group.startswith("sweep: ")]
-    timings = [timing for timing in timings if timing not in swept]
-    if timings:
-        terminalreporter.section("median time, its ratio to ours, and the untimed first call")
-    for group, members in harness.ratios(timings):
-        terminalreporter.line(group, bold=True)
-        for timing, ratio in members:
-            first = timing.facts.get("first_call")
-            cells = (
-                f"  {timing.name:<44}{harness.duration(timing.seconds):>10}",
-                f"{ratio:9.2f}×" if ratio else " " * 10,
-                f"{harness.duration(first) if first else '':>10}",
-                timing.facts.get("note", ""),
-            )
-            terminalreporter.line("  ".join(cells).rstrip())
-    if swept:
-        terminalreporter.section("the sweep, worst first: our time, and the best peer's over it")
-    for group, ours, peer, ratio in harness.worst_first(swept):
-        task, seconds = group.removeprefix("sweep: "), harness.duration(ours.seconds)
-        terminalreporter.line(f"{task:<58}{seconds:>10}{ratio:8.2f}×  {peer.name}")
+    for line in report.everything(races_of(_entries(config._benchmarksession))):
+        terminalreporter.line(line)

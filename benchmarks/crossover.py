@@ -79,6 +79,9 @@ def error_of(case, coef, penalty):
 def steps_needed(case, solver, penalty):
     """For each of `ERRORS` that is reached, the first step that reaches it."""
     X, y = data(case)
+    stronger = [other for other in PENALTIES[case.table] if other > penalty]
+    if stronger and not steps_needed(case, solver, min(stronger)):
+        return {}  # a weaker penalty is only harder
     problem = check_problem(X, y, alpha=penalty * len(y))
     conjugate = solver == "conjugate_gradient"
     settings = Settings(conjugate, np.int32(most_steps(case)), np.zeros((1, 1, 1)), None)

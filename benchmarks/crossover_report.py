@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from .crossover import ERRORS, PENALTIES, SOLVERS
-from .harness import duration, markdown
+from .results import duration, markdown, rounded
 
 #: Below this many columns a product or a factor is mostly overhead, and says nothing of its growth.
 FEWEST_FITTED = 500
@@ -17,20 +17,22 @@ FEWEST_COMPARED = 100
 #: The power of the condition number.
 STEPS_GROW_AS = {"gradient_descent": 2, "conjugate_gradient": 1}
 
-CONDITION_NUMBERS = (10, 30, 100, 1000)
-
-PART_COLOURS = {"Gram product": "0.55", "factorisation": "0.78"}
+CONDITION_NUMBERS = (10, 100, 1000)
 
 SHORT = {"gradient_descent": "GD", "conjugate_gradient": "CG"}
 
 
 class Results:
-    """The timings, to be picked by their facts."""
+    """The timings, to be picked by their facts. A run that was given up has no `seconds`."""
 
-    def __init__(self, timings):
-        entries = (SimpleNamespace(seconds=t.seconds, **t.facts) for t in timings)
+    def __init__(self, races):
+        entries = []
+        for direct, *others in races.values():
+            # By the ratios of paired rounds, which the machine's drift does not move.
+            entries += [direct, *(_with(t, seconds=t.ratio * direct.seconds) for t in others)]
+            entries += [_with(direct, seconds=None, **run) for run in direct.given_up]
         self.entries = sorted(entries, key=lambda entry: entry.columns)
-        self.backends = list(dict.fromkeys(t.facts["backend"] for t in timings))
+        self.backends = list(dict.fromkeys(entry.backend for entry in entries))
 
     def all(self, **facts):
         """In order of width."""
@@ -41,6 +43,25 @@ class Results:
 
     def widths(self, table):
         return sorted({entry.columns for entry in self.all(table=table)})
+
+    def beside(self, entry, part):
+        """Another contestant of the same race."""
+        return self.one(table=entry.table, backend=entry.backend, columns=entry.columns, part=part)
+
+    def per_step(self, run):
+        """None if the steps are lost in the noise of the set-up."""
+        set_up = self.beside(run, f"{run.part}, one step").seconds
+        spent = run.seconds - set_up
+        return spent / (run.steps - 1) if run.steps > 1 and spent > 0.5 * set_up else None
+
+    def longest(self, direct, solver):
+        """The converged run of most steps in the race of `direct`."""
+        facts = {"table": direct.table, "backend": direct.backend, "columns": direct.columns}
+        return max(self.all(part=solver, error=min(ERRORS), **facts), key=lambda r: r.steps or 0)
+
+
+def _with(entry, **facts):
+    return SimpleNamespace(**vars(entry) | facts)
 
 
 def crossing(columns, ratios):
@@ -54,77 +75,60 @@ def crossing(columns, ratios):
     return None
 
 
-def _crossover_cell(results, **facts):
-    direct = results.all(table=facts["table"], backend=facts["backend"], part="direct")
-    seconds = {entry.columns: entry.seconds for entry in direct if entry.columns >= FEWEST_COMPARED}
-    runs = [run for run in results.all(**facts) if run.columns in seconds]
+def _crossover_cell(runs):
+    runs = [run for run in runs if run.columns >= FEWEST_COMPARED]
     if not runs:
         return ""
-    columns, widest = [run.columns for run in runs], runs[-1]
-    ratios = [_seconds_spent(run) / seconds[run.columns] for run in runs]
-    if widest.unfinished:
+    if not runs[-1].steps:
         return "not converged"
-    if ratios[-1] < 1:
-        found = crossing(columns, ratios)
-        return _rounded(found) if found else f"under {columns[0]:,}"
-    if widest.rows < widest.columns:
-        return "none"  # on a wide table both costs grow as p
-    return f"{_rounded(widest.columns * ratios[-1])} (extrapolated)"  # as p³ against p²
+    if runs[-1].ratio >= 1:
+        return "none"
+    runs = [run for run in runs if run.steps]
+    found = crossing([run.columns for run in runs], [run.ratio for run in runs])
+    return rounded(found) if found else f"under {runs[0].columns:,}"
 
 
-def _seconds_spent(run):
-    """For a run that did not converge, an estimate for all the steps that it was allowed."""
-    if not run.unfinished:
-        return run.seconds
-    return run.first_step + max(run.seconds - run.first_step, 0) / (run.steps - 1) * run.limit
-
-
-def _rounded(number):
-    """To two digits."""
-    return f"{float(f'{number:.2g}'):,.0f}"
-
-
-def conditioning(results):
-    """Crossovers on a tall table by condition number, from the costs on the widest that ran."""
-    facts = {"table": "generated", "columns": results.widths("generated")[-1]}
-    rows = []
-    for backend, (solver, power) in product(results.backends, STEPS_GROW_AS.items()):
-        runs = results.all(
-            backend=backend, part=solver, error=min(ERRORS), unfinished=False, **facts
-        )
-        direct = results.one(backend=backend, part="direct", **facts)
-        if runs and direct and (step := _per_step(hardest := max(runs, key=lambda run: run.steps))):
-            affordable = direct.seconds / step
-            per_step = direct.columns / affordable
-            steps = (hardest.steps * (cond / hardest.cond) ** power for cond in CONDITION_NUMBERS)
-            widths = (_rounded(per_step * count) for count in steps)
-            rows.append([backend, SHORT[solver], f"p / {per_step:.0f}", *widths])
-    heading = ["Backend", "Solver", "Steps that cost one direct fit"]
-    return markdown([*heading, *(f"cond {cond:,}" for cond in CONDITION_NUMBERS)], rows)
-
-
-def crossovers(results):
-    """The columns from which each iterative solver is faster than the normal equations."""
-    rows = []
+def crossovers(results, error=ERRORS[-1]):
+    """Measured: the columns from which iteration stays faster than the normal equations."""
+    rows, lines = [], list(product(SOLVERS, results.backends))
     for table in reversed(PENALTIES):
-        for solver, penalty, error in product(SOLVERS, PENALTIES[table], ERRORS):
-            facts = {"table": table, "part": solver, "penalty": penalty, "error": error}
+        for penalty in PENALTIES[table]:
+            facts = {"table": table, "penalty": penalty, "error": error}
             if runs := results.all(**facts):
-                cells = [_crossover_cell(results, backend=b, **facts) for b in results.backends]
-                setting = [_number(penalty), f"{runs[-1].cond:.3g}", _power(error)]
-                rows.append([table, SHORT[solver], *setting, *cells])
-    return markdown(["Table", "Solver", "alpha/m", "cond", "Error", *results.backends], rows)
+                cells = [_crossover_cell(results.all(part=s, backend=b, **facts)) for s, b in lines]
+                label = f"{table}, to {runs[-1].columns:,} columns"
+                rows.append([label, _number(penalty), rounded(runs[-1].cond), *cells])
+    return markdown(["Table", "alpha/m", "`cond`", *(f"{SHORT[s]}, {b}" for s, b in lines)], rows)
+
+
+def extrapolated(results):
+    """Extrapolated: crossovers on a tall table by `cond`, as a range over the backends."""
+
+    def span(numbers):
+        return " to ".join(dict.fromkeys(map(rounded, (min(numbers), max(numbers)))))
+
+    found = (results.all(table="generated", backend=b, part="direct") for b in results.backends)
+    widest, rows = [directs[-1] for directs in found if directs], []
+    for solver, power in STEPS_GROW_AS.items():
+        runs = [(d, results.longest(d, solver)) for d in widest]
+        # Each with the columns that it takes for a direct fit to cost one step more.
+        runs = [(r, d.columns * step / d.seconds) for d, r in runs if (step := results.per_step(r))]
+        if runs:
+            widths = (
+                span([columns * run.steps * (cond / run.cond) ** power for run, columns in runs])
+                for cond in CONDITION_NUMBERS
+            )
+            rows.append([SHORT[solver], span([columns for _, columns in runs]), *widths])
+    heading = ["Solver", "`k`", *(f"`cond` {cond:,}" for cond in CONDITION_NUMBERS)]
+    return markdown(heading, rows) if rows else ""
 
 
 def steps(results):
-    """The steps to each error, which are the same on every backend."""
+    """The steps to the coarser error / the finer, which are the same on every backend."""
 
     def cell(**facts):
-        runs = [results.one(error=error, **facts) for error in ERRORS]
-        runs = runs[:1] if runs[0] and runs[0].unfinished else runs
-        return " / ".join(
-            f"over {r.limit:,}" if r.unfinished else f"{r.steps:,}" for r in runs if r
-        )
+        runs = filter(None, (results.one(error=error, **facts) for error in ERRORS))
+        return " / ".join(f"{r.steps:,}" if r.steps else f"over {r.limit:,}" for r in runs)
 
     widths = sorted({entry.columns for entry in results.entries})
     rows = [
@@ -141,25 +145,13 @@ def times(results):
     rows = []
     for table, backend in product(reversed(PENALTIES), results.backends):
         for direct in results.all(table=table, backend=backend, part="direct"):
-            facts = {"table": table, "backend": backend, "columns": direct.columns}
-            parts = [results.one(part=part, **facts) for part in ("Gram product", "factorisation")]
-            seconds = [direct.seconds, *(part and part.seconds for part in parts)]
-            longest = [
-                max(results.all(part=solver, **facts), key=lambda run: run.steps, default=None)
-                for solver in SOLVERS
-            ]
-            seconds.append(longest[0] and longest[0].first_step)
-            seconds += [run and _per_step(run) for run in longest]
+            names = "direct", "Gram product", "factorisation", f"{SOLVERS[0]}, one step"
+            seconds = [part and part.seconds for part in (results.beside(direct, n) for n in names)]
+            seconds += [results.per_step(results.longest(direct, solver)) for solver in SOLVERS]
             shape = f"{direct.rows:,} × {direct.columns:,}"
-            rows.append([table, backend, shape, *(duration(s) if s else "" for s in seconds)])
+            rows.append([table, backend, shape, *map(duration, seconds)])
     heading = ["Table", "Backend", "m × p", "Normal equations", "Gram", "Factor", "Fit of 1 step"]
     return markdown([*heading, *(f"{SHORT[solver]} step" for solver in SOLVERS)], rows)
-
-
-def _per_step(run):
-    """None if the steps are lost in the noise of the set-up."""
-    spent = run.seconds - run.first_step
-    return spent / (run.steps - 1) if run.steps > 1 and spent > 0.5 * run.first_step else None
 
 
 def exponents(results):
@@ -183,16 +175,12 @@ def exponents(results):
 def compilation(results):
     """The most by which a first call on a new shape exceeded a later one."""
 
-    def extra(run):
-        if run.part == "direct":
-            return run.first_call - run.seconds
-        return run.first_step_cold - run.first_step
-
     def cell(backend, part):
-        most = max(map(extra, results.all(backend=backend, part=part)), default=0)
-        return duration(most) if most > 0 else ""
+        runs = [run for run in results.all(backend=backend, part=part) if run.first_call]
+        return duration(max([0, *(run.first_call - run.seconds for run in runs)]) or None)
 
-    rows = [[b, *(cell(b, part) for part in ("direct", *SOLVERS))] for b in results.backends]
+    parts = "direct", *(f"{solver}, one step" for solver in SOLVERS)
+    rows = [[backend, *(cell(backend, part) for part in parts)] for backend in results.backends]
     return markdown(["Backend", "Normal equations", *SHORT.values()], rows)
 
 
@@ -201,7 +189,7 @@ def plot(results, folder):
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
-    figure = Figure(figsize=(max(4 * len(results.backends), 11), 9), layout="constrained")
+    figure = Figure(figsize=(max(4 * len(results.backends), 9), 7.5), layout="constrained")
     grid = figure.subplots(2, len(results.backends), sharex=True, sharey="row", squeeze=False)
     colours = dict(zip(SOLVERS, ("#D55E00", "#0072B2"), strict=True))
     styles = (":", "--", "-")
@@ -211,8 +199,6 @@ def plot(results, folder):
             axes.grid(color="0.92")
             facts = {"table": table, "backend": backend}
             _draw(axes, results.all(part="direct", **facts), color="black", linewidth=2.5, zorder=3)
-            for part, colour in PART_COLOURS.items():
-                _draw(axes, results.all(part=part, **facts), color=colour, linewidth=1)
             for solver, (penalty, style) in product(
                 SOLVERS, zip(PENALTIES[table], styles, strict=True)
             ):
@@ -226,7 +212,7 @@ def plot(results, folder):
         row[0].set_ylabel(f"seconds, to an error of {_power(min(ERRORS))}")
     for axes in grid[-1]:
         axes.set_xlabel("columns")
-    named = {"normal equations": "black"} | PART_COLOURS | colours
+    named = {"normal equations": "black"} | colours
     keys = [Line2D([], [], color=c, label=name.replace("_", " ")) for name, c in named.items()]
     keys.append(Line2D([], [], color="0.4", marker="^", mfc="none", ls="", label="not converged"))
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
@@ -236,11 +222,11 @@ def plot(results, folder):
 
 
 def _draw(axes, runs, **style):
-    """A run that did not converge stands alone, at the time that all its steps would take."""
-    done = [run for run in runs if not getattr(run, "unfinished", False)]
+    """The runs that were given up stand at the top edge."""
+    done, lost = [r for r in runs if r.seconds], [r.columns for r in runs if not r.seconds]
     axes.plot([r.columns for r in done], [r.seconds for r in done], marker="o", ms=3.5, **style)
-    for run in (run for run in runs if run not in done):
-        axes.plot(run.columns, _seconds_spent(run), "^", fillstyle="none", color=style["color"])
+    top = {"transform": axes.get_xaxis_transform(), "scaley": False, "color": style["color"]}
+    axes.plot(lost, [0.97] * len(lost), "^", fillstyle="none", **top)
 
 
 def _number(penalty):
@@ -251,12 +237,18 @@ def _power(error):
     return f"1e{round(np.log10(error))}"
 
 
-#: What a page can ask for, as `crossover NAME`.
-PARTS = {
-    f.__name__: f for f in (plot, crossovers, conditioning, steps, times, exponents, compilation)
-}
+#: What a page can ask for as `crossover NAME`, as it can for `plot`.
+PARTS = {f.__name__: f for f in (crossovers, extrapolated, steps, times, exponents, compilation)}
 
 
-def render(part, timings, folder):
-    results = Results(timings)
-    return plot(results, folder) if part == "plot" else PARTS[part](results)
+def render(part, races, folder):
+    return plot(Results(races), folder) if part == "plot" else PARTS[part](Results(races))
+
+
+def everything(races):
+    """Every table, under its docstring."""
+    results = Results(races)
+    yield f"\nThe crossover, to an error of {_power(min(ERRORS))}"
+    for part in PARTS.values():
+        yield f"\n{part.__doc__}\n\n{part(results)}"
+    yield f"\nMeasured, to an error of {_power(max(ERRORS))}\n\n{crossovers(results, max(ERRORS))}"

@@ -96,9 +96,9 @@ def stages(names, small):
     def tests(*paths):
         return [*paths, "-k", " or ".join(names), "--skip-missing", "-rfEs", *workers]
 
-    def timed(name, chosen, *options):
+    def timed(name, chosen):
         saved = f"--benchmark-json={FOLDER / name}.json"
-        options = [*options, "--back-to-back", *["--small"] * small]
+        options = ["--small"] * small
         return [f"benchmarks/test_{name}.py", "-k", " or ".join(chosen), saved, *options]
 
     first = ["tests/test_boston.py", *ACCURACY]

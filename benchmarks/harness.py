@@ -1,15 +1,13 @@
-"""Time named contestants on one task, and compare each with ours.
+"""Time contestants on one task in alternation, and compare each with ours round by round.
 
 A benchmark is a test that calls the `race` fixture once:
 
-    @pytest.mark.parametrize("name", SOLVERS)
-    def test_ols(race, library, name):
+    def test_ols(race, library):
         A, b = library.asarray(X), library.asarray(y)
         race(
-            f"ols, 1,000 × 10, {library.name}",  # the group: one task, shared by its contestants
-            name,  # ours is the first whose name starts with "normeq_xp"
-            lambda: SOLVERS[name](A, b),
-            check=lambda coef: assert_allclose(to_numpy(coef), expected),
+            f"ols, 1,000 × 10, {library.name}",
+            {OURS: lambda: nq.ols(A, b).coef, "peer": lambda: peer(A, b)},  # ours comes first
+            lambda name, coef: assert_allclose(to_numpy(coef), expected),
         )
 
 `library` is optional. It repeats the benchmark on each of `BACKENDS` that is installed; the mark
@@ -19,104 +17,153 @@ A benchmark is a test that calls the `race` fixture once:
 
 import sys
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from statistics import median
+
+import numpy as np
 
 #: Names in `tests.libraries`.
 BACKENDS = ("numpy", "jax", "torch", "cupy-cuda", "jax-cuda", "torch-cuda")
 
 OURS = "normeq_xp"
 
-#: Seconds. BLAS threads spin for a while after a call, and take a core from the next one.
-PAUSE = 0.3
+#: Seconds. A shorter call is repeated for this long, and so is timed with warm caches.
+SHORTEST_TURN = 0.03
+
+#: Seconds. A first call this long gains nothing from warming up, and counts as a round.
+LONG_CALL = 3
+
+#: A peer leaves the race once the spread of its ratio is this small, or its time is up.
+SETTLED = 0.05
+FEWEST_ROUNDS, FEWEST_TO_SETTLE, MOST_ROUNDS = 3, 7, 31
+
+#: A contestant that has used this many times its seconds stops short of `FEWEST_ROUNDS`.
+OVERTIME = 2
+
+#: The process is at rest if it uses under this share of a core, in a nap as long as a clock tick.
+IDLE_SHARE, NAP, MOST_NAPS = 0.2, 0.01, 30
 
 
-def race(benchmark, group, name, call, *, check, rounds=3, pause=PAUSE, warm_up=True, **facts):
-    """Time `call()`, give its result to `check`, which asserts, and return that result.
+@dataclass
+class Contestant:
+    call: Callable
+    times: list[float] = field(default_factory=list)  #: one for each round
+    spent: float = 0.0  #: on those rounds, rests and repeats included
+    first_call: float = 0.0
+    answer: object = None
+
+    def time_a_call(self):
+        start = time.perf_counter()
+        answer = finished(self.call())
+        seconds, self.answer = time.perf_counter() - start, answer
+        return seconds
+
+    def warm_up(self, compiles):
+        rest()
+        self.first_call = self.time_a_call()
+        if self.first_call > LONG_CALL and not compiles:
+            self.times, self.spent = [self.first_call], self.first_call
+
+    def take_turn(self, fewest_calls):
+        start, calls = time.perf_counter(), []
+        rest()
+        while sum(calls) < SHORTEST_TURN or len(calls) < fewest_calls:
+            calls.append(self.time_a_call())
+        self.times.append(median(calls[1:] or calls))
+        self.spent += time.perf_counter() - start
+
+    def against(self, ours):
+        """The median of its time over ours in the same round, and the spread of that median.
+
+        The spread is half the width of a 95% interval, as a share. One round gives none.
+        """
+        ratios = np.divide(self.times, ours.times[: len(self.times)])
+        reach = min(len(ratios) ** -0.5, 0.5)  # two standard errors of the median's rank
+        low, middle, high = np.quantile(ratios, [0.5 - reach, 0.5, 0.5 + reach])
+        return float(middle), float(np.sqrt(high / low) - 1) if len(ratios) > 1 else None
+
+
+def alternate(ours, peers, seconds, effort=1.0, fewest_calls=1):
+    """Run rounds until no peer is left. Each contestant has about `effort * seconds` in all."""
+
+    def is_done(peer):
+        spent = max(peer.spent, ours.spent)
+        if rounds < FEWEST_ROUNDS:
+            return spent > OVERTIME * seconds
+        settled = rounds >= FEWEST_TO_SETTLE and peer.against(ours)[1] <= SETTLED
+        return settled or spent > effort * seconds
+
+    for rounds in range(1, MOST_ROUNDS + 1):
+        for contestant in ours, *peers:
+            if len(contestant.times) < rounds:
+                contestant.take_turn(fewest_calls)
+        if not (peers := [peer for peer in peers if not is_done(peer)]):
+            break
+
+
+def race(benchmark, group, calls, check, *, seconds, compiles=(), **options):
+    """Time `calls`, a dictionary by name with ours first, and save an entry for each.
 
     Args:
-        rounds: the number of timed calls. Their median is reported.
-        pause: seconds of rest before each; 0 runs them back to back.
-        warm_up: make a first call, which compiles and fills caches, and record its time apart.
-        facts: saved with the timing, as is a dictionary that `check` returns. A `note` is shown,
-            and a call that is `unfinished` gets no ratio.
+        check: gets each name and its last answer, in order, and asserts. A race with a wrong
+            answer saves nothing. A dictionary that it returns is saved, and its `note` is shown.
+        compiles: the names whose first call compiles. That is reported apart, however long.
+        options: for `alternate`.
     """
-    benchmark.group = group
-    benchmark.extra_info.update(facts, contestant=name, pause=pause)
-    if warm_up:
-        start = time.perf_counter()
-        finished(call())
-        benchmark.extra_info["first_call"] = time.perf_counter() - start
-    result = benchmark.pedantic(
-        lambda: finished(call()), setup=lambda: time.sleep(pause), rounds=rounds
-    )
-    benchmark.has_error = True  # a wrong answer has no time
-    benchmark.extra_info.update(check(result) or {})
-    benchmark.has_error = False
-    return result
+    benchmark._mode = "race"  # or it would warn that it is unused: its copies hold the entries
+    contestants = {name: Contestant(call) for name, call in calls.items()}
+    for name, contestant in contestants.items():
+        contestant.warm_up(name in compiles)
+    ours, *peers = contestants.values()
+    if benchmark.enabled:
+        alternate(ours, peers, seconds, **options)
+    checked = {name: check(name, each.answer) or {} for name, each in contestants.items()}
+    for name, contestant in contestants.items() if benchmark.enabled else ():
+        facts = checked[name] | {"contestant": name}
+        if name in compiles:
+            facts["first_call"] = contestant.first_call
+        if contestant is not ours:
+            facts["ratio"], facts["spread"] = contestant.against(ours)
+        _save(benchmark, group, contestant.times, facts)
+
+
+def _save(benchmark, group, times, facts):
+    """pytest-benchmark has no public way to take several entries from one test."""
+    entry = copy(benchmark)
+    entry.group, entry.extra_info, entry.name = group, facts, facts["contestant"]
+    entry.fullname += f" {entry.name}"
+    stats = entry._make_stats(iterations=1)
+    for seconds in times:
+        stats.update(seconds)
+
+
+def installed(calls, needs):
+    """`calls`, less those whose module in `needs` is missing. No clock runs during the imports."""
+    missing = {name for name, module in needs.items() if not find_spec(module.partition(".")[0])}
+    for name in calls.keys() & needs.keys() - missing:
+        import_module(needs[name])
+    return {name: call for name, call in calls.items() if name not in missing}
+
+
+def rest():
+    """Wait for BLAS's threads, which spin after a call and would take a core from the next."""
+    for _ in range(MOST_NAPS):
+        used = time.process_time()
+        time.sleep(NAP)
+        if time.process_time() - used < IDLE_SHARE * NAP:
+            return
 
 
 def finished(result):
     """`result`, once every asynchronous device has computed it."""
-    if jax := sys.modules.get("jax"):
+    if (jax := sys.modules.get("jax")) and not isinstance(result, np.ndarray | np.generic):
         jax.block_until_ready(result)
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.synchronize()
     if (cupy := sys.modules.get("cupy")) and cupy.is_available():
         cupy.cuda.Device().synchronize()
     return result
-
-
-class Timing(NamedTuple):
-    group: str
-    name: str
-    seconds: float
-    facts: dict
-
-    @staticmethod
-    def of(saved):
-        """From an entry of pytest-benchmark's JSON."""
-        facts = saved["extra_info"]
-        return Timing(saved["group"], facts["contestant"], saved["stats"]["median"], facts)
-
-
-def ratios(timings):
-    """For each group, its timings, each with its ratio to ours, or None if ours did not run."""
-    groups = {}
-    for timing in timings:
-        groups.setdefault(timing.group, []).append(timing)
-    for group, members in groups.items():
-        ours = next((t.seconds for t in members if t.name.startswith(OURS)), None)
-        yield (
-            group,
-            [
-                (t, t.seconds / ours if ours and not t.facts.get("unfinished") else None)
-                for t in members
-            ],
-        )
-
-
-def worst_first(timings):
-    """For each group, its name, our timing, the fastest peer's, and the ratio of those."""
-    races = [
-        (group, ours, *min(peers, key=lambda peer: peer[1]))
-        for group, members in ratios(timings)
-        for ours in [t for t, _ in members if t.name.startswith(OURS)][:1]
-        if (peers := [(t, ratio) for t, ratio in members if ratio and t is not ours])
-    ]
-    return sorted(races, key=lambda race: race[-1])
-
-
-def duration(seconds):
-    """Three digits and a unit."""
-    for unit, size in ("µs", 1e-6), ("ms", 1e-3), ("s", 1):
-        if seconds < 999.5 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds:,.0f} s"
-
-
-def markdown(heading, rows):
-    """A table, without the columns that are empty throughout."""
-    used = [i for i in range(len(heading)) if any(row[i] != "" for row in rows)]
-    lines = [heading, ["---"] * len(heading), *rows]
-    cells = ([str(line[i]).replace("|", r"\|") for i in used] for line in lines)
-    return "\n".join(f"| {' | '.join(line)} |" for line in cells)

@@ -25,7 +25,7 @@ class Table:
         miss, size = (np.linalg.norm(norms * a) for a in (to_numpy(coef) - self.coef, self.coef))
         assert miss <= within * size
         digits = max(-np.log10(max(miss / size, 1e-16)), 0)
-        return {"note": f"{digits:.0f} digits", "digits": digits}
+        return {"note": f"{digits:.0f} digit{'' if round(digits) == 1 else 's'}"}
 
     def with_first_column_repeated(self):
         """The copies share a coefficient, since that has the least norm."""
@@ -49,16 +49,6 @@ def tall(rows, columns, cond=1.0, targets=(), batch=()):
     noise = np.round(rng.normal(size=fitted.shape) / GRID) * GRID
     y = np.concat([fitted + noise, fitted - noise], axis=len(batch))
     return Table(np.concat([half, half], axis=-2), y, coef)
-
-
-@lru_cache(maxsize=1)
-def wide(rows, columns):
-    """The answer is a combination of centred rows, so it is the one of least norm."""
-    rng = np.random.default_rng(0)
-    X = np.round(rng.normal(size=(rows, columns)) * 2**12) / 2**12
-    mix = rng.integers(-9, 10, rows)
-    coef = (mix - np.roll(mix, 1)) @ X
-    return Table(X, X @ coef + 3, coef)
 
 
 def size(*shape):

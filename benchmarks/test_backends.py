@@ -3,6 +3,8 @@
 JAX is jitted, so its first call is mostly compile time. A GPU gets larger problems.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 from array_api_compat import array_namespace
@@ -12,7 +14,7 @@ import normeq_xp as nq
 from tests.libraries import to_numpy
 
 from . import tables
-from .harness import OURS
+from .harness import OURS, installed
 from .tables import size
 
 need = pytest.importorskip
@@ -46,6 +48,7 @@ SOLVERS = {
     LSTSQ: own_lstsq,
     LINEAX: lineax_qr,
 }
+NEEDS = {LINEAX: "lineax"}
 
 
 def on_gpu(library):
@@ -63,63 +66,58 @@ def shape(library, pytestconfig):
     return (1_000_000, 256) if on_gpu(library) else (200_000, 100)
 
 
-def run(race, task, library, name, function, table, check):
+def run(race, task, library, names, table, check, transform=lambda solve: solve):
     X, y = library.asarray(table.X), library.asarray(table.y)
+    solvers = {name: SOLVERS[name] for name in names if name != LINEAX or is_jax(library)}
+    solvers = installed(solvers, NEEDS)
     if is_jax(library):
         need("jax").clear_caches()  # so that the first call compiles from nothing
-        function = need("jax").jit(function)
-    group = (
-        f"{'GPU' if on_gpu(library) else 'backend'}: {library.name}, {task}{size(*table.X.shape)}"
-    )
-    race(
-        group,
-        name,
-        lambda: function(X, y),
-        check=check,
-        rounds=9 if on_gpu(library) else 5 if name == OURS else 3,
-    )
+        solvers = {name: need("jax").jit(transform(solve)) for name, solve in solvers.items()}
+    calls = {name: partial(solve, X, y) for name, solve in solvers.items()}
+    group = f"{'GPU' if on_gpu(library) else 'backend'}: {library.name}, {task}{size(*X.shape)}"
+    race(group, calls, check, compiles=calls if is_jax(library) or on_gpu(library) else ())
 
 
-@pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("cond", [1, 1e4], scope="module")  # so that each table is made once
-def test_tall(race, library, shape, cond, name):
-    if name == LINEAX and not is_jax(library):
-        pytest.skip("lineax is for JAX")
-    if cond > 1 and (name == GRAM or not on_gpu(library)):
-        pytest.skip("timed elsewhere")
+def test_tall(race, library, shape, cond):
+    if cond > 1 and not on_gpu(library):
+        pytest.skip("timed on NumPy")
     table = tables.tall(*shape, cond)
 
-    def check(result):
+    def check(name, result):
         if name == GRAM:
             return assert_allclose(float(result[0, 0]), table.X[:, 0] @ table.X[:, 0])
-        return table.check(result, 1e-12 * (1 if name == OURS else cond**2))
+        digits = table.check(result, 1e-12 * (1 if name == OURS else cond**2))
+        return digits if on_gpu(library) else None
 
-    task = "" if cond == 1 else f"cond {cond:,.0f}, "
-    run(race, task, library, name, SOLVERS[name], table, check)
+    names = [name for name in SOLVERS if name != GRAM or (cond == 1 and on_gpu(library))]
+    run(race, "" if cond == 1 else f"cond {cond:,.0f}, ", library, names, table, check)
 
 
 @pytest.mark.large
 @pytest.mark.backends("jax")
-@pytest.mark.parametrize("name", [OURS, LSTSQ, LINEAX])
-def test_gradient(race, library, shape, name):
+def test_gradient(race, library, shape):
     table = tables.tall(*shape)
-    gradient = need("jax").grad(lambda X, y: SOLVERS[name](X, y).sum())
+    centred = table.X - table.X.mean(axis=0)
+    pull = np.linalg.solve(centred.T @ centred, np.ones(len(table.coef)))
+    residual = table.y - table.y.mean() - centred @ table.coef
+    expected = np.outer(residual[:99], pull) - np.outer(centred[:99] @ pull, table.coef)
 
-    def check(found):
-        centred = table.X - table.X.mean(axis=0)
-        pull = np.linalg.solve(centred.T @ centred, np.ones(len(table.coef)))
-        residual = table.y - table.y.mean() - centred @ table.coef
-        expected = np.outer(residual[:99], pull) - np.outer(centred[:99] @ pull, table.coef)
-        assert_allclose(to_numpy(found[:99]), expected, atol=1e-8 * abs(expected).max())
+    def gradient(solve):
+        return need("jax").grad(lambda X, y: solve(X, y).sum())
 
-    run(race, "gradient in X, ", library, name, gradient, table, check)
+    def check(name, found):
+        assert_allclose(to_numpy(found)[:99], expected, atol=1e-8 * abs(expected).max())
+
+    run(race, "gradient in X, ", library, [OURS, LSTSQ, LINEAX], table, check, gradient)
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("name", [OURS, "textbook", LSTSQ])
-def test_batch(race, library, name):
-    if name == LSTSQ and library.name.startswith("cupy"):
-        pytest.skip("CuPy's lstsq takes no batch")
+def test_batch(race, library):
     table = tables.tall(50, 8, batch=(100_000 if on_gpu(library) else 10_000,))
-    function = need("jax").vmap(SOLVERS[name]) if is_jax(library) else SOLVERS[name]
-    run(race, "", library, name, function, table, lambda coef: table.check(coef, 1e-12))
+    names = [OURS, "textbook"] + [LSTSQ] * ("cupy" not in library.name)  # CuPy's takes no batch
+
+    def check(name, coef):
+        table.check(coef, 1e-12)
+
+    run(race, "", library, names, table, check, lambda solve: need("jax").vmap(solve))

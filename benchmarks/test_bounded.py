@@ -1,6 +1,6 @@
 """Non-negative least squares, against SciPy."""
 
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +16,6 @@ SOLVERS = {
 }
 
 
-@cache
 def problem(rows, columns):
     """Correlated columns, about half of which end at zero; and the answer."""
     rng = np.random.default_rng(0)
@@ -25,13 +24,11 @@ def problem(rows, columns):
     return X, y, nnls(X, y)[0]
 
 
-@pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("shape", [(400, 11), (8_000, 40), (20_000, 200)], ids=str)
-def test_non_negative(race, shape, name):
+def test_non_negative(race, shape):
     X, y, expected = problem(*shape)
     race(
         f"non-negative, {shape[0]:,} × {shape[1]}",
-        name,
-        lambda: SOLVERS[name](X, y),
-        check=lambda coef: assert_allclose(coef, expected, atol=1e-10),
+        {name: partial(solve, X, y) for name, solve in SOLVERS.items()},
+        lambda name, coef: assert_allclose(coef, expected, atol=1e-10),
     )

@@ -1,6 +1,6 @@
 """Conjugate gradients as a user calls them, against scikit-learn's iterative ridge solvers."""
 
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,7 +23,6 @@ CONTESTANTS = {
 }
 
 
-@cache
 def problem(spread):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(10_000, 200)) + rng.normal(size=(10_000, 1)) / 2
@@ -32,15 +31,14 @@ def problem(spread):
     return X, y, Ridge(1e3, solver="cholesky").fit(X, y).coef_
 
 
-@pytest.mark.parametrize("name", CONTESTANTS)
 @pytest.mark.parametrize("spread", [1, 100])
-def test_conjugate_gradients(race, spread, name):
+def test_conjugate_gradients(race, spread):
     X, y, expected = problem(spread)
 
-    def check(coef):
+    def check(name, coef):
         miss, size = (np.linalg.norm(X.std(axis=0) * a) for a in (coef - expected, expected))
         assert miss < ERROR * size
 
     units = "one unit" if spread == 1 else f"units 1 to {spread}"
     group = f"iterative ridge, 10,000 × 200, {units}"
-    race(group, name, lambda: CONTESTANTS[name](X, y), check=check, rounds=2, pause=0)
+    race(group, {name: partial(solve, X, y) for name, solve in CONTESTANTS.items()}, check)

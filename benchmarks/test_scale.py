@@ -1,6 +1,7 @@
 """Data that do not fit in memory: memory maps, Dask arrays and streams."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -24,14 +25,14 @@ def chunk(number):
     return X, X @ COEF + np.concat([noise, -noise])
 
 
-def is_exact(coef):
+def is_exact(name, coef):
     assert_allclose(coef, COEF, rtol=1e-9)
 
 
-@pytest.fixture(scope="module")
-def memory_map(tmp_path_factory):
+@pytest.fixture
+def memory_map(tmp_path):
     """5,000,000 × 100 in float64: 4 GB."""
-    path, rows = tmp_path_factory.mktemp("map") / "X.npy", 5_000_000
+    path, rows = tmp_path / "X.npy", 100 * CHUNK_ROWS
     X, y = np.lib.format.open_memmap(path, "w+", float, (rows, COLUMNS)), np.empty(rows)
     for start in range(0, rows, CHUNK_ROWS):
         X[start : start + CHUNK_ROWS], y[start : start + CHUNK_ROWS] = chunk(start)
@@ -41,27 +42,23 @@ def memory_map(tmp_path_factory):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("rows", [500_000, 1_500_000, 5_000_000])
-def test_memory_map(race, memory_map, rows):
-    X, y = (a[:rows] for a in memory_map)
-    tracemalloc.start()
-    nq.ols(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    race(
-        f"memory map, {COLUMNS} columns",
-        f"normeq_xp, {rows:,} rows",
-        lambda: nq.ols(X, y).coef,
-        check=is_exact,
-        warm_up=False,
-        peak_bytes=peak,
-        note=f"{X.nbytes / 1e9:.1f} GB read, {peak / 1e6:.1f} MB allocated",
-    )
+def test_memory_map(race, memory_map):
+    X, y = memory_map
+    lengths = {f"normeq_xp, {rows:,} rows": rows for rows in (len(y) // 10, len(y))}
 
+    def fit(rows):
+        return nq.ols(X[:rows], y[:rows]).coef
 
-@pytest.fixture(scope="module", params=[400_000, pytest.param(2_000_000, marks=pytest.mark.large)])
-def chunks(request):
-    return [chunk(number) for number in range(request.param // CHUNK_ROWS)]
+    def check(name, coef):
+        is_exact(name, coef)
+        tracemalloc.start()
+        fit(lengths[name])
+        read, peak = X[: lengths[name]].nbytes, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return {"note": f"{read / 1e9:.1f} GB read, {peak / 1e6:.1f} MB allocated"}
+
+    calls = {name: partial(fit, rows) for name, rows in lengths.items()}
+    race(f"memory map, {COLUMNS} columns", calls, check)
 
 
 def dask_normal_equations(da, X, y):
@@ -75,21 +72,15 @@ DASK_SOLVERS = {
 }
 
 
-@pytest.mark.parametrize("name", DASK_SOLVERS)
-def test_dask(race, chunks, name):
+def test_dask(race, pytestconfig):
     da = pytest.importorskip("dask.array")
+    chunks = map(chunk, range(40 if pytestconfig.getoption("--large") else 8))
     X, y = (
         da.concatenate([da.from_array(a, chunks=-1, name=False) for a in parts]).persist()
         for parts in zip(*chunks, strict=True)
     )
-    race(
-        f"Dask's threads, {len(y):,} × {COLUMNS}",
-        name,
-        lambda: DASK_SOLVERS[name](da, X, y),
-        check=is_exact,
-        rounds=1 if "lstsq" in name else 3,
-        warm_up=False,
-    )
+    calls = {name: partial(solve, da, X, y) for name, solve in DASK_SOLVERS.items()}
+    race(f"Dask's threads, {len(y):,} × {COLUMNS}", calls, is_exact)
 
 
 def stream_raw_sums(chunks):
@@ -116,13 +107,7 @@ STREAMS = {
 }
 
 
-@pytest.mark.parametrize("name", STREAMS)
-def test_stream(race, name):
+def test_stream(race):
     chunks = [chunk(number) for number in range(4)]
-    race(
-        f"one pass, 4 chunks of {CHUNK_ROWS:,} × {COLUMNS}",
-        name,
-        lambda: STREAMS[name](chunks),
-        check=is_exact,
-        warm_up=False,
-    )
+    calls = {name: partial(solve, chunks) for name, solve in STREAMS.items()}
+    race(f"one pass, 4 chunks of {CHUNK_ROWS:,} × {COLUMNS}", calls, is_exact)

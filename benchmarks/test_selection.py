@@ -1,6 +1,6 @@
 """Choosing alpha, against scikit-learn and himalaya on the same grid and the same folds."""
 
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,19 +8,17 @@ from numpy.testing import assert_allclose
 
 import normeq_xp as nq
 
+from .harness import OURS, installed
+
 linear_model = pytest.importorskip("sklearn.linear_model")
 
 ALPHAS = np.geomspace(1e-2, 1e6, 50)
 FOLDS = 5
 
-#: For calls that take seconds.
-ONCE = {"rounds": 1, "warm_up": False}
-
 #: Of many targets, the choice of alpha is checked on this many.
 CHECKED_TARGETS = 5
 
 
-@cache
 def problem(rows, columns, targets=None, shared=0.5):
     """Columns with `shared` of one factor in common. Twenty of them drive y."""
     rng = np.random.default_rng(0)
@@ -50,16 +48,14 @@ def himalaya_ridge(X, y, cv):
 
 
 RIDGES = {
-    "normeq_xp": our_ridge,
+    OURS: our_ridge,
     "scikit-learn RidgeCV": scikit_learn_ridge,
     "himalaya RidgeCV": himalaya_ridge,
 }
 
 
-@cache
-def textbook_errors(shape, cv):
+def textbook_errors(X, y, cv):
     """Some targets, and their squared errors at each alpha, by an eigendecomposition per fold."""
-    X, y = problem(*shape)
     y = y.reshape(len(X), -1)
     targets = np.unique(np.linspace(0, y.shape[1] - 1, CHECKED_TARGETS, dtype=int))
     y, errors = y[:, targets], 0
@@ -75,45 +71,34 @@ def textbook_errors(shape, cv):
     return targets, errors
 
 
-def race_ridge(race, task, shape, cv, name, **timing):
-    X, y = problem(*shape)
-
-    def check(answer):
-        alpha, coef = np.reshape(answer[0], -1), answer[1].reshape(X.shape[1], -1)
-        targets, errors = textbook_errors(shape, cv)
-        assert_allclose(alpha[targets], ALPHAS[errors.argmin(axis=0)])
-        Z = X - X.mean(axis=0)
-        pull = Z.T @ y.reshape(len(X), -1)
-        assert_allclose(Z.T @ Z @ coef + alpha * coef, pull, atol=1e-9 * abs(pull).max())
-
-    group = f"ridge_cv, {task}, {shape[0]:,} × {shape[1]:,}"
-    race(group, name, lambda: RIDGES[name](X, y, cv), check=check, **timing)
-
-
-@pytest.mark.parametrize("name", ["normeq_xp", "scikit-learn RidgeCV"])
 @pytest.mark.parametrize(
     ("shape", "cv"),
     [
         ((50_000, 200), None),
-        pytest.param((500, 5_000), None, marks=pytest.mark.large),
+        ((500, 5_000), None),
         ((2_000, 100), FOLDS),
-        pytest.param((50_000, 200), FOLDS, marks=pytest.mark.large),
+        ((1_000, 100, 200), FOLDS),
     ],
     ids=str,
 )
-def test_ridge(race, shape, cv, name):
-    task = "leave-one-out" if cv is None else f"{cv} folds"
-    race_ridge(race, task, shape, cv, name, **({} if name == "normeq_xp" else ONCE))
+def test_ridge(race, shape, cv):
+    """With many targets, each gets its own alpha."""
+    X, y = problem(*shape)
+    targets, errors = textbook_errors(X, y, cv)
 
+    def check(name, answer):
+        alpha, coef = np.reshape(answer[0], -1), answer[1].reshape(X.shape[1], -1)
+        assert_allclose(alpha[targets], ALPHAS[errors.argmin(axis=0)])
+        Z = X - X.mean(axis=0)
+        pull = Z.T @ y.reshape(len(X), -1)
+        assert_allclose(Z.T @ (Z @ coef) + alpha * coef, pull, atol=1e-9 * abs(pull).max())
 
-@pytest.mark.parametrize("name", ["normeq_xp", "himalaya RidgeCV"])
-@pytest.mark.parametrize(
-    "shape",
-    [(1_000, 100, 200), pytest.param((5_000, 500, 2_000), marks=pytest.mark.large)],
-    ids=str,
-)
-def test_an_alpha_for_each_target(race, shape, name):
-    race_ridge(race, f"{FOLDS} folds, {shape[2]:,} targets", shape, FOLDS, name, **ONCE)
+    task, peer = "leave-one-out" if cv is None else f"{cv} folds", "scikit-learn RidgeCV"
+    if y.ndim > 1:
+        task, peer = f"{task}, {y.shape[1]:,} targets", "himalaya RidgeCV"
+    calls = {name: partial(RIDGES[name], X, y, cv) for name in (OURS, peer)}
+    calls = installed(calls, {"himalaya RidgeCV": "himalaya.ridge"})
+    race(f"ridge_cv, {task}, {shape[0]:,} × {shape[1]:,}", calls, check)
 
 
 def our_lasso(X, y, alphas):
@@ -127,42 +112,36 @@ def scikit_learn_lasso(X, y, alphas):
 
 
 #: Each with the breach of the optimality conditions that it is allowed, on default settings.
-LASSOS = {"normeq_xp": (our_lasso, 1e-9), "scikit-learn LassoCV": (scikit_learn_lasso, 1e-2)}
-
-#: The first contestant's scores on each problem. By those, every choice must be near the best.
-scores = {}
+LASSOS = {OURS: (our_lasso, 1e-9), "scikit-learn LassoCV": (scikit_learn_lasso, 1e-2)}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", LASSOS)
 @pytest.mark.parametrize(
     ("shape", "shared"),
     [
         ((50_000, 200), 0.5),
         ((100, 2_000), 0),
         pytest.param((100, 2_000), 3, marks=pytest.mark.large),
-        pytest.param((500, 5_000), 0, marks=pytest.mark.large),
     ],
     ids=str,
 )
-def test_lasso(race, shape, shared, name):
+def test_lasso(race, shape, shared):
     X, y = problem(*shape, shared=shared)
     Z, t = X - X.mean(axis=0), y - y.mean()
     span = 1e-3 if shape[0] > shape[1] else 1e-2
     alphas = abs(Z.T @ t).max() / len(X) * np.geomspace(1, span, len(ALPHAS))
-    solve, allowed = LASSOS[name]
+    scores = {}
 
-    def check(answer):
+    def check(name, answer):
         alpha, coef, mse = answer
-        mse = scores.setdefault((shape, shared), mse)
+        mse = scores.setdefault(OURS, mse)  # by ours, every choice must be near the best
         assert mse[alphas == alpha].item() < 1.02 * mse.min()
         pull = Z.T @ (t - Z @ coef) / len(X)
         excess = abs(pull - alpha * np.sign(coef)) - alpha * (coef == 0)
         breach = (excess / X.std(axis=0)).max() / y.std()
-        assert breach < allowed
+        assert breach < LASSOS[name][1]
         return {"note": f"optimality {breach:.0e}"}
 
     correlation = shared**2 / (1 + shared**2)
     group = f"lasso_cv, {shape[0]:,} × {shape[1]:,}, correlation {correlation:g}"
-    timing = {"rounds": 3 if shape[0] > shape[1] else 1, "warm_up": False}
-    race(group, name, lambda: solve(X, y, alphas), check=check, **timing)
+    race(group, {name: partial(solve, X, y, alphas) for name, (solve, _) in LASSOS.items()}, check)

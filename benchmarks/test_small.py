@@ -1,21 +1,21 @@
 """What a fit costs however small it is: calls on small real tables, and JAX's first call."""
 
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.linalg
+from sklearn import datasets, linear_model
 
 import normeq_xp as nq
 
-from .harness import OURS
+from .harness import OURS, installed
 from .tables import Table, size
-from .test_backends import LINEAX, lineax_qr
+from .test_backends import LINEAX, NEEDS, lineax_qr
 from .test_numpy import LSTSQ, SOLVERS
 
-need = pytest.importorskip
 MAPS = Path("/proc/self/maps")
 
 
@@ -25,8 +25,8 @@ def real_table(name):
         boston = nq.load_boston()
         return boston.X, boston.y
     if name == "diabetes":
-        return need("sklearn.datasets").load_diabetes(return_X_y=True, scaled=False)
-    wine = need("sklearn.datasets").load_wine().data  # the alcohol, from the other measurements
+        return datasets.load_diabetes(return_X_y=True, scaled=False)
+    wine = datasets.load_wine().data  # the alcohol, from the other measurements
     return wine[:, 1:].copy(), wine[:, 0].copy()
 
 
@@ -36,58 +36,53 @@ def solved(X, y, alpha=0.0):
     return Table(X, y, scipy.linalg.lstsq(rows, target, lapack_driver="gelsy")[0])
 
 
-def run(race, task, table, name, call):
-    def check(coef):
+def run(race, task, table, calls):
+    def check(name, coef):
         table.check(coef, 1e-11)
 
-    race(f"small: {task}, {size(*table.X.shape)}", name, call, check=check, rounds=2000, pause=0)
+    race(f"small: {task}, {size(*table.X.shape)}", calls, check)
 
 
 each_table = pytest.mark.parametrize("data", ["Boston", "diabetes", "wine"])
 
 
-@pytest.mark.parametrize("name", [OURS, "scikit-learn", LSTSQ, "textbook"])
 @each_table
-def test_ols(race, data, name):
+def test_ols(race, data):
     table = solved(*real_table(data))
-    model = need("sklearn.linear_model").LinearRegression()
-    calls = SOLVERS | {"scikit-learn": lambda table: model.fit(table.X, table.y).coef_}
-    run(race, f"ols, {data}", table, name, lambda: calls[name](table))
+    names = OURS, "scikit-learn", LSTSQ, "textbook"
+    run(race, f"`ols`, {data}", table, {name: partial(SOLVERS[name], table) for name in names})
 
 
-@pytest.mark.parametrize("name", [OURS, "scikit-learn"])
 @each_table
-def test_ridge(race, data, name):
+def test_ridge(race, data):
     X, y = real_table(data)
-    model = need("sklearn.linear_model").Ridge(1.0)
+    model = linear_model.Ridge(1.0)
     calls = {OURS: lambda: nq.ridge(X, y, 1.0).coef, "scikit-learn": lambda: model.fit(X, y).coef_}
-    run(race, f"ridge, {data}", solved(X, y, 1.0), name, calls[name])
+    run(race, f"`ridge`, {data}", solved(X, y, 1.0), calls)
 
 
 def mapped():
     return len(MAPS.read_text().splitlines()) if MAPS.exists() else 0
 
 
-@pytest.mark.parametrize("name", [OURS, LINEAX])
-@pytest.mark.parametrize("how", ["jit", "eager"])
-def test_first_call(race, how, name):
+@pytest.mark.parametrize(("how", "most_rows"), [("jit", 500), ("eager", 450)])
+def test_first_call(race, how, most_rows):
     """Each call has one row fewer, and so a new shape. The untimed one starts the compiler."""
-    jax, (X, y), kept = need("jax"), real_table("Boston"), []
-    solve = lineax_qr if name == LINEAX else lambda X, y: nq.ols(X, y).coef
-    solve, lengths = (
-        jax.jit(solve) if how == "jit" else solve,
-        count(500 if how == "jit" else 490, -1),
-    )
+    jax, (X, y) = pytest.importorskip("jax"), real_table("Boston")
 
-    def call():
+    def call(solve, lengths):
         rows, before = next(lengths), mapped()
         coef = solve(jax.device_put(X[:rows]), jax.device_put(y[:rows])).block_until_ready()
-        kept.append((rows, mapped() - before))
-        return coef
+        return coef, rows, mapped() - before
 
-    def check(coef):
-        rows, maps = kept[-1]
+    def check(name, answer):
+        coef, rows, maps = answer
         solved(X[:rows], y[:rows]).check(coef, 1e-11)
         return {"note": f"{maps} memory maps" if maps else ""}
 
-    race(f"new shape: Boston, {how}", name, call, check=check)
+    solvers = installed({OURS: lambda X, y: nq.ols(X, y).coef, LINEAX: lineax_qr}, NEEDS)
+    calls = {
+        name: partial(call, jax.jit(solve) if how == "jit" else solve, count(most_rows, -1))
+        for name, solve in solvers.items()
+    }
+    race(f"new shape: Boston, {how}", calls, check, compiles=calls, effort=2)

@@ -1,6 +1,6 @@
 """Sparse tables against scikit-learn with its defaults. The note gives the correct digits."""
 
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pytest
@@ -46,7 +46,6 @@ TABLES = {
 LASSO_ALPHA = 1e-3
 
 
-@cache
 def problem(table):
     rng = np.random.default_rng(0)
     X = TABLES[table](rng)
@@ -71,15 +70,8 @@ def solved(X, y, alpha, pull=0.0):
     return coef.astype(float)
 
 
-@cache
-def ridge_answer(table):
-    return solved(*problem(table), 1.0)
-
-
-@cache
-def lasso_answer(table):
+def lasso_answer(X, y):
     """Solved again from our signs, once the optimality conditions have confirmed those."""
-    X, y = problem(table)
     coef, threshold = nq.lasso(X, y, LASSO_ALPHA).coef.copy(), LASSO_ALPHA * len(y)
     residual, kept, signs = y - X @ coef, coef != 0, np.sign(coef)
     pulls = X.T @ (residual - residual.mean()) / threshold
@@ -107,26 +99,27 @@ LASSOS = {
 }
 
 
-@pytest.mark.parametrize("name", RIDGES)
-@pytest.mark.parametrize("table", TABLES)
-def test_ridge(race, table, name):
+def case(table, large):
+    return pytest.param(table, marks=[pytest.mark.large] * large)
+
+
+@pytest.mark.parametrize("table", [case(t, "even" in t or "word" in t) for t in TABLES])
+def test_ridge(race, table):
     X, y = problem(table)
-
-    def check(coef):
-        return digits(coef, ridge_answer(table), name)
-
-    race(f"sparse ridge, {table}", name, lambda: RIDGES[name](X, y), check=check, warm_up=False)
+    expected = solved(X, y, 1.0)
+    calls = {name: partial(solve, X, y) for name, solve in RIDGES.items()}
+    race(f"sparse ridge, {table}", calls, lambda name, coef: digits(coef, expected, name))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", LASSOS)
-@pytest.mark.parametrize("table", [table for table in TABLES if "even" not in table])
-def test_lasso(race, table, name):
+@pytest.mark.parametrize("table", [case(t, "× 1,000" not in t) for t in TABLES if "even" not in t])
+def test_lasso(race, table):
     X, y = problem(table)
+    expected = X @ lasso_answer(X, y)
 
-    def check(coef):  # where columns depend on each other, only the fitted values are unique
-        found, expected = X @ coef, X @ lasso_answer(table)
+    def check(name, coef):  # where columns depend on each other, only the fitted values are unique
+        found = X @ coef
         return digits(found - found.mean(), expected - expected.mean(), name)
 
-    group = f"sparse lasso, {table}"
-    race(group, name, lambda: LASSOS[name](X, y), check=check, rounds=1, warm_up=False)
+    calls = {name: partial(solve, X, y) for name, solve in LASSOS.items()}
+    race(f"sparse lasso, {table}", calls, check)

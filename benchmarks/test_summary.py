@@ -1,6 +1,6 @@
 """Regression tables, beside statsmodels and pyfixest."""
 
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ CONTESTANTS = {
 }
 
 
-@cache
 def problem(rows, columns):
     """Well conditioned, so that the textbook sandwich is right."""
     rng = np.random.default_rng(0)
@@ -28,22 +27,20 @@ def problem(rows, columns):
     return X, y, np.sqrt(inflated**2 @ weights**2)
 
 
-@pytest.mark.parametrize("name", CONTESTANTS)
 @pytest.mark.parametrize(("rows", "columns"), [(500, 13), (100_000, 50)])
-def test_summary(race, rows, columns, name):
+def test_summary(race, rows, columns):
     X, y, expected = problem(rows, columns)
     race(
         f"summary with HC3 errors, {rows:,} × {columns}, numpy",
-        name,
-        lambda: CONTESTANTS[name](X, y),
-        check=lambda stderr: assert_allclose(stderr, expected, rtol=1e-9),
+        {name: partial(solve, X, y) for name, solve in CONTESTANTS.items()},
+        lambda name, stderr: assert_allclose(stderr, expected, rtol=1e-9),
     )
 
 
 @pytest.mark.large
 @pytest.mark.filterwarnings("ignore:::pyfixest")
-@pytest.mark.parametrize("name", ["normeq_xp", "pyfixest"])
-def test_absorbed_and_clustered(race, name):
+def test_absorbed_and_clustered(race):
+    feols = pytest.importorskip("pyfixest").feols
     X, y, _ = problem(1_000_000, 4)
     firms = np.random.default_rng(1).permutation(len(y)) // 10
     frame = pd.DataFrame(X, columns=[*"abcd"]).assign(y=y + firms % 7, firm=firms)
@@ -59,10 +56,8 @@ def test_absorbed_and_clustered(race, name):
     def theirs():
         return feols("y ~ a + b + c + d | firm", frame, {"CRV1": "firm"}).se()
 
-    feols = pytest.importorskip("pyfixest").feols if name == "pyfixest" else None
     race(
         "summary with absorbed effects and clusters, 1,000,000 × 4 in 100,000 groups, numpy",
-        name,
-        theirs if feols else ours,
-        check=lambda stderr: assert_allclose(stderr, expected, rtol=1e-8),
+        {"normeq_xp": ours, "pyfixest": theirs},
+        lambda name, stderr: assert_allclose(stderr, expected, rtol=1e-8),
     )

@@ -1,12 +1,12 @@
 """Every public function and class at every shape, with default arguments, beside its peers.
 
 The summary ends with the worst ratios. `--seed N` draws other sizes, so that nothing can be tuned
-to one. Our answer is checked against the first peer's.
+to one. Every peer's answer must agree with ours.
 """
 
-import time
+from collections import defaultdict
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import statsmodels.api as sm
 from scipy.sparse.linalg import lsqr
 from sklearn import linear_model, metrics, preprocessing
@@ -23,7 +24,7 @@ from threadpoolctl import threadpool_limits
 import normeq_xp as nq
 import normeq_xp.sklearn as estimators
 
-from .harness import OURS, PAUSE
+from .harness import OURS
 from .tables import size
 
 #: `(..., rows, columns)` and the number of targets, if y has an axis for them.
@@ -31,7 +32,6 @@ SHAPES = {
     "small": ((400, 11), ()),
     "medium": ((8_000, 40), ()),
     "tall": ((300_000, 40), ()),
-    "broad": ((200_000, 100), ()),
     "square": ((2_000, 2_000), ()),
     "squat": ((3_500, 2_300), ()),
     "wide": ((1_000, 5_000), ()),
@@ -43,23 +43,15 @@ SHAPES = {
 }
 
 #: A seed moves each size by up to this share.
-SPREAD = 0.25
-
-#: Each contestant is timed for about this long, and at least three times.
-SECONDS = 0.5
-
-#: A call of over this many seconds uses threads, which must come to rest before the next.
-LONG_CALL = 0.02
+SPREAD = 0.1
 
 
 @lru_cache(maxsize=1)
 def table(shape, seed):
     """Independent columns, of which ten at most matter."""
     rng = np.random.default_rng(seed)
-    lengths, targets = (
-        tuple(round(n * (1 + SPREAD * rng.uniform(-1, 1) * bool(seed))) for n in part)
-        for part in SHAPES[shape]
-    )
+    factors = defaultdict(lambda: 1 + SPREAD * rng.uniform(-1, 1) * bool(seed))  # squares stay so
+    lengths, targets = (tuple(round(n * factors[n]) for n in part) for part in SHAPES[shape])
     X, coef = rng.normal(size=lengths), rng.normal(size=(lengths[-1], *targets))
     coef[10:] = 0
     y = X @ coef + 3
@@ -67,16 +59,24 @@ def table(shape, seed):
     name = size(*lengths) + "".join(f", {k:,} targets" for k in targets)
     groups = rng.permutation(len(X)) % max(len(X) // 100, 1)
     alphas = np.geomspace(0.1, 100, prod(targets))
-    return SimpleNamespace(X=X, y=y, name=name, groups=groups, alphas=alphas)
+    return SimpleNamespace(X=X, y=y, name=name, groups=groups, alphas=alphas, models={})
 
 
 def ones(X):
     return np.concat([X, np.ones_like(X[..., :1])], axis=-1)
 
 
+def our_ols(t):
+    return nq.ols(t.X, t.y).coef
+
+
 def textbook(t):
     A = ones(t.X)
     return np.linalg.solve(A.mT @ A, A.mT @ t.y[..., None])[..., :-1, 0]
+
+
+def batched_lstsq(t):
+    return scipy.linalg.lstsq(ones(t.X), t.y[..., None])[0][..., :-1, 0]
 
 
 def centred_lstsq(t):
@@ -111,21 +111,20 @@ def by_lsqr(t):
     return lsqr(t.X - t.X.mean(axis=0), t.y - t.y.mean(), atol=1e-10, btol=1e-10)[0]
 
 
-@lru_cache(maxsize=2)
-def model(make, shape, seed):
-    t = table(shape, seed)
-    return make().fit(t.X, t.y)
-
-
 def predicted(make):
-    return lambda t: model(make, *t.key).predict(t.X)
+    def predict(t):
+        if make not in t.models:  # in the first call, which is not timed
+            t.models[make] = make().fit(t.X, t.y)
+        return t.models[make].predict(t.X)
+
+    return predict
 
 
 class Task(NamedTuple):
     shapes: str
     ours: Callable
     peers: dict
-    within: float = 1e-7  #: of the first peer's answer, in norm
+    within: float = 1e-7  #: of a peer's answer, in norm
 
 
 def estimator(name, shapes, *arguments, within=1e-7, **options):
@@ -143,15 +142,10 @@ DESCENT, OTHER_GRID = 1e-2, 0.1
 
 ALPHAS, USUAL = [0.1, 1.0, 10.0], "small, medium, tall"
 TASKS = {
-    "ols": Task(
-        f"{USUAL}, broad, squat",
-        lambda t: nq.ols(t.X, t.y).coef,
-        {"NumPy `lstsq`": centred_lstsq} | theirs("LinearRegression"),
-    ),
-    "ols, wide": Task("flat, long", lambda t: nq.ols(t.X, t.y).coef, {"NumPy": centred_lstsq}),
-    "ols, beside a bare solve": Task(
-        "broad, batch", lambda t: nq.ols(t.X, t.y).coef, {"textbook": textbook}
-    ),
+    "ols": Task(USUAL, our_ols, {"NumPy `lstsq`": centred_lstsq} | theirs("LinearRegression")),
+    "ols, nearly square": Task("squat", our_ols, theirs("LinearRegression")),
+    "ols, wide": Task("flat, long", our_ols, {"NumPy `lstsq`": centred_lstsq}),
+    "ols, a batch": Task("batch", our_ols, {"textbook": textbook, "SciPy `lstsq`": batched_lstsq}),
     "ridge": Task(
         f"{USUAL}, square, squat, wide, targets",
         lambda t: nq.ridge(t.X, t.y, 1.0).coef,
@@ -201,9 +195,7 @@ TASKS = {
         },
     ),
     "Moments": Task(
-        "medium, tall",
-        lambda t: nq.Moments.of(t.X, t.y).ols().coef,
-        {"our `ols`": lambda t: nq.ols(t.X, t.y).coef},
+        "medium, tall", lambda t: nq.Moments.of(t.X, t.y).ols().coef, {"our `ols`": our_ols}
     ),
     "Scaler": Task(
         "small, tall",
@@ -233,40 +225,32 @@ TASKS = {
 
 QUICK = {"small", "medium", "flat", "batch"}
 CASES = [
-    pytest.param(shape, task, name, marks=[pytest.mark.large] * (shape not in QUICK))
+    pytest.param(shape, task, marks=[pytest.mark.large] * (shape not in QUICK))
     for shape in SHAPES
-    for task, (shapes, _, peers, _) in TASKS.items()
-    if shape in shapes.split(", ")
-    for name in (OURS, *peers)
+    for task in TASKS
+    if shape in TASKS[task].shapes.split(", ")
 ]
 
 
-def enter(race, group, name, call, expected, within):
-    start = time.perf_counter()
-    call()
-    seconds = time.perf_counter() - start
+def enter(race, group, calls, within):
+    answers = {}
 
-    def check(found):
-        if name == OURS:
-            truth = expected()
-            assert np.linalg.norm(found - truth) <= within * np.linalg.norm(truth)
+    def check(name, answer):
+        answers[name] = answer
+        assert np.linalg.norm(answers[OURS] - answer) <= within * np.linalg.norm(answer)
 
-    rounds, pause = int(np.clip(SECONDS / seconds, 3, 500)), PAUSE * (seconds > LONG_CALL)
-    rounds = min(rounds, 5) if pause else rounds
-    race(f"sweep: {group}", name, call, check=check, rounds=rounds, pause=pause, warm_up=False)
+    race(f"sweep: {group}", calls, check)
 
 
-@pytest.mark.parametrize(("shape", "task", "name"), CASES)
-def test_sweep(race, pytestconfig, shape, task, name):
-    t = table(*(key := (shape, pytestconfig.getoption("--seed"))))
-    t.key, (_, ours, peers, within) = key, TASKS[task]
-    call, first = ({OURS: ours} | peers)[name], next(iter(peers.values()))
-    enter(race, f"{task}, {t.name}", name, lambda: call(t), lambda: first(t), within)
+@pytest.mark.parametrize(("shape", "task"), CASES)
+def test_sweep(race, pytestconfig, shape, task):
+    t, (_, ours, peers, within) = table(shape, pytestconfig.getoption("--seed")), TASKS[task]
+    calls = {name: partial(call, t) for name, call in ({OURS: ours} | peers).items()}
+    enter(race, f"{task}, {t.name}", calls, within)
 
 
-@pytest.mark.parametrize("name", [OURS, "scikit-learn"])
 @pytest.mark.parametrize("degree", [3, 4])
-def test_expanded_boston(race, degree, name):
+def test_expanded_boston(race, degree):
     boston = nq.load_boston()
     X = nq.polynomial_features(nq.Scaler.of(boston.X).transform(boston.X), degree)
     calls = {
@@ -274,5 +258,4 @@ def test_expanded_boston(race, degree, name):
         "scikit-learn": lambda: linear_model.Ridge().fit(X, boston.y).coef_,
     }
     with threadpool_limits(1):
-        group = f"ridge, one thread, Boston at degree {degree}"
-        enter(race, group, name, calls[name], calls["scikit-learn"], 1e-6)
+        enter(race, f"ridge, one thread, Boston at degree {degree}", calls, 1e-6)

@@ -4,6 +4,8 @@ The first call is the time to trace and compile. The note is the error of the gr
 features, against the same three lines in float64.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -49,8 +51,7 @@ def step_of(head):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("name", HEADS)
-def test_step(race, library, name, case):
+def test_step(race, library, case):
     tasks, rows, targets, inputs, alpha = CASES[case]
     rng = np.random.default_rng(0)
     layer = rng.normal(size=(inputs, 64)) / 4
@@ -59,13 +60,13 @@ def test_step(race, library, name, case):
     data = [np.float32(a) for a in (X, queries, alpha, y, truth)]
     expected = np.asarray(step_of(by_solve)(*map(np.float64, data))[0])
 
-    def check(gradients):
+    def check(name, gradients):
         error = np.linalg.norm(np.asarray(gradients[0]) - expected) / np.linalg.norm(expected)
         assert error < 1e-2 or name != OURS
         return {"note": f"gradient error {error:.0e}"}
 
     jax.clear_caches()
     with jax.enable_x64(False):
-        step, data = step_of(HEADS[name]), [library.asarray(a) for a in data]
-        group = f"training: {library.name}, {case}"
-        race(group, name, lambda: step(*data), check=check, rounds=101, pause=0)
+        data = [library.asarray(a) for a in data]
+        calls = {name: partial(step_of(head), *data) for name, head in HEADS.items()}
+        race(f"training: {library.name}, {case}", calls, check, compiles=calls)
