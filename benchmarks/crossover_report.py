@@ -90,12 +90,18 @@ def _crossover_cell(runs):
 
 def crossovers(results, error=ERRORS[-1]):
     """Measured: the columns from which iteration stays faster than the normal equations."""
+
+    def cell(widest, **facts):
+        runs = results.all(**facts)
+        cut_short = runs and runs[-1].columns < widest
+        return _crossover_cell(runs) + (f" (to {runs[-1].columns:,})" if cut_short else "")
+
     rows, lines = [], list(product(SOLVERS, results.backends))
     for table in reversed(PENALTIES):
         for penalty in PENALTIES[table]:
             facts = {"table": table, "penalty": penalty, "error": error}
             if runs := results.all(**facts):
-                cells = [_crossover_cell(results.all(part=s, backend=b, **facts)) for s, b in lines]
+                cells = [cell(runs[-1].columns, part=s, backend=b, **facts) for s, b in lines]
                 label = f"{table}, to {runs[-1].columns:,} columns"
                 rows.append([label, _number(penalty), rounded(runs[-1].cond), *cells])
     return markdown(["Table", "alpha/m", "`cond`", *(f"{SHORT[s]}, {b}" for s, b in lines)], rows)
@@ -208,7 +214,8 @@ def plot(results, folder):
             axes.set_xticks(widths, [f"{p:,}" for p in widths])
             axes.set_xticks([], minor=True)
         keys = [Line2D([], [], color="0.4", linestyle=style) for style in styles]
-        row[0].legend(keys, [f"alpha/m = {_number(a)}" for a in PENALTIES[table]], frameon=False)
+        labels = [f"alpha/m = {_number(penalty)}" for penalty in PENALTIES[table]]
+        row[0].legend(keys, labels, loc="upper left", frameon=False)
         row[0].set_ylabel(f"seconds, to an error of {_power(min(ERRORS))}")
     for axes in grid[-1]:
         axes.set_xlabel("columns")

@@ -101,7 +101,9 @@ def test_tall(race, pytestconfig, shape):
 def test_ridge(race, shape):
     table, alpha = tables.tall(*shape), 10.0
     centred = table.X - table.X.mean(axis=0)
-    coef = np.linalg.solve(centred.T @ centred + alpha * np.eye(len(table.coef)), centred.T @ table.y)
+    coef = np.linalg.solve(
+        centred.T @ centred + alpha * np.eye(len(table.coef)), centred.T @ table.y
+    )
     calls = {
         OURS: lambda: nq.ridge(table.X, table.y, alpha).coef,
         "scikit-learn": lambda: Ridge(alpha).fit(table.X, table.y).coef_,
