@@ -1,5 +1,7 @@
 """Problems on which one term of a bound in docs/error-analysis.md is all that covers the error."""
 
+from dataclasses import replace
+from functools import reduce
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import normeq_xp as nq
 from normeq_xp._design.plane import parameters_of
+from normeq_xp._design.triangle import Triangle
 from normeq_xp._direct import lean
 from normeq_xp._inputs.problem import check_problem
 
@@ -61,6 +64,15 @@ def test_the_first_rung(term, seed):
     assert true_error(fit, exact.ridge(X, y)) <= 10 * fit.error
 
 
+@each_seed
+def test_a_sum_of_like_columns_is_rounded_on_the_size_of_y(seed):
+    """That is √p times the norm of its terms. Whole numbers make every coefficient exactly 1/3."""
+    axes = np.linalg.qr(np.c_[np.ones(402), np.random.default_rng(seed).normal(size=(402, 401))])[0]
+    thirds = np.round(2**40 * (axes[:, 1:2] + 0.1 * axes[:, 2:]))
+    fit = first_rung(3 * thirds, thirds.sum(axis=1))
+    assert np.sqrt(np.mean((3 * fit.coef - 1) ** 2)) <= 10 * fit.error
+
+
 UNREFINED = {
     "the Gram matrix": ("cholesky", lambda seed: table(seed, 1e5, direction=2)),
     "its target": ("cholesky", lambda seed: table(seed, 1, residual=1e6)),
@@ -75,6 +87,13 @@ def test_an_unrefined_answer(term, seed):
     X, y = make(seed)
     fit = nq.ols(X, y, method=method)
     assert true_error(fit, exact.ridge(X, y)) <= 10 * fit.error
+
+
+@each_seed
+def test_a_wide_answer_owns_the_corrections_that_it_skips(seed):
+    columns, y = table(seed, 1e5)
+    fit = nq.ols(columns.T, y[:3], method="cholesky", intercept=False)
+    assert true_error(fit, exact.ridge(columns.T, y[:3], intercept=False)) <= 10 * fit.error
 
 
 @each_seed
@@ -106,8 +125,9 @@ def test_the_move_to_raw_terms_magnifies(seed):
 
 @pytest.mark.parametrize("x_unit", [1, 1e-145, 1e-153])
 @pytest.mark.parametrize("y_unit", [1e-150, 1e-156, 1e-161])
-def test_underflow_is_not_trusted(x_unit, y_unit):
-    X, y = table(0, 1e5, direction=2)
+@pytest.mark.parametrize("cond", [1, 1e5])
+def test_underflow_is_not_trusted(x_unit, y_unit, cond):
+    X, y = table(0, cond, direction=2)
     X, y = X * x_unit, y * y_unit
     fit = nq.ols(X, y)
     assert true_error(fit, exact.ridge(X, y)) <= min(1e-12, 10 * fit.error)
@@ -134,3 +154,19 @@ def test_a_factor_of_dependent_integers_is_not_trusted():
         X = np.random.default_rng(seed).integers(99, size=(17, 2))
         with as_if_large():
             assert nq.ols(np.c_[X, X @ [3, 7]], np.arange(17.0)).rank == 2
+
+
+@pytest.mark.parametrize(("rows", "levels"), [(2000, 5), (30_000, 2), (30_000, 3)])
+def test_qr_in_runs_hides_no_dependence(rows, levels):
+    codes = np.arange(rows) * levels // rows
+    assert nq.ols(np.eye(levels, dtype=int)[codes], codes, method="svd").rank == levels - 1
+
+
+def test_dependent_columns_drift_apart_over_many_merges():
+    """Only the factors are merged, which is all of the rounding and a fraction of the time."""
+    X = np.random.default_rng(0).integers(99, size=(8, 4, 2)) @ [[1, 0, 3], [0, 1, 7]]
+    chunk, count = nq.Moments.of(X, X[..., 0]), 20_000
+    stream = chunk._stream
+    sums = reduce(Triangle.merged, [stream.sums] * count)
+    stream = stream._replace(sums=sums, merges=stream.merges + count).sealed()
+    assert (replace(chunk, _stream=stream).ols().rank == 2).all()
