@@ -171,13 +171,12 @@ def factorise(
 
 def _is_in_range(design: Design, alpha: Array, sums: Scatter, y: Array) -> Array:
     """A column that underflows beside the others is harmless, unless it is standardised or free."""
-    xp, p, (weight, shift, _) = namespace(alpha), design.columns, sums.mean
-    squares = sums.squares + weight * shift * shift
+    xp, p, squares = namespace(alpha), design.columns, sums.raw_squares
     held = squares[..., :p] if design.has_metric else largest(squares[..., :p]) + alpha
     if design.penalty is not None and not design.model.standardize:
         held = held + xp.where(alpha > 0, design.penalty.mT, largest(held))
     targets = in_range(squares[..., p:]) | xp.all(y == 0, axis=1, keepdims=True)
-    return everywhere(in_range(held)) & everywhere(targets) & in_range(weight)
+    return everywhere(in_range(held)) & everywhere(targets) & in_range(sums.mean.weight)
 
 
 def per_weight(solved: Array, roots: Array, model: Model) -> Array:
