@@ -1,11 +1,13 @@
 """Fits run in parallel, and leave BLAS's thread limit as they found it."""
 
+import _thread
 import os
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from queue import SimpleQueue
 from types import SimpleNamespace
 
 import numpy as np
@@ -60,6 +62,14 @@ def test_concurrent_calls(table):
         fits = list(pool.map(lambda _: nq.ols(*table), range(12)))
         assert blas_threads() == {2}
     assert all(np.array_equal(fit.coef, fits[0].coef) for fit in fits)
+
+
+def test_a_fit_on_a_native_thread_leaves_later_fits_their_threads(table):
+    """XLA runs callbacks on such threads, of which `threading` knows nothing."""
+    fits = SimpleQueue()
+    _thread.start_new_thread(lambda: fits.put(nq.ols(*table)), ())
+    assert fits.get(timeout=60).ok
+    assert threads._is_alone()
 
 
 def test_another_thread_never_sees_our_limit(table, on_each_block):

@@ -41,7 +41,8 @@ def _blas() -> Any:
 
 def _is_alone() -> bool:
     main = threading.main_thread()  # not alive at shutdown, when no thread can start
-    is_main = threading.current_thread() is main and main.is_alive()
+    # `current_thread` would list a native thread, such as XLA's in a callback, for good.
+    is_main = threading.get_ident() == main.ident and main.is_alive()
     # Dask's default pool works only for the main thread, and only while that waits for it.
     dask_pool = getattr(sys.modules.get("dask.threaded"), "default_pool", None)
     others = set(threading.enumerate()).difference(getattr(dask_pool, "_threads", ()))
