@@ -1,6 +1,7 @@
 """Imports point one way, and only the backend layer names an array library."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -10,11 +11,11 @@ import pytest
 ROOT = Path(__file__).parent.parent
 FILES = sorted(path.relative_to(ROOT) for path in (ROOT / "normeq_xp").rglob("*.py"))
 
-#: A part may import itself and the parts before it.
-ORDER = """
-    _backends _errors _numerics _design _direct _iterative _active_set _inputs _selection _stats
-    _stored _api _data plot sklearn __init__
-""".split()  # noqa: SIM905
+PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
+
+#: A part may import itself and the parts before it in the page's table.
+LAYERS = re.findall(r"(?m)^\| (`.*?) \|", PAGE.split("## Layers")[1])
+ORDER = [*re.findall(r"`(\w+)", " ".join(LAYERS)), "__init__"]
 
 ARRAY_LIBRARIES = {"numpy", "jax", "torch", "cupy", "cupyx", "dask"}
 
@@ -49,3 +50,9 @@ def test_no_imports_form_a_circle():
 
     graph = {module: set(map(module_of, imports_of(file))) for module, file in modules.items()}
     assert len(list(TopologicalSorter(graph).static_order())) > len(FILES)
+
+
+def test_the_files_that_the_page_names_exist():
+    named = set(re.findall(r"\b_[a-z_]+/[a-z_/]+\.py", PAGE))
+    assert named
+    assert not {name for name in named if not (ROOT / "normeq_xp" / name).exists()}

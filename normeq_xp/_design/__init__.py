@@ -1,1 +1,1 @@
-"""The kernels that touch the rows. Each returns a small summary that can be merged."""
+"""The rows, the kernels that touch them, and the units and penalty in which they are solved."""
