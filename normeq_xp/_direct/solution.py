@@ -7,9 +7,11 @@ from .._design.design import Design
 from .._design.plane import Columns, Parameters, Plane, parameters_of
 from .._numerics.dense import singular_values
 
-#: Compiled code cannot return a string, so it returns a place among the `ROUTES`.
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
-ROUTES = (*FACTORISATIONS, "cg")
+
+#: Compiled code cannot return a string, so it returns a place among these. Pickles hold that place,
+#: so a new one goes last.
+ROUTES = ("cholesky", "lu", "qr", "svd", "cg")
 
 #: A fit is `ok` up to this estimated error: a third or so of the digits of each type.
 WORST_OK_ERROR = {32: 1e-2, 64: 1e-6}
