@@ -30,6 +30,11 @@ class Folds(NamedTuple):
     def for_batch(self, size: int) -> "Folds":
         return map_arrays(lambda a: namespace(a).broadcast_to(a, (size, *a.shape[1:])), self)
 
+    def numbers(self, like: Array) -> Array:
+        """Of all the folds, as `split` takes them."""
+        ops = backend_of(like)
+        return ops.xp.astype(ops.arange(self.total, like), ops.xp.int32)
+
     def split(self, design: Design, number: Array) -> tuple[Design, Design]:
         """The training rows and the test rows of a fold."""
         if self.labels is None:

@@ -77,7 +77,7 @@ def fold_errors(inputs: tuple[Design, Array, Folds], _: None) -> Array:
 
         return _each(squares, alphas), total(weights)
 
-    numbers = xp.astype(ops.arange(folds.total, alphas), xp.int32)
+    numbers = folds.numbers(alphas)
     squares, weight = (xp.concat([total(a, 0), a], axis=0) for a in ops.map(of_fold, numbers))
     return xp.moveaxis(squares / or_one(weight), 0, 1)
 

@@ -94,9 +94,8 @@ def _paths(
     problems = map_arrays(lambda *a: xp.reshape(beside(*a), (-1, *a[0].shape[1:])), whole, problems)
     outcome = path.solve(problems, repeated(alphas, count), settings)
     outcome = map_arrays(lambda a: xp.reshape(a, (batch, count, *a.shape[1:])), outcome)
-    numbers = xp.astype(ops.arange(folds.total, alphas), xp.int32)
     by_fold = map_arrays(lambda a: xp.moveaxis(a, 1, 0), (scalings, outcome.coef[:, 1:, ...]))
-    squares = xp.moveaxis(ops.map(scored, (numbers, *by_fold)), 0, 1)
+    squares = xp.moveaxis(ops.map(scored, (folds.numbers(alphas), *by_fold)), 0, 1)
     return errors._replace(squares=squares), outcome._replace(coef=outcome.coef[:, 0, ...])
 
 

@@ -75,7 +75,7 @@ def cross_validate(
         squares, notes = errors_of(train, training_sums(train, test), test)
         return FoldErrors(squares, *_variation(test, y_unit)), notes
 
-    numbers = ops.xp.astype(ops.arange(folds.total, sums.squares), ops.xp.int32)
+    numbers = folds.numbers(sums.squares)
     return map_arrays(lambda a: ops.xp.moveaxis(a, 0, 1), ops.map(of_fold, numbers))
 
 
