@@ -102,10 +102,8 @@ class Form(NamedTuple):
         ops, root = backend_of(basis), self.rooted().root
         xp, free = ops.xp, count(self.sizes == 0, basis)
         if root:
-            rows, free = (
-                root.rows @ (self.sizes * basis),
-                free + xp.round(frobenius(root.free) ** 2),
-            )
+            rows = root.rows @ (self.sizes * basis)
+            free = free + xp.round(frobenius(root.free) ** 2)
         else:
             rows = xp.sqrt(self.core) * self.sizes * basis
         _, values, axes = svd(rows)

@@ -54,9 +54,8 @@ def worst_eps(design: Design, like: Array) -> float:
 class Resolution(NamedTuple):
     """What tells a column that varies from a constant and its rounding, in the caller's units."""
 
-    ranges: (
-        Array  #: (batch, 1, p), from the least entry of each term to the largest, or a part of that
-    )
+    #: (batch, 1, p), from the least entry of each term to the largest, or a part of that
+    ranges: Array
     rounding: Array | float  #: from `input_rounding`
 
     def constant(self, design: Design, mean: Array) -> Array:

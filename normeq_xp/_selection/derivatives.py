@@ -117,11 +117,9 @@ def _tall(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
     ops, (terms, y, weights) = backend_of(alpha), centred
     xp, whitener = ops.xp, ops.solve_batch(_whitener, design, alpha)
     whitened = terms @ whitener
-    held = (
-        whitener
-        if design.penalty is None
-        else MovingForm.of(design.penalty).times(whitener, xp.ones_like(alpha))
-    )
+    held = whitener
+    if design.penalty is not None:
+        held = MovingForm.of(design.penalty).times(whitener, xp.ones_like(alpha))
     matrix = whitened.mT @ (weights * whitened) + alpha * (whitener.mT @ held)
     dropped = total(xp.abs(whitener)).mT == 0
     solved = whitened @ _inverse(matrix + diagonal_matrix(xp.astype(dropped, alpha.dtype)))
@@ -161,13 +159,10 @@ def _wide(design: Design, centred: Block, shares: Array, alpha: Array) -> Array:
         borders.append((head * unit.mT, weights * head * unit.mT, -held))
     if borders:
         right, below, corner = zip(*borders, strict=True)
-        top, corner = (
-            xp.concat([matrix, *right], axis=-1),
-            diagonal_matrix(xp.concat(corner, axis=1)),
-        )
-        matrix = xp.concat(
-            [top, xp.concat([xp.concat(below, axis=-1).mT, corner], axis=-1)], axis=1
-        )
+        top = xp.concat([matrix, *right], axis=-1)
+        corner = diagonal_matrix(xp.concat(corner, axis=1))
+        bottom = xp.concat([xp.concat(below, axis=-1).mT, corner], axis=-1)
+        matrix = xp.concat([top, bottom], axis=1)
     inverse = _inverse(matrix)[:, :m, :m]
     return inverse @ y / diagonal(inverse)
 

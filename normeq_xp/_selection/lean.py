@@ -264,18 +264,13 @@ class _Factors(NamedTuple):
         xp, (_, m, p) = ops.xp, terms.shape
         scales = xp.where(factors == 0, 0.0, 1 / xp.sqrt(factors))
         chosen = xp.nonzero(factors[0, :, 0] == 0)[0]
-        trusted, chosen = (
-            (sums.mean.weight > 0) & (chosen.shape[0] < m // 2),
-            chosen[: min(chosen.shape[0], m // 2)],
-        )
+        trusted = (sums.mean.weight > 0) & (chosen.shape[0] < m // 2)
+        chosen = chosen[: min(chosen.shape[0], m // 2)]
         places = xp.astype(ops.arange(p, y)[:, None] == xp.astype(chosen, y.dtype), y.dtype)
         scaled = terms * scales.mT
         if not chosen.shape[0]:
-            return (
-                _Factors(scales, places, scaled[:, :0, :], y[:, :0, :], trusted),
-                y[..., :0],
-                scaled,
-            )
+            none = _Factors(scales, places, scaled[:, :0, :], y[:, :0, :], trusted)
+            return none, y[..., :0], scaled
         basis, root = xp.linalg.qr(terms @ places)
         inverse, sizes = ops.invert_upper(root), xp.sqrt(sums.raw_squares[..., :p] @ places).mT
         lengths = xp.sqrt(sums.squares[..., :p] @ places).mT
@@ -284,11 +279,8 @@ class _Factors(NamedTuple):
         shares = basis.mT @ scaled
         before, scaled = frobenius(scaled), scaled - basis @ shares
         trusted &= epsilon(y) * before**2 < allowed_error(y) * frobenius(scaled) ** 2
-        return (
-            _Factors(scales, places, inverse @ shares, inverse @ (basis.mT @ y), trusted),
-            basis,
-            scaled,
-        )
+        found = _Factors(scales, places, inverse @ shares, inverse @ (basis.mT @ y), trusted)
+        return found, basis, scaled
 
     def path(self, plain: Array) -> Array:
         free = self.of_y[:, None, ...] - self.of_terms[:, None, ...] @ plain

@@ -168,10 +168,8 @@ def careful(design: Design, levels: Array | None) -> Survey:
     norms = xp.where(scaling.varies, scaling.spread, or_one(xp.abs(stored.mT)))
     rounding = xp.where(scaling.varies, scaling.noise / norms, coarsest_rounding(design))
     noise = spectrum.noise + largest(rounding * norm(spectrum.null, -1))
-    rank, projector = (
-        count(spectrum.kept, root),
-        ops.eye(p, root) - spectrum.right @ spectrum.right.mT,
-    )
+    rank = count(spectrum.kept, root)
+    projector = ops.eye(p, root) - spectrum.right @ spectrum.right.mT
     basis = Basis(
         unit=unit,
         mean=scaling.mean.mT,
