@@ -138,7 +138,7 @@ class Run:
         wide = design.freedom(scaling.weight) < design.columns  # absent rows can make it so
         if scaling.penalty.form:  # the probe then sees the penalty's rows too
             held, wide = held * float(not scaling.penalty.is_matrix), xp.zeros_like(wide)
-        flattest, dependent = _examine(terms, scaling, design, settings, held, wide)
+        flattest, dependent = _examine(terms, scaling, settings, held, wide)
         self.is_deficient = anywhere(dependent) | wide
         scale = _shared_scale(scaling, unit, live & (dependent | wide))
         self.problem = Quadratic(terms, y, preconditioner=scale**2, **penalty_of(scaling.penalty))
@@ -236,7 +236,7 @@ def _centred(design: Design, scaling: Scaling) -> tuple[Array, Array]:
 
 
 def _examine(
-    terms: Array, scaling: Scaling, design: Design, settings: Settings, held: Array, wide: Array
+    terms: Array, scaling: Scaling, settings: Settings, held: Array, wide: Array
 ) -> Findings:
     """Probe the design, as far as the answer or the decision to stop depends on it."""
     xp, held = namespace(held), smallest(held)

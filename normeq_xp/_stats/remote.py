@@ -47,11 +47,11 @@ class Remote(NamedTuple):
         return Remote(gaps, errors, zeros, zeros)
 
 
-def gaps_of(leverage: Array, absorbed: Absorbed | None) -> tuple[Array, Array]:
-    """`1 - h` from the leverage in the columns alone, and whether that makes the row remote."""
+def leverages(in_columns: Array, absorbed: Absorbed | None) -> tuple[Array, Array, Array]:
+    """`h` and `1 - h`, with any groups' share; and whether that makes the row remote."""
     room = absorbed.others if absorbed else 1.0
-    gaps = room - leverage
-    return gaps, gaps < WIDEST_GAP * room
+    gaps = room - in_columns
+    return in_columns + absorbed.shares if absorbed else in_columns, gaps, gaps < WIDEST_GAP * room
 
 
 def remote_rows(

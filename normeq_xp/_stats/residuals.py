@@ -12,7 +12,7 @@ from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, Sliced
 from . import survey as surveys
 from .absorb import Absorbed
-from .remote import Remote, gaps_of, remote_rows
+from .remote import Remote, leverages, remote_rows
 from .survey import Survey
 
 #: The rounding of the residuals averages out of their sums. It is credited for this many rows.
@@ -70,8 +70,7 @@ def _plainly(design: Design, absorbed: Absorbed | None) -> tuple[tuple[Survey, R
     else:
         roots = xp.sqrt(weights := xp.astype(design.weights, errors.dtype))
     leverage = leverage + weights / spread.weight if design.model.intercept else leverage
-    gaps, is_remote = gaps_of(leverage, absorbed)
-    leverage = leverage + absorbed.shares if absorbed else leverage
+    leverage, gaps, is_remote = leverages(leverage, absorbed)
 
     fitted = times(spread.sizes[..., :p] ** 2, coef * coef) + spread.spreads[..., p:] ** 2
     cancellation = worst(magnification * fitted / ops.column_squares(errors))
@@ -102,8 +101,7 @@ def _carefully(
 
     width = design.columns + coef.shape[-1]
     errors, roots, leverage = design.map(kernel, width)
-    gaps, is_remote = gaps_of(leverage, absorbed)
-    leverage = leverage + absorbed.shares if absorbed else leverage
+    leverage, gaps, is_remote = leverages(leverage, absorbed)
     # Whatever part of the residuals the columns can still fit is the rounding of the parameters.
     rounding = whitener @ survey.project(errors, design)
     errors = errors - design.map(lambda rows: ops.product(survey.offsets(rows), rounding), width)
