@@ -1,12 +1,13 @@
 """Polynomial features and scaling, for callers who want the transformed columns themselves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import combinations
 from math import ceil, floor, prod
 from typing import Any, NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
-from .._design.design import Block
+from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._design.design import Block, Design
 from .._design.extent import Extent
 from .._design.plane import from_origin
 from .._design.polynomial import expand, term_names
@@ -18,7 +19,7 @@ from .._inputs.diagnose import raise_for_bad_values
 from .._inputs.frames import Names, column_names, frame_like, wants_frame
 from .._inputs.options import check_expansion_fits, checked_columns, flag, whole_number
 from .._inputs.problem import Problem, check_problem
-from .._numerics.dense import may_hold, or_one, power_of_two
+from .._numerics.dense import may_hold, or_one, power_of_two, with_one_batch_axis
 from .prediction import given_shape, new_rows, without_row_axis
 from .results import STATIC, Result
 
@@ -122,24 +123,48 @@ class _Placed(NamedTuple):
 
 
 def _move(pieces: tuple[Array, ...], about: _Placed, inverse: bool) -> Array:
-    xp, dtype = namespace(pieces[0]), float_type(pieces[0], about.scale)
+    ops, dtype = backend_of(pieces[0]), float_type(pieces[0], about.scale)
     center, low, scale = map_arrays(lambda a: namespace(a).astype(a, dtype), about)
-    if inverse:
-        return from_origin(pieces, xp.zeros_like(center), None) * scale + center
-    rows = from_origin(pieces, center, low)
-    rows /= scale
-    return rows
+
+    def moved(pieces: tuple[Array, ...]) -> Array:
+        if inverse:
+            return from_origin(pieces, ops.xp.zeros_like(center), None) * scale + center
+        rows = from_origin(pieces, center, low)
+        rows /= scale
+        return rows
+
+    is_table = ops is host and pieces[0].ndim == center.ndim == 2
+    if not (is_table and pieces[0].size > ops.block_elements(center)):
+        return moved(pieces)
+    # In blocks, the rows are read once, and on threads.
+    center, low, scale = with_one_batch_axis((center, low, scale), ())
+    return ops.map_rows(moved, with_one_batch_axis(pieces, ()), scale.shape[-1])[0, ...]
 
 
 def _learn(problem: Problem, robust: bool) -> tuple[Array, Array, Array]:
-    ops, design = backend_of(problem.X), problem.design()
-    xp, p, design = ops.xp, design.columns, design._replace(y=design.X[..., :1])  # y is not used
-    ends = Extent.of(map_arrays(ops.stop_gradient, design))
+    design = problem.design()
+    design = design._replace(y=design.X[..., :1])  # y is not used
+    found = None if robust else _plainly(design)
+    center, scale, finite = found or _carefully(design, robust)
+    center = center + (design.base.low + design.base.high) if design.base else center
+    return problem.layout.per_target(center), problem.layout.per_target(scale), finite
+
+
+def _plainly(design: Design) -> tuple[Array, Array, Array] | None:
+    """From one pass, if that shows that every column varies, and is of a safe size."""
+    center, variance = _mean_and_variance(design)
+    xp, rounding = namespace(center), input_rounding(design, center)
+    deviation, is_safe = xp.sqrt(variance), in_range(variance)
+    varies = deviation > rounding * xp.abs(center)
+    return None if may_hold(~(is_safe & varies)) else (center, deviation, xp.all(is_safe))
+
+
+def _carefully(design: Design, robust: bool) -> tuple[Array, Array, Array]:
+    ops, p = backend_of(design.X), design.columns
+    xp, ends = ops.xp, Extent.of(map_arrays(ops.stop_gradient, design))
     top, minus_bottom, extent = (a[..., :p] for a in ends[:3])
     is_safe = in_range(or_one(extent) ** 2)
-    unit = xp.where(
-        is_safe, 1.0, power_of_two(extent)
-    )  # so that squares neither overflow nor vanish
+    unit = xp.where(is_safe, 1.0, power_of_two(extent))  # or squares would overflow or vanish
     needs_unit = may_hold(~is_safe)
 
     def scaled(block: Block) -> Block:
@@ -150,14 +175,18 @@ def _learn(problem: Problem, robust: bool) -> tuple[Array, Array, Array]:
         lower, center, upper = (_quantile(ordered, q) for q in (0.25, 0.5, 0.75))
         variance, ranges = (upper - lower) ** 2, upper - lower
     else:
-        (rows, shift, offset), squares, *_ = scatter(design, scaled, centred=True, products=False)
-        center, variance = (shift + offset)[..., :p], squares[..., :p] / rows
+        center, variance = _mean_and_variance(design, scaled)
         ranges = top / unit + minus_bottom / unit
     varies = ranges > input_rounding(design, unit) * xp.abs(center)
     scale = xp.where(varies, xp.sqrt(xp.where(varies, variance, 1.0)) * unit, 1.0)
-    center = center * unit + (design.base.low + design.base.high if design.base else 0.0)
-    finite = xp.all(xp.isfinite(extent))
-    return problem.layout.per_target(center), problem.layout.per_target(scale), finite
+    return center * unit, scale, xp.all(xp.isfinite(extent))
+
+
+def _mean_and_variance(
+    design: Design, transform: Callable[[Block], Block] | None = None
+) -> tuple[Array, Array]:
+    (rows, shift, offset), squares, *_ = scatter(design, transform, centred=True, products=False)
+    return (shift + offset)[..., : design.columns], squares[..., : design.columns] / rows
 
 
 def _quantile(ordered: Array, share: float) -> Array:

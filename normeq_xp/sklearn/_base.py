@@ -76,7 +76,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             and X.shape[1] == vars(self).get("n_features_in_")
             and not self._labels
         )
-        if not (is_plain and abs(X.min()) < inf and X.max() < inf):
+        if not is_plain:
             X = _checked_array(self._in_fitted_order(X), "X", self, ensure_all_finite=True)
             validate_data(self, X, skip_check_array=True, reset=False)
         coef, intercept = as_arrays(coef_=self.coef_, intercept_=self.intercept_)
@@ -86,6 +86,9 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             _raise_for_text(X=X)
             raise
         predicted = predict(*rows, coef, 1)
+        # NaN and inf show in the answer, which spares a pass, unless BLAS skips a column for its 0.
+        if is_plain and not _is_finite(predicted if namespace(coef).all(coef != 0) else X):
+            check_array(X, input_name="X", estimator=self)
         return predicted if coef.ndim == 2 else predicted[..., 0]
 
     def _local(self, coef: Array, intercept: Array) -> Local:
@@ -194,6 +197,12 @@ def allowing_arrays(original: Any, name: str, *others: Any) -> dict[str, Any]:
 def _are_equal(a: Array, b: Array) -> bool:
     is_alike = backend_of(a) is backend_of(b) and a.shape == b.shape
     return is_alike and bool(namespace(a).all(a == b))
+
+
+def _is_finite(a: Array) -> bool:
+    """False also if the sum overflows."""
+    with host.scope(a):
+        return bool(abs(namespace(a).sum(a)) < inf)
 
 
 def _is_plain(value: Any, least_axes: int, least_rows: int) -> bool:
