@@ -1,6 +1,7 @@
 """`lstsq`: NumPy's interface to the same solvers."""
 
 from contextlib import suppress
+from functools import cache
 from math import inf
 from typing import Any
 
@@ -9,7 +10,7 @@ from .._design.design import Design
 from .._direct import methods, truncated
 from .._direct.derivative import differentiable
 from .._direct.solution import Solution
-from .._inputs.arrays import as_arrays, float_type, shape_of
+from .._inputs.arrays import as_arrays, float_type, known_shape
 from .._inputs.frames import check_aligned
 from .._inputs.options import check_choice
 from .._inputs.problem import Problem, check_problem, scalar_if_empty
@@ -48,8 +49,8 @@ def lstsq(
     check_aligned(a=a, b=b)
     given = a, b
     a, b = as_arrays(a=a, b=b, allow_complex=True)
-    leading = shape_of(a)[:-1] or shape_of(a)
-    if inf not in leading + shape_of(b) and leading not in (b.shape, b.shape[:-1]):
+    leading = a.shape[:-1] or a.shape
+    if leading not in (b.shape, b.shape[:-1]) and inf not in known_shape((*leading, *b.shape)):
         given = a, b = _broadcast(a, b)
     if a.ndim > 1 and (0 in a.shape or 0 in b.shape):
         return _solve_empty(a, b, rcond, method)
@@ -96,7 +97,12 @@ def _solve_empty(
 
 
 def _is_complex(a: Array) -> bool:
-    return bool(namespace(a).isdtype(a.dtype, "complex floating"))
+    return _is_complex_type(namespace(a), a.dtype)
+
+
+@cache
+def _is_complex_type(xp: Any, dtype: Any) -> bool:
+    return bool(xp.isdtype(dtype, "complex floating"))
 
 
 def _complex_type(a: Array, b: Array) -> Any:
@@ -124,9 +130,7 @@ def _solve(
     residuals = ops.with_derivatives(residuals, _squared_residuals, (design, coef), None)
     values = xp.where(xp.isnan(solution.verdict.error), xp.nan, solution.singular_values())
     values = ops.without_derivatives(values, design.X, "lstsq's array of singular values")
-    residuals, values = (
-        xp.reshape(layout.rounded(a), (*layout.batch, a.shape[-1])) for a in (residuals, values)
-    )
+    residuals, values = (layout.unstacked(layout.rounded(a[:, 0, :])) for a in (residuals, values))
     return fit_fields(answer, problem), residuals, values
 
 

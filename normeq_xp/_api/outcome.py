@@ -64,7 +64,7 @@ def _reported(xp: Any, error: Array, eps: float, representable: Array) -> Array:
 
 
 def reported_fit(problem: Problem, fields: dict[str, Array], method: str = "auto") -> Fit:
-    fit = Fit(**fields, **problem.labels())
+    fit = Fit._of(fields, problem.labels())
     report_direct(problem, method, fit.ok, fit.error)
     return fit
 

@@ -33,12 +33,19 @@ class Result:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        state, ndarray = vars(self), host.xp.ndarray
+        state, holders = vars(self), (host.xp.ndarray, tuple)
         for name, value in state.items():
-            if isinstance(value, ndarray):
-                state[name] = read_only(value)
-            elif isinstance(value, tuple) and name != "_local":  # which no caller can reach
+            if issubclass(type(value), holders) and name != "_local":  # which no caller can reach
                 state[name] = map_arrays(read_only, value)
+
+    @classmethod
+    def _of(cls, *parts: dict[str, Any]) -> Self:
+        """From all its fields. A frozen dataclass's own way in is slow for a small fit."""
+        result = cls.__new__(cls)
+        for part in parts:
+            vars(result).update(part)
+        result.__post_init__()
+        return result
 
     def __getstate__(self) -> dict[str, Any]:
         return stamped(plain(vars(self)))

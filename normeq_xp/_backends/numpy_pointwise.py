@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from .tree import Array
-
 _FLOATS = SimpleNamespace(
     sqrt=math.sqrt,
     logical_not=operator.not_,
@@ -19,19 +17,17 @@ _FLOATS = SimpleNamespace(
 )
 
 
-def pointwise(formula: Callable[..., Any], *operands: Array | float) -> Any:
-    """A formula must negate by `xp.logical_not`, since `~` makes integers of Python's bools."""
-    numbers = []
-    for a in operands:
-        if type(a) is float:
-            numbers.append(a)
-        elif type(a) is np.ndarray and a.shape == (1, 1, 1) and a.dtype.char in "d?":
-            numbers.append(a.item())
-        else:
-            return formula(np, *operands)
+def pointwise(formula: Callable[..., Any], *operands: Any) -> Any:
+    """A formula must negate by `xp.logical_not`, since `~` makes integers of Python's bools.
+
+    The first operand speaks for the float type: after a float64 or a bool, the result is float64.
+    """
+    first = operands[0]
+    if not (type(first) is np.ndarray and first.shape == (1, 1, 1) and first.dtype.char in "d?"):
+        return formula(np, *operands)
     try:
-        result = formula(_FLOATS, *numbers)
-    except (ArithmeticError, ValueError, AttributeError):  # such as 1 / 0, or `xp.log`
+        result = formula(_FLOATS, *[a if type(a) is float else a.item() for a in operands])
+    except (ArithmeticError, ValueError, AttributeError):  # such as 1 / 0, or a longer operand
         return formula(np, *operands)
     if type(result) is tuple:
         return tuple([np.array(a, ndmin=3) for a in result])

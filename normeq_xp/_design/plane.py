@@ -89,10 +89,13 @@ def _raw_and_near(
     xp, features = ops.xp, design.X.shape[-1]
     centre, offset, deviations = (a[..., :features] for a in columns)
     mean = centre + offset
-    zero = Pair.of(xp.zeros_like(mean))
-    raw_zero = zero.minus(base) if base else zero
+    moved = xp.where(xp.abs(mean) > deviations, mean, 0.0)
+    zero = Pair(*[ops.full(mean.shape, 0.0, mean)] * 2)
     used = design.origin or zero
-    origin = used.plus(xp.where(xp.abs(mean) > deviations, mean, 0.0)).high
+    if ops.reads_freely and not (base or xp.any(moved) or xp.any(used.high)):
+        return moved, (params, params)
+    raw_zero = zero.minus(base) if base else zero
+    origin = used.plus(moved).high
     shifts = raw_zero.minus(used), Pair.of(origin).minus(used)
     exact = Pair(params, xp.zeros_like(params) if low is None else low)
     values = ops.solve_batch(_recentred_exactly, exact, shifts, degree)

@@ -58,9 +58,10 @@ def reconsidered(
     ops, (rank, cond, error, _), p = backend_of(alpha), raw.verdict, design.columns
     most = p if spread or not design.is_wide else design.freedom(rank)
     limit = epsilon(alpha) ** -DOUBTFUL_DIGITS
-    doubtful = (rank < most) | ~(error < 1 / limit) | ((rank == p) & (cond > limit))
+    short = rank < most
+    doubtful = ops.pointwise(_is_doubtful, alpha, short, rank, cond, error, float(p), limit)
     zero = ops.full((alpha.shape[0], 1, design.X.shape[-1]), 0.0, alpha)
-    located = raw, design.origin or Pair.of(zero)
+    located = raw, design.origin or Pair(zero, zero)
 
     def examined(
         design: Design, alpha: Array, located: Located, short: Array, spread: Any, *arguments: Any
@@ -75,8 +76,16 @@ def reconsidered(
         problem = design, alpha, located, centre, deviation
         return ops.patch(wanted, located, partial(_about_centre, solve), *problem, *arguments)
 
-    problem = design, alpha, located, rank < most, spread
-    return ops.patch(doubtful & (alpha == 0), located, examined, *problem, *arguments)
+    problem = design, alpha, located, short, spread
+    return ops.patch(doubtful, located, examined, *problem, *arguments)
+
+
+def _is_doubtful(
+    xp: Any, alpha: Array, short: Array, rank: Array, cond: Array, error: Array, *given: float
+) -> Array:
+    columns, limit = given
+    is_rough = xp.logical_not(error * limit < 1) | ((rank == columns) & (cond > limit))
+    return (alpha == 0) & (short | is_rough)
 
 
 def is_buried(mean: Array, deviation: Array, degree: int) -> Array:
