@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import normeq_xp as nq
 from benchmarks import tables
 from normeq_xp._backends import backend_of, host, map_arrays
+from normeq_xp._backends.numpy_gram import gram_by_panels
 from normeq_xp._numerics.pair import Pair
 from normeq_xp._numerics.sliced import FULL_DEPTH, LONGEST_SUM, Sliced
 
@@ -83,3 +84,11 @@ def test_a_device_that_lacks_factorisations_uses_the_host(monkeypatch):
             nq.ridge_cv(X[:rows, :3].repeat(1, 3), y[:rows])
             assert nq.ridge(X[:rows], y[:rows], 1.0, method="qr").cond >= 1
     assert factored >= {"eigh", "eigvalsh", "qr"}
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("rows", "columns"), [(2048, 8), (2303, 17), (2049, 56)])
+def test_panels_make_the_whole_gram_matrix(rows, columns, order):
+    whole = np.random.default_rng(0).integers(-99, 99, (rows, columns))
+    found = gram_by_panels(whole.astype(float, order=order)[None])
+    assert np.array_equal(found[0], whole.T @ whole)

@@ -69,6 +69,14 @@ def test_scaler_of_many_blocks():
     assert_allclose(scaler.scale, [0.5, 1, 5e299], 1e-13)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_scaler_transforms_many_blocks(order):
+    X = np.asarray(np.random.default_rng(0).normal(5, 2, (100_003, 3)), order=order)
+    scaler, expected = nq.Scaler.of(X), preprocessing.StandardScaler().fit_transform(X)
+    assert_allclose(scaler.transform(X), expected, atol=1e-12)
+    assert_allclose(scaler.inverse_transform(expected), X, atol=1e-12)
+
+
 def test_scaler_names_a_bad_column():
     with pytest.raises(ValueError, match="X has NaN or inf in column 1"):
         nq.Scaler.of([[0, 1], [1, np.nan]])

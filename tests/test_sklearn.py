@@ -503,3 +503,13 @@ def test_without_scikit_learn_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(ImportError, match=r"normeq_xp\.sklearn needs .* pip install scikit-learn$"):
         reload(sys.modules["normeq_xp.sklearn"])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("slope", [1.0, 0.0])
+def test_predict_refuses_a_bad_value_whatever_its_coefficient(sample, slope, bad):
+    X, Y, _ = sample
+    model, rows = Ridge().fit(X, Y), X.copy()
+    model.coef_[..., 1], rows[3, 1] = slope, bad
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        model.predict(rows)

@@ -11,6 +11,7 @@ from scipy.linalg import get_lapack_funcs, qr
 
 from .numpy_batches import cholesky_across, invert_upper_across
 from .numpy_buffers import SMALLEST_BUFFER, buffer_like, buffer_of, shared_buffers
+from .numpy_gram import gains_from_panels, gram_by_panels
 from .numpy_inverse import SMALLEST_IMPLICIT, ImplicitInverse
 from .numpy_namespace import NAMESPACE
 from .numpy_pointwise import pointwise
@@ -87,8 +88,9 @@ class NumPyBackend(Backend):
         first = first_array(args)
         batch, rows, columns = first.shape
         is_small = first.size <= BLOCK_ELEMENTS
+        is_unshared = is_small or (batch == 1 and first.size <= 2 * BLOCK_ELEMENTS)
         if not isinstance(first, np.ndarray) or (
-            is_small and min(rows, columns) < SMALLEST_THREADED
+            is_unshared and min(rows, columns) < SMALLEST_THREADED
         ):
             return self.call(solver, *args)
         # The targets count too.
@@ -196,7 +198,7 @@ class NumPyBackend(Backend):
     def gram(self, a: Array) -> Array:
         _, rows, columns = a.shape
         if columns > LONGEST_SHORT_ROW or rows > LONGEST_SMALL_PRODUCT:
-            return self.cross(a, a)
+            return gram_by_panels(a) if gains_from_panels(a) else self.cross(a, a)
         return a.mT @ a.copy("K")  # a copy hides the symmetry
 
     def less_row(self, a: Array, row: Array) -> Array:
@@ -220,6 +222,8 @@ class NumPyBackend(Backend):
         return np.add.reduce(a, axis=-2, keepdims=True)
 
     def column_squares(self, a: Array) -> Array:
+        if a.shape[-1] == 1 and a.size <= LONGEST_SMALL_PRODUCT:
+            return a.mT @ a
         return np.einsum("bij,bij->bj", a, a)[:, None, :]  # makes no array of squares
 
     def column_products(self, a: Array, b: Array) -> Array:

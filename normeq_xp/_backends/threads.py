@@ -39,6 +39,11 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def blas_processors() -> set[str | None]:
+    """What each BLAS takes the processor for, if it says."""
+    return {getattr(library, "architecture", None) for library in _blas().lib_controllers}
+
+
 def _is_alone() -> bool:
     main = threading.main_thread()  # not alive at shutdown, when no thread can start
     # `current_thread` would list a native thread, such as XLA's in a callback, for good.

@@ -8,7 +8,7 @@ from .._backends import Array, backend_of
 from .._numerics.dense import everywhere, spectral_norm, transposed_times
 from .design import Block
 from .scaling import in_range
-from .scatter import Scatter, deviations
+from .scatter import Scatter, nearly_centred
 from .triangle import Triangle, square_factor
 
 #: The Gram matrix rounds like QR times the inverse of the least singular value of the unit
@@ -36,12 +36,12 @@ def _by_qr(block: Block) -> Triangle:
 
 def _by_gram(block: Block) -> tuple[Triangle, Array]:
     ops, (batch, _, k), p = backend_of(block.y), block.y.shape, block.terms.shape[-1]
-    xp, (terms, y, mean) = ops.xp, deviations(block, centred=True)
-    sums = Scatter.of(terms, y, mean, products=True)
+    xp, (terms, y, left, mean) = ops.xp, nearly_centred(block)
+    sums = Scatter.of(terms, y, left, products=True)
     root = ops.cholesky(sums.gram)
     whitener = ops.invert_upper(root)
     coef = ops.times(whitener, transposed_times(whitener, sums.cross))
-    level = mean.offset[..., p:] - ops.times(mean.offset[..., :p], coef)
+    level = left.offset[..., p:] - ops.times(left.offset[..., :p], coef)
     residual = y - ops.times(terms, coef)
     residual -= level if block.weights is None else level * xp.sqrt(block.weights)
     target = ops.times(root, coef) + transposed_times(whitener, ops.cross(terms, residual))
@@ -49,7 +49,8 @@ def _by_gram(block: Block) -> tuple[Triangle, Array]:
     below = xp.concat([ops.full((batch, k, p), 0.0, root), corner], axis=-1)
     factor = xp.concat([xp.concat([root, target], axis=-1), below], axis=-2)
 
-    # What the rounding of the shift left in the rows must not have cancelled in the sums.
-    sound = in_range(sums.squares) & (mean.weight * mean.offset**2 < sums.squares)
-    gain = spectral_norm(xp.sqrt(sums.squares[..., :p].mT) * whitener)
+    # What was left of the mean in the rows must not have cancelled in the sums.
+    excess = left.weight * left.offset**2
+    sound = in_range(sums.squares) & (excess < sums.squares)
+    gain = spectral_norm(xp.sqrt((sums.squares + excess)[..., :p].mT) * whitener)
     return Triangle(mean, factor), everywhere(sound) & (gain < LARGEST_GAIN)

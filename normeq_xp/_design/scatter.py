@@ -144,9 +144,10 @@ def scatter(
         block = transform(rows.block()) if transform else rows.block()
         ops, (_, m, p), k = backend_of(block.y), block.terms.shape, block.y.shape[-1]
         if not products or k > p or m * p > LARGEST_JOINED:
-            if centred and block.weights is None and ops.reads_freely:
-                return _of_unweighted(block, products)
-            return Scatter.of(*deviations(block, centred), products=products)
+            if not centred:
+                return Scatter.of(*deviations(block, centred), products=products)
+            terms, y, left, mean = nearly_centred(block)
+            return Scatter.of(terms, y, left, products=products)._replace(mean=mean)
         columns, mean = less_mean(ops.joined(block[:2]), block.weights, centred)
         sums = ops.gram(columns)
         if centred:
@@ -162,9 +163,16 @@ def all_sums(design: Design) -> Scatter:
     return scatter(design, centred=design.model.intercept, products=products)
 
 
-def _of_unweighted(block: Block, products: bool) -> Scatter:
-    """With no centred copy of terms that are near zero already, as standardised ones are."""
-    (terms, y, _), ops, rows = block, backend_of(block.y), block.y.shape[1]
+def nearly_centred(block: Block) -> tuple[Array, Array, Mean, Mean]:
+    """`deviations`, whose `Mean` has for its offset what is left in them; and the true mean.
+
+    Where a value is cheap to read, terms that are near zero already, as standardised ones are,
+    get no centred copy.
+    """
+    (terms, y, weights), ops, rows = block, backend_of(block.y), block.y.shape[1]
+    if weights is not None or not ops.reads_freely:
+        terms, y, mean = deviations(block, centred=True)
+        return terms, y, mean, mean
     xp, shares = ops.xp, ops.full((y.shape[0], rows, 1), 1 / rows, y)
     shift, (y, y_mean) = _steady_cross(terms, shares).mT, less_mean(y, None, centred=True)
     sampled = ops.column_squares(terms[:, : min(max(rows // SAMPLED, FEWEST_SAMPLED), rows), :])
@@ -177,8 +185,7 @@ def _of_unweighted(block: Block, products: bool) -> Scatter:
         xp.concat(pair, axis=-1)
         for pair in ((shift, y_mean.shift), (left, y_mean.offset), (offset, y_mean.offset))
     )
-    sums = Scatter.of(terms, y, Mean(y_mean.weight, shift, left), products=products)
-    return sums._replace(mean=Mean(y_mean.weight, shift, offset))
+    return terms, y, Mean(y_mean.weight, shift, left), Mean(y_mean.weight, shift, offset)
 
 
 def _steady_cross(terms: Array, vectors: Array) -> Array:

@@ -154,7 +154,7 @@ def _sizes(sums: Scatter, penalty: Penalty | None, model: Model) -> tuple[Sizes,
     (weight, shift, offset), squares, p = sums.mean, sums.squares, sums.gram.shape[-1]
     ops, raw, read, between, centre = backend_of(weight), squares, squares, shift, shift
     if model.intercept:  # or else the mean is 0
-        raw, read, between, centre, offset = ops.pointwise(_about_centre, *sums.mean, squares)
+        raw, read, between, centre, offset = ops.pointwise(_about_centre, squares, *sums.mean)
     scaled = squares[..., :p] + penalty.diagonal.mT if penalty else squares[..., :p]
     read = read if model.degree == 1 else raw  # products are rounded before they are centred
     rows = ops.xp.concat([scaled, read[..., :p], between[..., :p]], axis=1)
@@ -163,7 +163,7 @@ def _sizes(sums: Scatter, penalty: Penalty | None, model: Model) -> tuple[Sizes,
 
 
 def _about_centre(
-    xp: Any, weight: Array, shift: Array, offset: Array, squares: Array
+    xp: Any, squares: Array, weight: Array, shift: Array, offset: Array
 ) -> tuple[Array, ...]:
     between = weight * shift * shift
     raw, far = squares + between, between > FAR * squares
