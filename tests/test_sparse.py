@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import normeq_xp as nq
 from normeq_xp._backends import sparse_table
@@ -226,6 +227,19 @@ def test_large_tables_iterate(never_factored, case, alpha):
         assert fit.error < 1e-8
         assert fit.rank in (dense.rank, -1)
         assert_within(fit, dense, X)
+
+
+@pytest.mark.parametrize("levels", [[40], [5, 500, 200, 30]])
+def test_categories_take_few_steps(never_factored, monkeypatch, levels):
+    """Columns at unit norm alone take over 60 for the four factors. Threads share the products."""
+    monkeypatch.setattr("normeq_xp._iterative.schur.MOST_STEPS", 32)
+    monkeypatch.setattr("normeq_xp._iterative.sparse.MOST_STEPS", 1)  # no second round
+    monkeypatch.setattr(sparse_table, "LEAST_PART", 1000)
+    X, y = one_hot(2000, levels)
+    with threadpool_limits(2):
+        fit = nq.ridge(X, y, 1.0)
+    assert fit.error < 1e-10
+    assert_within(fit, nq.ridge(X.toarray(), y, 1.0), X.toarray())
 
 
 def test_an_iteration_that_cannot_vouch_says_so(never_factored):

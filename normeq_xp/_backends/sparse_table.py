@@ -1,8 +1,11 @@
 """A SciPy sparse matrix, with the shapes of the solvers' arrays and the sums that they need."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise, starmap
 from math import prod
+from operator import add
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,7 +13,7 @@ from scipy import sparse
 
 from .numpy_backend import BLOCK_ELEMENTS
 from .portable.rows import ENOUGH_ROWS
-from .threads import fold_on_threads
+from .threads import blas_threads_borrowed, fold_on_threads
 from .tree import Array
 
 #: A table of up to this many numbers is a single block, and so is read as a dense one.
@@ -23,7 +26,7 @@ RUN = 128
 CROWDED = 0.1
 
 #: A thread repays its start if it has this many entries to multiply.
-LEAST_PART = 400_000
+LEAST_PART = 600_000
 
 #: Each part of a product has a result as long as the whole, so there are no more than this many.
 MOST_PARTS = 8
@@ -39,7 +42,7 @@ class SparseTable:
     Rows are `(1, 1, p)` and columns `(1, m, 1)`, as they would be beside a dense table.
     """
 
-    matrix: Any  #: CSR of float64, with no entry repeated
+    matrix: Any  #: CSR of float64, with sorted indices and no entry repeated
     shape: tuple[int, ...]
     dtype: Any  #: float32 if the caller's entries were, and otherwise float64
 
@@ -111,8 +114,10 @@ class SparseTable:
         (columns,), rows = np.nonzero(row.ravel()), self.matrix.shape[0]
         if not columns.size:
             return self
-        parts = np.tile(row.ravel()[columns], rows), np.tile(columns, rows)
-        filled = sparse.csr_array((*parts, np.arange(rows + 1) * columns.size), self.matrix.shape)
+        index = np.int32 if max(rows * columns.size, row.size) < 2**31 else np.int64  # the faster
+        parts = np.tile(row.ravel()[columns], rows), np.tile(columns.astype(index), rows)
+        starts = np.arange(rows + 1, dtype=index) * columns.size
+        filled = sparse.csr_array((*parts, starts), self.matrix.shape)
         return replace(self, matrix=self.matrix - filled)
 
     def __matmul__(self, vectors: Array) -> Array:
@@ -148,7 +153,7 @@ class SparseTable:
         if column is not None:
             entries = entries * np.repeat(column.ravel(), np.diff(self.matrix.indptr))
         if row is not None:
-            entries = entries * row.ravel().take(self.matrix.indices)
+            entries = row.ravel()[self.matrix.indices] * entries
         return self if entries is self.entries else self.with_entries(entries)
 
     def column_ends(self) -> tuple[Array, Array]:
@@ -180,14 +185,25 @@ class SparseTable:
         fine = vectors - coarse
         return self.mT @ coarse + self.mT @ fine if fine.any() else self.mT @ coarse
 
-    def gram_times(self, vectors: Array) -> Array:
-        """`self.mT @ (self @ vectors)`, on as many threads as BLAS may have."""
+    def gram_times(self, vectors: Array, between: Callable[[Array], Array]) -> Array:
+        """`self.mT @ between(self @ vectors)`, on as many threads as BLAS may have."""
+        rows, parts, transposes = zip(*self._parts, strict=True)
+        numbers = range(len(parts))
+        images = fold_on_threads(lambda i: [parts[i] @ vectors[0]], add, numbers)
+        image = between((np.concatenate(images) if images[1:] else images[0])[None])[0]
+        return fold_on_threads(lambda i: transposes[i] @ image[rows[i]], add, numbers)[None]
 
-        def of_part(number: int) -> Array:
-            part, transposed = self._parts[number]
-            return transposed @ (part @ vectors[0])
-
-        return fold_on_threads(of_part, np.add, range(len(self._parts)))[None]
+    def disjoint_runs(self) -> Array:
+        """The edges that cut the columns into the fewest ranges in which no two share a row."""
+        (indices, starts), columns = (self.matrix.indices, self.matrix.indptr), self.shape[-1]
+        following = np.roll(indices, -1)
+        following[starts[1:][starts[1:] > 0] - 1] = columns
+        nearest = np.full(columns, columns, indices.dtype)
+        np.minimum.at(nearest, indices, following)
+        ends, edges = np.minimum.accumulate(nearest[::-1])[::-1], [0]
+        while edges[-1] < columns:
+            edges.append(ends[edges[-1]])
+        return np.array(edges)
 
     def gram(self) -> Array:
         """`self.mT @ self`, which is dense."""
@@ -214,11 +230,14 @@ class SparseTable:
         return bool((self.entries == 1).all())
 
     @cached_property
-    def _parts(self) -> list[tuple[Any, Any]]:
-        """Runs of rows for threads to share, each with its transpose."""
-        rows, count = self.shape[-2], max(min(self.entries.size // LEAST_PART, MOST_PARTS), 1)
-        parts = (self.matrix[rows * i // count : rows * (i + 1) // count] for i in range(count))
-        return [(part, part.T) for part in parts]
+    def _parts(self) -> list[tuple[slice, Any, Any]]:
+        """Ranges of rows for threads to share, each with its matrix and the transpose of that."""
+        with blas_threads_borrowed() as threads:
+            count = min(self.entries.size // LEAST_PART, threads, MOST_PARTS)
+        if count < 2:
+            return [(slice(None), self.matrix, self.matrix.T)]
+        ranges = starmap(slice, pairwise(self.shape[-2] * i // count for i in range(count + 1)))
+        return [(rows, part := self.matrix[rows], part.T) for rows in ranges]
 
     @property
     def _sums_exactly(self) -> bool:

@@ -153,13 +153,16 @@ def centred_rows(rows: Design, scaling: Scaling) -> Block:
     return rows.block().centred(scaling.column_means, y_mean)
 
 
-def sparse_rows(design: Design, scaling: Scaling) -> tuple[Centred, Array]:
-    """The centred and weighted terms of a sparse design, and its targets, in the scaling."""
-    table, y, weights = block_of(design, scaling.units)
-    xp, mean = namespace(y), scaling.mean.mT
-    shift = xp.where(2 * scaling.weight * mean * mean > scaling.size.mT**2, mean, 0.0)
-    roots, rest = xp.sqrt(weights), (mean - shift) + scaling.mean_low.mT
-    terms = Centred((table - shift).scaled(roots), roots, shift, rest)
+def sparse_rows(design: Design, scaling: Scaling, unit: Array = 1.0) -> tuple[Centred, Array]:
+    """A sparse design's centred and weighted terms times `unit`, and targets, in the scaling."""
+    (table, y, weights), (x_unit, _, row_unit) = block_of(design), scaling.units
+    _, y, scaled = Block(y[..., :1], y, weights).scaled(scaling.units._replace(x=row_unit))
+    xp, mean = namespace(y), scaling.mean
+    shift = xp.where(2 * scaling.weight * mean * mean > scaling.size**2, mean, 0.0)
+    roots, rest = xp.sqrt(scaled), (mean - shift) + scaling.mean_low
+    scales = (None, x_unit * unit * row_unit) if weights is None else (roots, x_unit * unit)
+    table = (table - (shift / x_unit).mT).scaled(*scales)
+    terms = Centred(table, roots, (shift * unit).mT, (rest * unit).mT)
     return terms, (y - scaling.y_mean.high - scaling.y_mean.low) * roots
 
 

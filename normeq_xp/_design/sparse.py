@@ -61,6 +61,8 @@ class Centred(NamedTuple):
         mean = table.cross(roots).mT / weight
         shift = xp.where(2 * weight * mean * mean > table.column_squares(), mean, 0.0)
         if xp.any(shift):
+            # Whole numbers sum exactly, and their mean is within a deviation of one.
+            shift = xp.round(shift) if xp.isfinite(terms.largest_whole) else shift
             table = (terms - shift).scaled(scales)
             mean = table.cross(roots).mT / weight
         return Centred(table, roots, shift, mean)
@@ -74,8 +76,9 @@ class Centred(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return tuple(self.table.shape)
 
-    def scaled(self, row: Array) -> "Centred":
-        return Centred(self.table.scaled(None, row), self.roots, self.shift * row, self.mean * row)
+    def columns(self, chosen: Array | slice) -> "Centred":
+        table, roots, shift, mean = self
+        return Centred(table[..., chosen], roots, shift[..., chosen], mean[..., chosen])
 
     def __rmatmul__(self, rows: Array) -> Array:
         return self.cross(rows.mT).mT
@@ -149,12 +152,14 @@ def exact_products(
 
     coef = Pair(*(part[:, :-1, :] * unit for part in params))
     level = Pair(*(part[:, -1:, :] for part in params)).plus(y_shift)
-    fitted = _times(slices, rest, coef, bits, extra).plus(Pair(level.high * size, level.low * size))
-    residual = Pair(-fitted.high, -fitted.low).plus(y * size * units.y)
+    exact, rounded = _products(slices, rest, Pair(-coef.high, -coef.low), bits, extra)
+    exact += [-level.high * size, y * size * units.y]
+    residual = Pair.sum_of(exact, rounded - level.low * size)
     weighted = residual if weights is None else residual.times(weights)
-    pull = _times([a.mT for a in slices], rest and rest.mT, weighted, bits, extra)
-    ones = xp.ones_like(y[..., :1]).mT
-    of_ones = _times([ones], None, Pair(weighted.high * size, weighted.low * size), bits, extra)
+    transposes = [a.mT for a in slices], rest and rest.mT
+    pull = Pair.sum_of(*_products(*transposes, weighted, bits, extra))
+    weighed, ones = Pair(weighted.high * size, weighted.low * size), xp.ones_like(y[..., :1]).mT
+    of_ones = Pair.sum_of(*_products([ones], None, weighed, bits, extra))
     pulls = (xp.concat([a * unit, b], axis=1) for a, b in zip(pull, of_ones, strict=True))
     return Pair(*pulls), total(weighted.high * residual.high)
 
@@ -187,8 +192,10 @@ def _cut(columns: Array, bits: int, extra: int) -> tuple[list[Array], Array]:
     return slices, columns
 
 
-def _times(slices: list[Array], rest: Array | None, vectors: Pair, bits: int, extra: int) -> Pair:
-    """`(sum(slices) + rest) @ vectors`, in which a product of two slices is never rounded."""
+def _products(
+    slices: list[Array], rest: Array | None, vectors: Pair, bits: int, extra: int
+) -> tuple[list[Array], Array]:
+    """The terms of `(sum(slices) + rest) @ vectors`: exact ones, and a small, rounded one."""
     pieces, left = _cut(vectors.high, bits, extra)
     exact, left = [], left + vectors.low
     rounded = 0.0 if rest is None else rest @ vectors.high
@@ -196,4 +203,4 @@ def _times(slices: list[Array], rest: Array | None, vectors: Pair, bits: int, ex
         exact += [matrix @ piece for piece in pieces]
         rounded = rounded + matrix @ left
         left = left + pieces.pop() if pieces else left  # the next slice is that much smaller
-    return Pair.sum_of(exact, rounded)
+    return exact, rounded

@@ -1,12 +1,11 @@
 """`ols` and `ridge` for a sparse table too large to factor, in memory like that of its entries.
 
-Under a penalty, conjugate gradients on the columns at unit norm stand for the factor in iterative
-refinement: each round starts from an almost exact gradient, and `error` is that gradient over a
+Under a penalty, the conjugate gradients of `schur` stand for the factor in iterative refinement:
+each round starts from an almost exact gradient, and `error` is the last gradient over a
 lower bound on the eigenvalues. Where the penalty is too weak for that to certify anything, `run`
 looks for dependent columns and iterates towards the least norm.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backends import Array, namespace
@@ -14,7 +13,6 @@ from .._backends.threads import blas_threads_borrowed
 from .._design.design import Design
 from .._design.plane import parameters_of
 from .._design.scaling import sparse_rows
-from .._design.sparse import Centred
 from .._direct.convergence import SLOWEST_CONTRACTION
 from .._direct.solution import Answer, Verdict, code_of
 from .._direct.wide.sparse import gradient_at, moved_near_zero, plane_of
@@ -23,18 +21,13 @@ from .._numerics.pair import Pair
 from .._numerics.sliced import rounding
 from . import run
 from .descent import dot
+from .schur import MOST_STEPS, Equations
 
 #: The bound on the error to aim for, by the bits of the result's type. The true one is far less.
 AIMED_ERROR = {32: 1e-7, 64: 1e-10}
 
 #: Within this factor of the aim, another kind of iteration is not worth trying.
 NEAR_ENOUGH = 100
-
-#: Enough for `cond` 1,000, and for far more if few eigenvalues are small.
-MOST_STEPS = 10_000
-
-#: Asking whether to stop costs a quarter of a step.
-STEPS_PER_LOOK = 3
 
 #: One round gains at most this much before its updated gradient has drifted from the true one.
 DEEPEST_ROUND = 1e-15
@@ -52,42 +45,18 @@ LEAST_COMPONENT = 0.01
 UNKNOWN_RANK = -1.0
 
 
-class _Equations(NamedTuple):
-    """`ZᵀZ + Λ`, for columns that have norm 1 with their penalty rows."""
+def _flattest(equations: Equations, held: Array) -> Array:
+    """A lower bound on the eigenvalues: sure, or from the solution for a random target."""
+    xp, least = namespace(held), smallest(held, -2)
+    if xp.all(least > AMPLE_SHARE):
+        return least
+    target = xp.random.default_rng(0).normal(size=held.shape)
 
-    terms: Centred
-    held: Array  #: Λ, and 1 for a column that takes no part
+    def is_open(found: Array, left: Array) -> Array:
+        return (norm(left) > LEAST_COMPONENT / 2) & (FLATTEST * norm(found) < LEAST_COMPONENT)
 
-    def solve(self, target: Array, is_open: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
-        """By conjugate gradients, while `is_open(solution, what is left)`; and what is left."""
-        xp, table, excess = namespace(target), self.terms.table, self.terms.excess
-        found, left = xp.zeros_like(target), xp.asarray(target, copy=True)
-        direction, power = target, dot(left, left)
-        for step in range(MOST_STEPS):
-            if step % STEPS_PER_LOOK == 0 and not xp.any(moving := is_open(found, left)):
-                break
-            image = table.gram_times(direction)
-            image += self.held * direction
-            image -= excess.mT * dot(excess.mT, direction)
-            length = xp.where(moving, power / or_one(dot(direction, image)), 0.0)
-            found += length * direction
-            left -= length * image
-            power, last = dot(left, left), power
-            direction = left + power / or_one(last) * direction
-        return found, left
-
-    def flattest(self) -> Array:
-        """A lower bound on the eigenvalues: sure, or from the solution for a random target."""
-        xp, held = namespace(self.held), smallest(self.held, -2)
-        if xp.all(held > AMPLE_SHARE):
-            return held
-        target = xp.random.default_rng(0).normal(size=self.held.shape)
-
-        def is_open(found: Array, left: Array) -> Array:
-            return (norm(left) > LEAST_COMPONENT / 2) & (FLATTEST * norm(found) < LEAST_COMPONENT)
-
-        found, left = self.solve(target, is_open)
-        return xp.maximum(held, (LEAST_COMPONENT - norm(left)) / norm(found))
+    found, left = equations.solve(target, is_open)
+    return xp.maximum(least, (LEAST_COMPONENT - norm(left)) / norm(found))
 
 
 def solve(design: Design, alpha: Array) -> Answer:
@@ -107,48 +76,68 @@ def solve(design: Design, alpha: Array) -> Answer:
     return Answer(outcome.parameters, verdict)
 
 
+class _Bound(NamedTuple):
+    """The relative error of coefficients, and of the intercept, from their gradient."""
+
+    weights: Array  #: for the squares of the gradient, whose sum then bounds the squared error
+    levels: Array  #: what each coefficient adds to the intercept
+    level_gain: Array
+    y_size: Array
+    least: Array  #: smaller coefficients are rounding
+
+    def error(self, found: Array, gradient: Array) -> Array:
+        xp = namespace(found)
+        size = or_one(xp.maximum(xp.sqrt(dot(found, found)), self.least))
+        of_level = self.level_gain / or_one(self.y_size + dot(self.levels, xp.abs(found)))
+        return xp.sqrt(dot(gradient, self.weights * gradient)) * xp.maximum(1 / size, of_level)
+
+
 def _refined(given: Design, alpha: Array, aim: float) -> Answer | None:
     xp, design = namespace(alpha), moved_near_zero(given)
     model, scaling = design.model, run.scaling_for(design, alpha)
-    unit = xp.where(scaling.norms > 0, 1 / or_one(scaling.norms), 0.0)
+    if not scaling.is_valid:
+        return None
     # The targets share the units of the strongest penalty, and so one table.
-    unit = smallest(unit, -1)
-    terms, y = sparse_rows(design, scaling)
-    terms = terms.scaled(unit.mT)
+    unit = smallest(xp.where(scaling.norms > 0, 1 / or_one(scaling.norms), 0.0), -1)
+    terms, y = sparse_rows(design, scaling, unit)
     held = xp.where(unit > 0, scaling.penalty.diagonal * unit * unit, 1.0)
-    equations = _Equations(terms, held)
-    flattest = equations.flattest() if scaling.is_valid else 0 * alpha
+    equations = Equations(terms, scaling.spread * unit, held, design.X.counts)
+    flattest, outside = _flattest(equations, held), equations.outside
     if not xp.all(flattest > FLATTEST):
         return None
     levels = scaling.mean + (design.origin.high.mT * scaling.units.x if design.origin else 0.0)
     levels, least = xp.sqrt(scaling.weight) * abs(levels) * unit, model.result_eps * scaling.y_size
-    weights, level_gain = 1 / floored(held, flattest), norm(levels)
-
-    def error_of(found: Array, gradient: Array) -> Array:
-        # The matrix is above both the penalty and its least eigenvalue, and so above their mean.
-        moved = xp.sqrt(2 * dot(gradient, weights * gradient) / flattest)
-        of_level = level_gain / or_one(scaling.y_size + dot(levels, xp.abs(found)))
-        return moved * xp.maximum(1 / or_one(xp.maximum(norm(found), least)), of_level)
+    # The matrix is above both the penalty and its least eigenvalue, and so above their mean.
+    weights = (1 if xp.all(held >= flattest) else 2) / floored(held, flattest) / flattest
+    bound = _Bound(weights, levels, norm(levels), scaling.y_size, least)
+    inner = bound._replace(weights=weights[:, outside, :], levels=levels[:, outside, :])
 
     coef = Pair.of(xp.zeros_like(scaling.mean * scaling.y_size))
-    gradient, error = (y.mT @ terms).mT, xp.full_like(least, xp.inf)
+    gradient, found, error = (y.mT @ terms).mT, coef.high, xp.full_like(least, xp.inf)
+    drift = epsilon(y) * (sum(terms.shape) + terms.table.entries.size)
+    del terms, y  # the exact gradient can use their memory, which is faster than new
     for _ in range(MOST_STEPS):
-        found, deepest = coef.high / or_one(unit), DEEPEST_ROUND * norm(gradient)
+        before, deepest = found[:, outside, :], DEEPEST_ROUND * norm(gradient)
 
         def is_open(
-            step: Array, left: Array, found: Array = found, deepest: Array = deepest
+            step: Array, left: Array, before: Array = before, deepest: Array = deepest
         ) -> Array:
-            return (error_of(found + step, left) > aim / 2) & (dot(left, left) > deepest**2)
+            return (inner.error(before + step, left) > aim / 2) & (dot(left, left) > deepest**2)
 
         step, left = equations.solve(gradient, is_open)
-        coef, stalled = coef.plus(unit * step), is_open(step, left)
-        gradient, found = gradient_at(design, scaling, coef, 1) * unit, coef.high / or_one(unit)
+        coef, stalled, last = coef.plus(unit * step), is_open(step[:, outside, :], left), error
+        found = coef.high / or_one(unit)
         noise = rounding(unit, 1, 1) * (norm(scaling.size * coef.high) + scaling.y_spread)
-        error, last = error_of(found, xp.abs(gradient) + noise), error
+        # After a small correction, the updated gradient is as good as a new one.
+        updated = xp.full_like(found, noise + drift * (norm(step) + norm(gradient)))
+        updated[:, outside, :] += xp.abs(left)
+        if not xp.all((error := bound.error(found, updated)) <= aim):
+            gradient = gradient_at(design, scaling, coef, 1) * unit
+            error = bound.error(found, xp.abs(gradient) + noise)
         if not xp.any((error > aim) & (error < SLOWEST_CONTRACTION * last) & ~stalled):
             break
     plane, columns = plane_of(design, scaling, coef.high * scaling.units.x / scaling.units.y)
-    error = largest(error) + scaling.metric_error(model)
+    error = largest(error) + epsilon(unit) + scaling.metric_error(model)
     rank = count(unit > 0, alpha)
     verdict = Verdict(rank, smallest(flattest) ** -0.5, error, code_of("cg", alpha))
     return Answer(parameters_of(given, plane, columns), verdict)

@@ -269,7 +269,7 @@ def _with_cond(design: Design, scaling: Scaling, verdict: Verdict) -> Verdict:
     """Those of the caller's columns at unit norm, where the dense problem has its own."""
     xp, norms, eps = namespace(scaling.weight), scaling.norms, epsilon(scaling.weight)
     unit = xp.where(scaling.varies | (scaling.penalty.alpha > 0), 1 / or_one(norms), 0.0)
-    terms = sparse_rows(design, scaling)[0].scaled(unit.mT)
+    terms = sparse_rows(design, scaling, unit)[0]
     ops, held = backend_of(unit), scaling.penalty.diagonal * unit * unit
     if largest(held) <= (RANK_CUTOFF * eps) ** 2:  # no penalty, or one that rounding hides
         squares = xp.linalg.eigvalsh(terms.row_gram())[:, None, :]
@@ -277,7 +277,7 @@ def _with_cond(design: Design, scaling: Scaling, verdict: Verdict) -> Verdict:
         return verdict._replace(cond=floored(xp.sqrt(largest(squares) / or_one(least)), 1.0))
     # Some null vector lies within the least held columns, one more of them than there are rows.
     chosen = xp.argsort(held[0, :, 0])[: design.y.shape[1] + 1]
-    gram = terms._replace(table=terms.table[..., chosen], mean=terms.mean[..., chosen]).gram()
+    gram = terms.columns(chosen).gram()
     gain = spectral_norm(ops.invert_upper(ops.cholesky(gram + diagonal_matrix(held[:, chosen, :]))))
     right = xp.ones_like(unit)
     for _ in range(POWER_STEPS + 1):
