@@ -10,9 +10,6 @@ from . import exact
 from .libraries import to_numpy
 from .refits import assert_equals_refits, splits_of
 
-# These are of the final fit, whose raw coefficients may need more digits than a float has.
-pytestmark = pytest.mark.filterwarnings("ignore::normeq_xp.AccuracyWarning")
-
 ROWS = np.arange(14)
 WAVE = np.round(64 * np.sin(ROWS / 3) + 8 * np.cos(ROWS**2))
 TIMES = 1.7e9 + 60 * ROWS
@@ -39,6 +36,7 @@ def test_scores_and_path_are_those_of_exact_fits(kind, cv, intercept):
     y, model = WAVE[: len(X)], {"degree": degree, "intercept": intercept}
     selection = nq.ridge_cv(X, y, alphas, cv=cv, **model)
     assert_equals_refits(selection, X, y, alphas, splits_of(cv, len(X)), exactly=True, **model)
+    assert selection.fit.ok
     for alpha, coef in zip(alphas, selection.path, strict=True):
         truth = exact.ridge(X, y, alpha, **model)
         sizes = np.sqrt(truth.squares.astype(float))[:, 0]
@@ -54,6 +52,15 @@ def test_standardised_terms_take_their_scales_from_the_training_rows(kind, cv, r
     selection = nq.ridge_cv(X, WAVE, alphas, cv=cv, weights=w, **model)
     splits = splits_of(cv, len(X))
     assert_equals_refits(selection, X, WAVE, alphas, splits, w, exactly=True, rtol=rtol, **model)
+
+
+@pytest.mark.parametrize(("cv", "standardize"), [(None, False), (2, False), (2, True)])
+@pytest.mark.parametrize("factors", [[0, 1, 1], [3, 0, 2], [1, 2, 3]], ids=str)
+def test_a_factor_for_each_term(factors, cv, standardize):
+    X, alphas = FAR["seconds"][0], [0, 2.0**-40, 1, 2.0**40]
+    model = {"degree": 3, "penalty": np.array(factors, float), "standardize": standardize}
+    selection = nq.ridge_cv(X, WAVE, alphas, cv=cv, **model)
+    assert_equals_refits(selection, X, WAVE, alphas, splits_of(cv, len(X)), exactly=True, **model)
 
 
 @pytest.mark.eager

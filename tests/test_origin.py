@@ -37,17 +37,6 @@ def exact_predictions(truth, X, degree=1):
     return (terms @ truth.coef + truth.intercept)[:, 0].astype(float)
 
 
-@pytest.mark.parametrize("kind", [float, int])
-@pytest.mark.parametrize("weights", [None, HOURS % 4])
-def test_a_cubic_ridge_of_unix_seconds_predicts_right(kind, weights):
-    x, y = (1_700_000_000 + HOURS).astype(kind), np.cos(HOURS / 5)
-    with pytest.warns(nq.AccuracyWarning):  # it cannot be refined, so `error` is only a bound
-        fit = nq.ridge(x, y, 1e-3, degree=3, weights=weights)
-    truth = exact.ridge(x, y, 1e-3, degree=3, weights=weights)
-    assert truth.error_of(fit) <= fit.error < 1e-3
-    assert_allclose(fit.predict(x), exact_predictions(truth, x, 3), atol=1e-6)
-
-
 def fit_and_predict(X, y, degree):
     fit = nq.ols(X, y, degree=degree)
     return fit, fit.predict(X)
@@ -121,38 +110,12 @@ def test_a_summary_is_that_of_the_centred_data(start, step, degree, cov):
         assert_allclose(far.stderr, far.residual_sd * np.sqrt(np.diag(inverse).astype(float)), 1e-8)
 
 
-@pytest.mark.filterwarnings("ignore::normeq_xp.AccuracyWarning")
-@pytest.mark.parametrize(
-    "options",
-    [{"alpha": 1e-3}, {"alpha": 1.0, "standardize": True}, {"alpha": 0.0, "intercept": False}],
-    ids=str,
-)
-@pytest.mark.parametrize("name", POLYNOMIALS)
-def test_other_fits_are_exact_or_not_ok(name, options):
-    X, y, degree = POLYNOMIALS[name]
-    fit, truth = (
-        nq.ridge(X, y, degree=degree, **options),
-        exact.ridge(X, y, degree=degree, **options),
-    )
-    assert truth.error_of(fit) <= 10 * fit.error
-    assert fit.ok or truth.cond * truth.offset_ratio > 1e10
-
-
 def test_least_norm_stays_in_raw_terms():
     X, y = np.c_[YEARS, YEARS % 2], CUBIC + YEARS % 2
     fit, truth = nq.ols(X, y, degree=3), exact.ridge(X, y, degree=3)
     assert (fit.rank, fit.ok) == (truth.rank, True)
     assert truth.error_of(fit) <= 10 * fit.error
     assert_allclose(fit.predict(X), y, atol=1e-9)
-
-
-def test_a_dependence_in_buried_powers_costs_only_the_raw_coefficients():
-    X, y = np.c_[1.7e9 + 60 * HOURS, HOURS % 2], np.cos(HOURS / 5) + HOURS % 2
-    with pytest.warns(nq.AccuracyWarning):
-        fit = nq.ols(X, y, degree=4)
-    truth = exact.ridge(X, y, degree=4)
-    assert fit.rank == truth.rank
-    assert_allclose(fit.predict(X), exact_predictions(truth, X, 4), atol=1e-11)
 
 
 WAVE = np.sin(HOURS / 4) + np.cos(HOURS**2) / 20
@@ -167,7 +130,7 @@ FROM_ROUNDED_PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("solver", [name for name in FROM_ROUNDED_PRODUCTS if name != "ridge_cv"])
+@pytest.mark.parametrize("solver", ["conjugate_gradient", "gradient_descent", "lasso", "lasso_cv"])
 def test_a_square_that_rounds_to_a_constant_is_not_ok(solver):
     with pytest.warns((nq.AccuracyWarning, nq.ConvergenceWarning)):
         assert not FROM_ROUNDED_PRODUCTS[solver](16 * 10**17 + 1 + 77 * HOURS, degree=2).ok

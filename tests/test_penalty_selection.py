@@ -101,7 +101,7 @@ def test_scores_that_rounding_would_decide_are_refused():
     with pytest.raises(ValueError, match="too stiff"):
         nq.ridge_cv(X, y, [1e40], penalty=roughness(P))
     with pytest.raises(ValueError, match="far from zero"):
-        nq.ridge_cv(X[:, 0] + 1e7, y, [1e-3, 1.0], penalty=[0, 0, 1], degree=3)
+        nq.ridge_cv(X[:, 0] + 1e7, y, [1e-3, 1.0], penalty=np.diag([0, 0, 1]), degree=3)
 
 
 @pytest.mark.parametrize(("rows", "kind"), [(14, "matrix"), (7, "free")])

@@ -17,8 +17,8 @@ from .regression import solved_fields
 from .selection import Selection, raise_if_unscored
 
 UNSCORED_PENALTY = (
-    " With penalty=, the least alpha may also be too stiff to solve, or degree may raise a column "
-    "that lies far from zero to powers that are mere rounding: centre it."
+    " With penalty=, the least alpha may also be too stiff to solve. Or a penalty matrix may be on "
+    "powers of a column so far from zero that they are mere rounding: centre it."
 )
 
 #: The best alpha, unrounded; the arrays of the `Selection`; and any work that its fit can share.

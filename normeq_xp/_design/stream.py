@@ -10,6 +10,7 @@ from .._numerics.dense import (
     everywhere,
     largest,
     may_hold,
+    norm,
     or_one,
     power_of_two,
     total,
@@ -53,6 +54,12 @@ class Stream(NamedTuple):
     def of(design: Design) -> "Stream":
         degree = design.model.degree
         return design.fold(_summarise, lambda a, b: a.merged(b, degree))
+
+    @property
+    def spread(self) -> tuple[Array, Array]:
+        """The mean and the deviation of the features of an expansion."""
+        (mean, factor), features = self.sums, self.origin.shape[-1]
+        return self.origin, norm(factor[..., :features]) / namespace(factor).sqrt(mean.weight)
 
     def sealed(self) -> "Stream":
         """With a point on the unit circle for each column, at an angle that its numbers set.
@@ -133,6 +140,12 @@ class Stream(NamedTuple):
             for new, old in zip(means, (shift, offset), strict=True)
         )
         return Triangle(Mean(weight, *moved), factor)
+
+    def only(self, real: Array, origin: Pair, degree: int) -> Triangle:
+        """`about`, with exact zeros for the terms that have a 0 in `real`."""
+        xp, ((weight, shift, offset), factor) = namespace(real), self.about(origin, degree)
+        real = xp.concat([real, xp.ones_like(shift[..., real.shape[-1] :])], axis=-1)
+        return Triangle(Mean(weight, shift * real, offset * real), factor * real)
 
     def formed(self, origin: Pair, degree: int) -> Array:
         """The size on which each term of `about` is rounded: that of the parts that it sums."""

@@ -11,7 +11,7 @@ from .._design.design import Design
 from .._design.scaling import survey
 from .._design.scatter import scatter
 from .._numerics.pair import Pair
-from . import expansion, ladder, one_pass
+from . import expansion, ladder
 from .factor import Sizes
 from .normal_equations import NormalEquations
 from .solution import FACTORISATIONS, Inverse, Solution
@@ -47,7 +47,6 @@ def solve(
         if alpha.shape[0] > 1 and not (keeps_factor or backend_of(alpha).differentiates):
             raw = raw._replace(inverse=Inverse(None, None, None))  # most of a batch's solution
         return raw, None
-    raw = one_pass.rescued(design, alpha, raw) if method == "auto" else raw
     return expansion.reconsidered(design, alpha, raw, again)
 
 

@@ -18,16 +18,14 @@ from .._design.triangle import Triangle, square_factor
 from .._numerics.dense import (
     anywhere,
     as_columns,
-    capped,
     everywhere,
     finite,
     largest,
     map_columns,
-    norm,
     unit_for,
 )
 from .._numerics.pair import Pair
-from . import expansion
+from . import expansion, far_fit
 from .draft import Draft
 from .solution import Answer, Solution, Verdict
 from .stable import qr, svd
@@ -51,7 +49,8 @@ def solve(stream: Stream, alpha: Array, model: Model, penalty: Array | None = No
     xp, ((weight, *means), factor) = namespace(alpha), stream.sums
     p, columns = factor.shape[-1] - alpha.shape[-1], (*means, factor)
     near = Local(means[0][..., :p] if stream.origin is None else stream.origin, None, None, None)
-    near = near if model.intercept else near._replace(origin=xp.zeros_like(near.origin))
+    if model.degree == 1 and not model.intercept:
+        near = near._replace(origin=xp.zeros_like(near.origin))
 
     def one(target: tuple[Array, ...]) -> tuple[tuple[Array, ...], Verdict]:
         shift, offset, factor = map_arrays(
@@ -66,39 +65,6 @@ def solve(stream: Stream, alpha: Array, model: Model, penalty: Array | None = No
     return Answer(Parameters.of_targets(map_arrays(as_columns, found), near), verdict)
 
 
-def rescued(design: Design, alpha: Array, raw: Solution) -> Solution:
-    """`raw`, a ridge of an expansion from its rows, or the stream's answer where that is better.
-
-    Far from zero, rounding buries the top powers of the rows, and of every correction. A stream
-    sums the powers about their centre, and moves only its small factor to raw terms.
-    """
-    ops, model = backend_of(alpha), design.model
-    if model.standardize or design.is_wide or not (model.penalised and model.intercept):
-        return raw
-    if ops.compiles:  # every expansion would take a third longer to compile
-        return raw
-
-    def from_stream(design: Design, alpha: Array, raw: Solution) -> Solution:
-        stream, xp = Stream.of(design), ops.xp
-        design = design._replace(base=None, origin=None)
-        new = _solve(design, alpha, stream)
-        local = parameters_of(design, new.plane, new.columns, new.low).local
-        rest = _through_means(local, stream, model).level - local.level
-        new = new._replace(low=xp.concat([xp.zeros_like(local.coef), rest], axis=1))
-        wins = capped(new.verdict.error, 1.0) <= raw.verdict.error
-        wins &= expansion.is_buried(*_spread(stream), model.degree)
-        return map_arrays(lambda new, old: xp.where(wins, new, old), new, raw)
-
-    is_useless = (alpha > 0) & (raw.verdict.error >= expansion.USELESS_ERROR)
-    return ops.patch(is_useless, raw, from_stream, design, alpha, raw)
-
-
-def _spread(stream: Stream) -> tuple[Array, Array]:
-    """The mean and the deviation of the features of an expansion."""
-    (mean, factor), features = stream.sums, stream.origin.shape[-1]
-    return stream.origin, norm(factor[..., :features]) / namespace(factor).sqrt(mean.weight)
-
-
 def _answer(stream: Stream, alpha: Array, model: Model, penalty: Array | None) -> Answer:
     # A design with no rows has the shapes of the problem, and its origin.
     no_rows, features = stream.sums.factor[:, :0, :], stream.ranges.shape[-1]
@@ -108,11 +74,14 @@ def _answer(stream: Stream, alpha: Array, model: Model, penalty: Array | None) -
     solution, origin = ops.solve_batch(_located, design, alpha, stream)
     plane, inputs = solution.plane, (alpha, penalty, model)
     moving = ops.with_derivatives(plane[1:], _in_penalty, inputs, (solution, origin, stream))
-    plane, design = Plane(plane.centre, *moving), design._replace(origin=origin)
-    parameters = parameters_of(design, plane, solution.columns, solution.low)
-    if model.degree > 1 and model.intercept:
+    plane, about = Plane(plane.centre, *moving), design._replace(origin=origin)
+    parameters = parameters_of(about, plane, solution.columns, solution.low)
+    if model.degree == 1:
+        return Answer(parameters, solution.verdict)
+    if model.intercept:
         parameters = parameters._replace(local=_through_means(parameters.local, stream, model))
-    return Answer(parameters, solution.verdict)
+    answer = Answer(parameters, solution.verdict)
+    return far_fit.improved(answer, design, alpha, stream, solution_of)
 
 
 def _in_penalty(
@@ -147,13 +116,13 @@ def _in_penalty(
 
 def _located(design: Design, alpha: Array, stream: Stream) -> tuple[Solution, Pair | None]:
     """The solution, and the origin of its terms."""
-    model, solution = design.model, _solve(design, alpha, stream)
+    model, solution = design.model, solution_of(design, alpha, stream)
     if model.degree > 1:
-        xp, spread = namespace(alpha), _spread(stream)
+        xp, spread = namespace(alpha), stream.spread
         if model.standardize:  # a product that passes for a constant gets the wrong penalty
             lost = expansion.product_rounding(*spread, stream.rounding)
             solution = solution.with_error(solution.verdict.error + xp.where(alpha > 0, lost, 0.0))
-        return expansion.reconsidered(design, alpha, solution, _solve, stream, spread=spread)
+        return expansion.reconsidered(design, alpha, solution, solution_of, stream, spread=spread)
     return solution, None
 
 
@@ -167,7 +136,7 @@ def _through_means(local: Local, stream: Stream, model: Model) -> Local:
     return local._replace(level=level)
 
 
-def _solve(design: Design, alpha: Array, stream: Stream) -> Solution:
+def solution_of(design: Design, alpha: Array, stream: Stream) -> Solution:
     ops, p, model, sums = backend_of(alpha), design.columns, design.model, stream.sums
     xp, features = ops.xp, design.X.shape[-1]
     if model.degree > 1:
@@ -203,14 +172,10 @@ def _expanded(stream: Stream, design: Design) -> tuple[Triangle, Array]:
     """The sums of the design's terms, and the size on which each is rounded."""
     xp, degree = namespace(stream.origin), design.model.degree
     origin = design.origin or Pair.of(xp.zeros_like(stream.origin))
-    sums, formed = stream.about(origin, degree), stream.formed(origin, degree)
+    formed = stream.formed(origin, degree)
     if design.origin:
-        return sums, formed
-    (weight, shift, offset), factor = sums
-    real = xp.concat([stream.occupied, xp.ones_like(shift[..., design.columns :])], axis=-1)
-    return Triangle(
-        Mean(weight, shift * real, offset * real), factor * real
-    ), formed * stream.occupied
+        return stream.about(origin, degree), formed
+    return stream.only(stream.occupied, origin, degree), formed * stream.occupied
 
 
 def _in_safe_units(sums: Triangle, p: int) -> tuple[Triangle, Units]:

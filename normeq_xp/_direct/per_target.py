@@ -9,7 +9,7 @@ from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
 from .._design.plane import Local, Parameters, parameters_of
 from .._numerics.dense import as_columns, capped, count, everywhere, floored, map_columns, pick_rows
-from . import methods, spectral
+from . import far_fit, methods, one_pass, spectral
 from .derivative import differentiable
 from .solution import Answer, Verdict
 
@@ -30,10 +30,12 @@ def solve(design: Design, alpha: Array, method: str) -> Answer:
     if alpha.shape[-1] == 1:
         solution, origin = ops.solve_batch(methods.solve, design, alpha, method, False)
         plane = differentiable(design, origin, alpha, solution)
-        design = design if origin is None else design._replace(origin=origin)
-        return Answer(
-            parameters_of(design, plane, solution.columns, solution.low), solution.verdict
-        )
+        about = design if origin is None else design._replace(origin=origin)
+        parameters = parameters_of(about, plane, solution.columns, solution.low)
+        answer = Answer(parameters, solution.verdict)
+        if design.model.degree == 1 or method != "auto":
+            return answer
+        return far_fit.improved(answer, design, alpha, None, one_pass.solution_of)
     parameters, verdict = ops.solve_batch(_solve_in_groups, design, alpha, method)
     return Answer(like_exact(parameters, design, alpha, method), verdict)
 

@@ -222,8 +222,11 @@ def check_problem(
         rounding=x_given.rounding_in(X),
         result_eps=float_limits(ops.xp, layout.dtype)[0],
     )
-    X, base = _near_zero(x_given, X, weights, layout, model)
-    y, y_base = _near_zero(y_given, y, weights, layout, model)
+    base = y_base = None
+    if model.intercept or degree > 1:  # an expansion adds the base again as it forms its terms
+        X, base = _near_zero(x_given, X, weights, layout, model)
+    if model.intercept:
+        y, y_base = _near_zero(y_given, y, weights, layout, model)
     if kind:
         if len(_remembered) >= MOST_REMEMBERED:
             _remembered.clear()
@@ -255,7 +258,7 @@ def _near_zero(
 ) -> tuple[Array, Pair | None]:
     """`converted`; or, if that has lost digits which a shift saves, the shifted numbers."""
     rows_axis, weighted = len(layout.batch), weights is not None
-    if not (model.intercept and given.need_shift(converted, rows_axis, weighted)):
+    if not given.need_shift(converted, rows_axis, weighted):
         return converted, None
     ops = backend_of(converted)
     if backend_of(given.values).is_lazy:

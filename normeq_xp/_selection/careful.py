@@ -7,6 +7,7 @@ from .._design.design import Design
 from .._design.rounding import input_rounding
 from .._design.scatter import Scatter, all_sums
 from .._direct.expansion import product_rounding, raw_spread
+from .._direct.far_terms import Centred, Rotation
 from .._inputs.folds import Folds
 from .._numerics.dense import anywhere, epsilon, largest, smallest
 from . import leave_one_out
@@ -20,7 +21,6 @@ from .ridge_path import (
     errors_on,
     product_noise,
 )
-from .rotation import Rotation
 from .scores import FoldErrors, RidgeScores, cross_validate
 
 #: Leave-one-out with `standardize` is right to 5% only, so rounding may move its fits by this.
@@ -82,7 +82,7 @@ def rescored(
     training: Training, alphas: Array, folds: Folds | None, scores: RidgeScores, doubtful: Array
 ) -> RidgeScores:
     """With the `doubtful` alphas scored on rotated terms."""
-    ops, standardize = backend_of(alphas), training.design.model.standardize
+    ops, has_metric = backend_of(alphas), training.design.has_metric
     xp = ops.xp
 
     def redo(
@@ -101,25 +101,28 @@ def rescored(
         path = xp.where(wanted[..., None], path, old.path)
         return RidgeScores(xp.where(wanted, mse, old.mse), errors, path)
 
-    # At alpha 0 the least norm is in the caller's units, whatever `standardize` says.
-    for scaled in (False, True)[: 1 + standardize]:
-        wanted = doubtful & ((alphas > 0) == scaled) if standardize else doubtful
+    # At alpha 0 the least norm is in the caller's units, whatever the penalty says.
+    for scaled in (False, True)[: 1 + has_metric]:
+        wanted = doubtful & ((alphas > 0) == scaled) if has_metric else doubtful
         problem = training, alphas, folds, scores, wanted
         scores = ops.patch(anywhere(wanted), scores, partial(redo, scaled), *problem)
     return scores
 
 
 def _rotated(training: Training, alphas: Array, folds: Folds | None, scaled: bool) -> RidgeScores:
-    """If `scaled`, with the penalty of `standardize`."""
+    """If `scaled`, with the penalty's factors, and those of `standardize`."""
     design, scaling, xp = training.design, training.scaling, namespace(alphas)
     ones, y_unit = xp.ones_like(scaling.metric), scaling.units.y
-    rotation = Rotation.of(design, scaling.metric if scaled else ones)
+    centred, standardised = Centred.of(design), scaled and design.model.standardize
+    metric = scaling.metric if standardised else ones
+    roots = centred.penalty_roots(design, largest(alphas), metric) if scaled else 1.0
+    rotation = Rotation.of(centred, roots * metric)
 
     def metric_of(rows: Design) -> Array:
-        if not scaled:
-            return ones
+        if not standardised:
+            return roots * ones
         deviations = Training.of_rows(rotation.variation(rows), alphas).scaling.deviations.mT  # type: ignore[union-attr]
-        return xp.where(deviations > 0, deviations, scaling.metric)
+        return roots * xp.where(deviations > 0, deviations, metric)
 
     def errors_with(metric: Array, train: Design, test: Design) -> Array:
         train, test = rotation.applied(metric, train, test)[1]
@@ -141,7 +144,7 @@ def _rotated(training: Training, alphas: Array, folds: Folds | None, scaled: boo
     def change_of_scale(train: Design, test: Design) -> Array:
         return errors_with(metric_of(train), train, test) - errors_with(shared, train, test)
 
-    if scaled:
+    if standardised:
         departures = Departures.of(design, scaling, alphas)
         marks = design.map(lambda rows: departures.set_aside(rows, False), design.columns)
         marks = backend_of(design.X).computed(marks)

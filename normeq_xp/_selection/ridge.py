@@ -62,7 +62,7 @@ def _score_carefully(
     alphas = _spanning(_spectrum(design, sums), layout.dtype) if alphas is None else alphas
     training = Training.of(design, sums, alphas)
     scores, doubtful = careful.score(training, sums, alphas, folds)
-    if doubtful is not None and rotates and design.penalty is None:
+    if doubtful is not None and rotates and not design.has_penalty_matrix:
         scores = careful.rescored(training, alphas, folds, scores, doubtful)
     elif doubtful is not None:
         xp = namespace(alphas)
