@@ -54,12 +54,14 @@ class Contestant:
     times: list[float] = field(default_factory=list)  #: one for each round
     spent: float = 0.0  #: on those rounds, rests and repeats included
     first_call: float = 0.0
+    fastest: float = np.inf
     answer: object = None
 
     def time_a_call(self):
         start = time.perf_counter()
         answer = finished(self.call())
         seconds, self.answer = time.perf_counter() - start, answer
+        self.fastest = min(self.fastest, seconds)
         return seconds
 
     def warm_up(self, compiles):
@@ -71,7 +73,8 @@ class Contestant:
     def take_turn(self, fewest_calls):
         start, calls = time.perf_counter(), []
         rest()
-        while sum(calls) < SHORTEST_TURN or len(calls) < fewest_calls:
+        # By the fastest call yet, so that one which is interrupted does not end the turn.
+        while len(calls) < max(SHORTEST_TURN / self.fastest, fewest_calls):
             calls.append(self.time_a_call())
         self.times.append(median(calls[1:] or calls))
         self.spent += time.perf_counter() - start
