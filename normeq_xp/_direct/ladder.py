@@ -28,6 +28,7 @@ from . import float32_gram, lean, precise
 from .convergence import has_float64, tolerance_at
 from .solution import Solution
 from .wide import free, refine
+from .wide import lean as wide_lean
 
 #: From a design, alpha and what the rung below made, to `(solution, trusted, made)`. The last rung
 #: has nothing above it, and returns the solution alone.
@@ -67,7 +68,8 @@ def _rungs_for(design: Design, alpha: Array) -> tuple[Rung, ...]:
         return lean.solve, precise.solve_tall
     # In float32, plain products with a trusted factor seldom miss the tolerance.
     between = (refine.solve_precisely,) if has_float64(alpha) else ()
-    return refine.solve_plainly, *between, precise.solve_wide
+    first = (wide_lean.solve,) if wide_lean.is_worth_trying(design) else ()
+    return *first, refine.solve_plainly, *between, precise.solve_wide
 
 
 def _has_failed(xp: Any, trusted: Array, error: Array, tolerance: Array | float) -> Array:
