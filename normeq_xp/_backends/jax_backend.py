@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
+from .jax_batches import CPU_BLOCK_ELEMENTS, batched, in_any_task, on_cpu
 from .jax_derivatives import refusing_zero, root_at, substitute
 from .jax_host import seldom
 from .jax_programs import call_compiled, join, split, standard_arithmetic
@@ -222,6 +222,12 @@ class JaxBackend(Backend):
 
     def stored(self, array: Array) -> Array:
         return lax.optimization_barrier(array)
+
+    def if_any(self, needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
+        otherwise = varying_alike(otherwise, needed)
+        return lax.cond(  # type: ignore[no-any-return]
+            in_any_task(jnp.any(needed)), lambda: varying_alike(work(), needed), lambda: otherwise
+        )
 
     def implicit_root(
         self, equations: Callable[[Array], Array], zero: Array, rough: Array

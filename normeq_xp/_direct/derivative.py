@@ -64,6 +64,7 @@ class _Centred(NamedTuple):
     y_mean: Array
     is_centred: bool
     is_weighted: bool
+    is_standardized: bool
     penalty: MovingForm | None
 
     def metric_squared(self) -> Array:
@@ -152,7 +153,7 @@ def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> 
         variances = xp.where(varies, measured, or_one(level * level)).mT
     terms, x_offset = _Design(shifted, offset), masked(shift - columns.centre) + offset
     penalty = None if design.penalty is None else MovingForm.of(masked(design.penalty))
-    rest = model.intercept, design.weights is not None, penalty
+    rest = model.intercept, design.weights is not None, model.standardize, penalty
     return _Centred(terms, y - y_mean, weights, alpha, variances, x_offset, y_mean, *rest)
 
 
@@ -210,57 +211,71 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
 def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
     """`R` inverts `K + alpha`, and the equations are `y = A coef + alpha dual`.
 
-    The tall form would divide the rounding of the gradient by alpha.
+    The tall form would divide the rounding of the gradient by alpha. As there, the drift is an
+    unknown beside `u`.
     """
     ops, (root, whitener, dropped) = backend_of(data.y), solution.inverse
-    xp, coef = ops.xp, solution.plane.coef
+    xp, coef, m = ops.xp, solution.plane.coef, held.y.shape[1]
     present, roots = held.weights > 0, xp.sqrt(held.weights)
     over_alpha = xp.where(held.alpha > 0, 1 / or_one(held.alpha), 0.0)
     # Centring cancels one combination of the rows. It is no dependence, and is kept apart.
     cancelled = roots / or_one(norm(roots)) * float(held.is_centred)
-    dropped = dropped - cancelled * (cancelled.mT @ dropped)
     terms = data.terms.shifted - data.terms.offset
-    fixed, metric, held_metric = (
-        ops.stop_gradient(terms),
-        *(a.metric_squared() for a in (data, held)),
-    )
+    fixed = ops.stop_gradient(terms)
     # `Sᵀ`, and `Sᵀ - S₀ᵀ` with each difference taken first: `dual` can reach 1 / alpha.
-    spread = held.weights * fixed / held_metric.mT
-    turn = data.weights * (terms - fixed) + (data.weights - held.weights) * fixed
-    turn = (turn - (metric - held_metric).mT * spread) / metric.mT
+    spread, turn = fixed, terms - fixed
+    if held.is_weighted:
+        spread = held.weights * fixed
+        turn = data.weights * turn + (data.weights - held.weights) * fixed
+    if held.is_standardized:
+        metric, held_metric = data.metric_squared().mT, held.metric_squared().mT
+        spread = spread / held_metric
+        turn = (turn - (metric - held_metric) * spread) / metric
 
     def through(factor: Array, misfit: Array) -> Array:
-        return xp.where(present, factor @ (factor.mT @ (roots * misfit)) / or_one(roots), 0.0)
+        if not held.is_weighted:
+            return factor @ ops.cross(factor, misfit)
+        return xp.where(present, factor @ ops.cross(factor, roots * misfit) / or_one(roots), 0.0)
 
     def outside(misfit: Array, unfitted: Array) -> Array:
         """The part of `dual` that moves no coefficient until the data move."""
-        idle = through(dropped, misfit)
+        idle = through(dropped - cancelled * (cancelled.mT @ dropped), misfit)
         return (xp.where(present, idle, unfitted) if held.is_weighted else idle) * over_alpha
 
-    dual = through(whitener, held.y)
-    dual = dual + through(whitener, held.y - fixed @ ops.cross(spread, dual) - held.alpha * dual)
-    residual = held.y - fixed @ coef
-    dual = dual + outside(residual, residual)
+    def corrected() -> tuple[Array, Array]:
+        misfit = held.y - fixed @ ops.cross(spread, first) - held.alpha * first
+        residual = held.y - fixed @ coef
+        dual = first + through(whitener, misfit) + outside(residual, residual)
+        return dual, residual - held.alpha * dual
 
-    def parts(step: Array) -> tuple[Array, Array]:
+    cond = largest(norm(root)) * largest(norm(whitener, -1))  # of the rows, in the caller's units
+    rough = (cond > WELL_CONDITIONED) | (solution.verdict.cond > WELL_CONDITIONED)
+    rough = rough | anywhere(dropped != 0) | anywhere(~present)
+    first, nothing = through(whitener, held.y), xp.zeros_like(held.y)
+    dual, unfitted = ops.if_any(rough, corrected, (first, nothing))
+
+    def parts(unknowns: Array) -> tuple[Array, Array, Array]:
+        step, drift = unknowns[:, :m, :], unknowns[:, m:, :]
         level = through(cancelled, step)
         inside = through(whitener, step - level)
         change = ops.cross(spread, inside)
         idle = outside(step, step - fixed @ change) + level * over_alpha
-        moved = _known(dual, dual + inside + idle)
-        return _known(coef, coef + change + ops.cross(turn, moved)), moved
+        return _known(coef, coef + change + drift), _known(dual, dual + inside + idle), drift
 
-    def equations(step: Array) -> Array:
-        coef, moved = parts(step)
-        misfit = data.y - terms @ coef - data.alpha * moved
-        misfit = _known(residual - held.alpha * dual, misfit)
-        # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
-        turned = through(whitener, fixed @ ops.cross(turn, misfit))
-        return -(misfit + xp.where(held.alpha > 0, 0.0, turned))
+    def equations(unknowns: Array) -> Array:
+        coef, moved, drift = parts(unknowns)
+        astray = drift - ops.cross(turn, moved)
+        misfit = _known(unfitted, data.y - terms @ coef - data.alpha * moved)
 
-    cond = largest(norm(root)) * largest(norm(whitener, -1))  # of the rows, in the caller's units
-    rough = (cond > WELL_CONDITIONED) | (solution.verdict.cond > WELL_CONDITIONED)
-    return parts(ops.implicit_root(equations, xp.zeros_like(data.y), rough))[0]
+        def turned() -> Array:
+            """Dependent rows leave a misfit that no step removes, and it turns as the rows do."""
+            return xp.where(held.alpha > 0, 0.0, through(whitener, fixed @ ops.cross(turn, misfit)))
+
+        misfit = misfit + ops.if_any(rough & (held.alpha == 0), turned, nothing)
+        return xp.concat([-misfit - fixed @ astray, astray], axis=1)
+
+    zero = xp.zeros_like(xp.concat([held.y, coef], axis=1))
+    return parts(ops.implicit_root(equations, zero, rough))[0]
 
 
 def _wide_and_graded(data: _Centred, held: _Centred, solution: Solution) -> Array:

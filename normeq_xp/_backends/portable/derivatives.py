@@ -60,6 +60,10 @@ class Derivatives(Arrays):
         """Zeros like `a`, whose derivative raises `message`: in forward mode only if `forward`."""
         raise NotImplementedError
 
+    def if_any(self, needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
+        """`work()`, which is right for every problem, unless none `needed` it. Differentiable."""
+        return work()
+
     def implicit_root(
         self, equations: Callable[[Array], Array], zero: Array, rough: Array
     ) -> Array:

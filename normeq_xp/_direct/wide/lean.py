@@ -76,7 +76,7 @@ def solve(design: Design, alpha: Array, made: Products | None) -> tuple[Solution
     error = xp.maximum(
         miss * largest(norms) / size, on_level / (y_size + norm(levels[..., :p].mT * coef))
     )
-    cond, is_close = _cond(terms, norms, alpha, count(roots > 0, alpha) + 1 - model.intercept)
+    cond, is_close = _cond(terms, norms, alpha, count(roots > 0, alpha) + (1 - model.intercept))
     trusted = (contraction < trusted_contraction(alpha)) & is_close & (alpha > 0)
     trusted &= _is_in_range(design, alpha, sums, block.y) & (cond * negligible(1.0, 2 * unit) < 1)
 
