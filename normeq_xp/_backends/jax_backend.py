@@ -224,15 +224,13 @@ class JaxBackend(Backend):
         return lax.optimization_barrier(array)
 
     def if_any(self, needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
-        otherwise = varying_alike(otherwise, needed)
-        return lax.cond(  # type: ignore[no-any-return]
-            in_any_task(jnp.any(needed)), lambda: varying_alike(work(), needed), lambda: otherwise
-        )
+        is_needed, kept = in_any_task(jnp.any(needed)), varying_alike(otherwise, needed)
+        return lax.cond(is_needed, lambda: varying_alike(work(), needed), lambda: kept)  # type: ignore[no-any-return]
 
     def implicit_root(
-        self, equations: Callable[[Array], Array], zero: Array, rough: Array
+        self, equations: Callable[[Array], Array], zero: Array, rough: Array, jacobian: Any = None
     ) -> Array:
-        return root_at(equations, zero, rough)
+        return root_at(equations, zero, rough, jacobian)
 
 
 BACKEND = JaxBackend(jnp)

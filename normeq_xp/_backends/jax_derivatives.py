@@ -72,11 +72,11 @@ ad.primitive_transposes[_tangent] = lambda cotangent, _, **options: (
 )
 
 
-def root_at(equations: Callable[[Array], Array], zero: Array, rough: Array) -> Array:
+def root_at(equations: Callable[[Array], Array], zero: Array, rough: Array, given: Any) -> Array:
     needed = in_any_task(jnp.any(rough))
 
     def solve(jacobian: Callable[[Array], Array], b: Array) -> Array:
-        return lax.cond(needed, lambda: b + (b - jacobian(b)), lambda: b)
+        return lax.cond(needed, lambda: b + (b - (given or jacobian)(b)), lambda: b)
 
     def newton(equations: Callable[[Array], Array], zero: Array) -> Array:
         # Zero too, but with the root's derivative where JAX drops the rule of `custom_root`. The

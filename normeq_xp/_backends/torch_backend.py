@@ -139,7 +139,7 @@ class TorchBackend(Backend):
         return RefusingZero.apply(a, message, forward, 0)
 
     def implicit_root(
-        self, equations: Callable[[Array], Array], zero: Array, rough: Array
+        self, equations: Callable[[Array], Array], zero: Array, rough: Array, jacobian: Any = None
     ) -> Array:
         root = zero
         for _ in range(HIGHEST_DERIVATIVE):  # the later steps also correct the earlier ones

@@ -185,7 +185,8 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
     p = whitener.shape[-2]
 
     def coef_of(unknowns: Array) -> Array:
-        return solution.plane.coef + whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
+        change = whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
+        return _known(solution.plane.coef, solution.plane.coef + change)
 
     def equations(unknowns: Array) -> Array:
         coef, drift = coef_of(unknowns), unknowns[:, :p, :]
@@ -203,9 +204,16 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
         gradient = data.penalty_times(coef) - pull - excess
         return xp.concat([astray, whitener.mT @ gradient], axis=-2)
 
+    def jacobian(unknowns: Array) -> Array:
+        """But for the drift's terms, which the factor's error hardly touches."""
+        change = whitener @ unknowns[:, p:, :]
+        pull = held.terms.transposed_times(held.weights * held.terms.times(change))
+        back = whitener.mT @ (pull + held.penalty_times(change))
+        return xp.concat([unknowns[:, :p, :], back], axis=-2)
+
     zero = xp.zeros_like(xp.concat([solution.plane.coef, solution.plane.coef], axis=-2))
     rough = solution.verdict.cond > WELL_CONDITIONED
-    return coef_of(backend_of(zero).implicit_root(equations, zero, rough))
+    return coef_of(backend_of(zero).implicit_root(equations, zero, rough, jacobian))
 
 
 def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
@@ -251,8 +259,8 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
     cond = largest(norm(root)) * largest(norm(whitener, -1))  # of the rows, in the caller's units
     rough = (cond > WELL_CONDITIONED) | (solution.verdict.cond > WELL_CONDITIONED)
     rough = rough | anywhere(dropped != 0) | anywhere(~present)
-    first, nothing = through(whitener, held.y), xp.zeros_like(held.y)
-    dual, unfitted = ops.if_any(rough, corrected, (first, nothing))
+    first = through(whitener, held.y)
+    dual, unfitted = ops.if_any(rough, corrected, (first, xp.zeros_like(first)))
 
     def parts(unknowns: Array) -> tuple[Array, Array, Array]:
         step, drift = unknowns[:, :m, :], unknowns[:, m:, :]
@@ -266,12 +274,9 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
         coef, moved, drift = parts(unknowns)
         astray = drift - ops.cross(turn, moved)
         misfit = _known(unfitted, data.y - terms @ coef - data.alpha * moved)
-
-        def turned() -> Array:
-            """Dependent rows leave a misfit that no step removes, and it turns as the rows do."""
-            return xp.where(held.alpha > 0, 0.0, through(whitener, fixed @ ops.cross(turn, misfit)))
-
-        misfit = misfit + ops.if_any(rough & (held.alpha == 0), turned, nothing)
+        # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
+        turned = through(whitener, fixed @ ops.cross(turn, misfit))
+        misfit = misfit + xp.where(held.alpha > 0, 0.0, turned)
         return xp.concat([-misfit - fixed @ astray, astray], axis=1)
 
     zero = xp.zeros_like(xp.concat([held.y, coef], axis=1))

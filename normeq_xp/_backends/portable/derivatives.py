@@ -61,14 +61,15 @@ class Derivatives(Arrays):
         raise NotImplementedError
 
     def if_any(self, needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
-        """`work()`, which is right for every problem, unless none `needed` it. Differentiable."""
+        """`work()`, which is right for every problem, unless none `needed` it."""
         return work()
 
     def implicit_root(
-        self, equations: Callable[[Array], Array], zero: Array, rough: Array
+        self, equations: Callable[[Array], Array], zero: Array, rough: Array, jacobian: Any = None
     ) -> Array:
         """`zero`, differentiable as the root of `equations`, whose Jacobian there is I.
 
         Where `rough` it is only nearly I. Elsewhere a backend may skip the steps that correct that.
+        They may use `jacobian`, a symmetric map that is cheaper to compile than the true one.
         """
         return zero

@@ -51,12 +51,12 @@ def solve(design: Design, alpha: Array, made: Products | None) -> tuple[Solution
         return a - roots * (total(roots * a) / weight) if model.intercept else a
 
     def solved(misfit: Array) -> tuple[Array, Array]:
-        whitened = ops.cross(whitener, centred(misfit))
+        whitened = ops.cross(whitener, misfit)
         return centred(whitener @ whitened), norm(whitened)
 
     dual, _ = solved(y)
     coef = ops.cross(terms, dual)
-    step, energy = solved(y - terms @ coef - alpha * dual)
+    step, energy = solved(centred(y - terms @ coef - alpha * dual))
     coef = coef + ops.cross(terms, step)
     level = shift[..., p:] + (offset[..., p:] - offset[..., :p] @ coef)
 
