@@ -11,14 +11,12 @@ from ..._backends import Array, backend_of, namespace
 from ..._design.design import Block, Design, Model
 from ..._design.extent import Extent
 from ..._design.rounding import Resolution, coarsest_rounding, input_rounding, negligible
-from ..._design.scaling import Scaling, in_range, least_ranges, scaling_of, unscaled
-from ..._design.scatter import Scatter
+from ..._design.scaling import Scaling, least_ranges, scaling_of, unscaled
 from ..._numerics.dense import (
     count,
     diagonal,
     diagonal_matrix,
     epsilon,
-    everywhere,
     floored,
     largest,
     norm,
@@ -33,7 +31,7 @@ from ..convergence import TRUSTED_IN_FLOAT32, Estimate, has_float64
 from ..factor import STABLE_NOISE, Factor, Sizes
 from ..solution import Inverse, Solution, Verdict, code_of, no_low
 from .cond import Rows, rank_and_cond
-from .products import Products
+from .products import Products, Stack, is_in_range
 
 #: Between rows whose lengths are within this ratio, the norms of the unit rows stand for their own.
 SIMILAR_LENGTHS = 1.25
@@ -131,7 +129,7 @@ def factorise(
 
     unit = scaling.metric_unit
     size, spread, norms = (a / unit for a in (scaling.size, scaling.spread, scaling.norms))
-    stack = _Stack.of(terms, squares, roots, alpha, norm(size) / or_one(norm(norms)), model)
+    stack = Stack.of(terms, squares, roots, alpha, norm(size) / or_one(norm(norms)), model)
     matrix, factor = _factor_rows(stack, kernel, method)
     root, whitener, contraction, exposure, top, reach, factorisation = factor
     whitened = whitener.mT @ y
@@ -160,23 +158,13 @@ def factorise(
         gain=extent / or_one(xp.hypot(extent, xp.sqrt(alpha))),
         exposure=exposure,
         longest_row=farthest + norm(centre.mT / scaling.metric),
-        keeps_all_directions=_is_in_range(design, alpha, sums, block.y)
+        keeps_all_directions=is_in_range(design, alpha, sums, block.y)
         & (largest(rounded) * reach < 1),
         rank=rank,
         cond=cond,
         factorisation=factorisation,
         inverse=Inverse(root, whitener, ops.full(root.shape, 0.0, root)),
     )
-
-
-def _is_in_range(design: Design, alpha: Array, sums: Scatter, y: Array) -> Array:
-    """A column that underflows beside the others is harmless, unless it is standardised or free."""
-    xp, p, squares = namespace(alpha), design.columns, sums.raw_squares
-    held = squares[..., :p] if design.has_metric else largest(squares[..., :p]) + alpha
-    if design.penalty is not None and not design.model.standardize:
-        held = held + xp.where(alpha > 0, design.penalty.mT, largest(held))
-    targets = in_range(squares[..., p:]) | xp.all(y == 0, axis=1, keepdims=True)
-    return everywhere(in_range(held)) & everywhere(targets) & in_range(sums.mean.weight)
 
 
 def per_weight(solved: Array, roots: Array, model: Model) -> Array:
@@ -190,31 +178,6 @@ def level_of(a: Array, roots: Array, model: Model) -> Array:
     return total(roots * roots * a) / total(roots * roots) * float(model.intercept)
 
 
-class _Stack(NamedTuple):
-    """`K + alpha` is `terms termsᵀ + ridge + cancelled cancelledᵀ`.
-
-    Absent rows, and the combination of rows that centring cancels, would make it singular. No
-    right-hand side has any part there, so they are given a weight like that of the other rows.
-    """
-
-    terms: Array
-    ridge: Array
-    cancelled: Array
-    lengths: Array  #: the roots of its diagonal
-    roots: Array  #: of the weights
-    uncentred: Array  #: the table's norm about zero, over that about the mean
-
-    @staticmethod
-    def of(
-        terms: Array, squares: Array, roots: Array, alpha: Array, uncentred: Array, model: Model
-    ) -> "_Stack":
-        xp, typical = namespace(roots), or_one(total(squares) / count(roots > 0, roots) + alpha)
-        ridge = xp.where(roots > 0, alpha, typical)
-        lengths = xp.sqrt(xp.where(squares + ridge > 0, squares + ridge, typical))
-        cancelled = roots / norm(roots / lengths) * float(model.intercept)
-        return _Stack(terms, ridge, cancelled, lengths, roots, uncentred)
-
-
 class _Root(NamedTuple):
     root: Array
     whitener: Array
@@ -225,7 +188,7 @@ class _Root(NamedTuple):
     factorisation: Array
 
     @staticmethod
-    def of(stack: _Stack, root: Array, method: str) -> "_Root":
+    def of(stack: Stack, root: Array, method: str) -> "_Root":
         """By the bounds of a tall `Factor`, whose columns are these rows."""
         ops, lengths = backend_of(root), stack.lengths
         whitener, rows = ops.inverse_operator(root), [lengths.mT, lengths.mT, stack.roots.mT]
@@ -242,19 +205,18 @@ class _Root(NamedTuple):
         return _Root(root, whitener, contraction, exposure, *norms, code_of(method, root))
 
 
-def _by_qr(stack: _Stack) -> _Root:
+def _by_qr(stack: Stack) -> _Root:
     ops = backend_of(stack.terms)
     rows = [stack.terms.mT, diagonal_matrix(ops.xp.sqrt(stack.ridge)), stack.cancelled.mT]
     return _Root.of(stack, ops.qr_upper(ops.xp.concat(rows, axis=-2)), "qr")
 
 
-def _factor_rows(stack: _Stack, kernel: Array | None, method: str) -> tuple[Array | None, _Root]:
+def _factor_rows(stack: Stack, kernel: Array | None, method: str) -> tuple[Array | None, _Root]:
     """`K + alpha` unless by QR, and its upper factor."""
     if kernel is None:
         return None, _by_qr(stack)
     ops = backend_of(kernel)
-    matrix = ops.plus_diagonal(kernel, stack.ridge)
-    matrix += stack.cancelled * stack.cancelled.mT
+    matrix = stack.matrix(kernel)
     found = _Root.of(stack, ops.cholesky(matrix), "lu" if method == "lu" else "cholesky")
     if method == "auto" and not has_float64(kernel):  # Cholesky then fails at an everyday `cond`
         found = ops.patch(~(found.contraction < TRUSTED_IN_FLOAT32), found, _by_qr, stack)

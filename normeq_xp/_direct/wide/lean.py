@@ -1,13 +1,14 @@
 """The first rung of a small wide ridge problem: the dual equations, one correction, a certificate.
 
 Like the tall one, it assumes that the problem is easy. An alpha of 0, overflow, very uneven columns
-and any doubt about digits simply fail it. Costs `m² p`, in a third of the calls of `refine`.
+and any doubt about digits simply fail it. Costs `m² p`, in far fewer calls than `refine`.
 """
 
-from ..._backends import Array, backend_of
+from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design
 from ..._design.plane import Columns, Plane
 from ..._design.rounding import negligible
+from ..._design.scatter import Scatter
 from ..._numerics.dense import (
     count,
     diagonal,
@@ -24,7 +25,7 @@ from ..convergence import trusted_contraction
 from ..factor import GRAM_NOISE
 from ..solution import Inverse, Solution, Verdict, code_of, constant_like
 from .cond import CLOSE_BOUNDS
-from .dual import Products, _is_in_range
+from .products import Products, Stack, is_in_range
 
 
 def is_worth_trying(design: Design) -> bool:
@@ -35,55 +36,54 @@ def is_worth_trying(design: Design) -> bool:
 def solve(design: Design, alpha: Array, made: Products | None) -> tuple[Solution, Array, Products]:
     """The answer, whether its `error` can be trusted, and what was made on the way."""
     ops, model, p, block = backend_of(alpha), design.model, design.columns, design.block()
-    terms, y, sums, kernel = made or Products.of(block, model.intercept)
-    xp, (weight, shift, offset), unit = ops.xp, sums.mean, epsilon(alpha) / 2
-    kernel = ops.gram(terms.mT) if kernel is None else kernel
-    roots = xp.ones_like(y[..., :1]) if block.weights is None else xp.sqrt(block.weights)
-    squares = diagonal(kernel)
-    typical = or_one(total(squares) / count(roots > 0, roots) + alpha)
-    ridge = xp.where(roots > 0, alpha, typical)
-    lengths = xp.sqrt(xp.where(squares + ridge > 0, squares + ridge, typical))
-    cancelled = roots / norm(roots / lengths) * float(model.intercept)
-    root = ops.cholesky(ops.plus_diagonal(kernel, ridge) + cancelled * cancelled.mT)
+    made = made or Products.of(design, block, with_kernel=True)
+    (terms, y, sums, kernel, _), xp = made, ops.xp
+    weight, shift, offset = sums.mean
+    roots, squares = xp.sqrt(block.with_weights().weights), diagonal(kernel)
+    stack = Stack.of(terms, squares, roots, alpha, None, model)
+    root = ops.cholesky(stack.matrix(kernel))
     whitener = ops.invert_upper(root)
 
     def centred(a: Array) -> Array:
         return a - roots * (total(roots * a) / weight) if model.intercept else a
 
-    def solved(misfit: Array) -> tuple[Array, Array]:
-        whitened = ops.cross(whitener, misfit)
-        return centred(whitener @ whitened), norm(whitened)
-
-    dual, _ = solved(y)
-    coef = ops.cross(terms, dual)
-    step, energy = solved(centred(y - terms @ coef - alpha * dual))
-    coef = coef + ops.cross(terms, step)
+    dual = centred(whitener @ ops.cross(whitener, y))
+    first = ops.cross(terms, dual)
+    whitened = ops.cross(whitener, centred(y - terms @ first - alpha * dual))
+    coef = first + ops.cross(terms, centred(whitener @ whitened))
     level = shift[..., p:] + (offset[..., p:] - offset[..., :p] @ coef)
 
-    # The error of `coef`: what the correction left, and the rounding of the misfit and of `coef`.
-    gains = xp.where(roots > 0, ops.row_squares(whitener), 0.0)
-    gain, extent = xp.sqrt(total(lengths * lengths * gains)), total(squares)
-    uncentred = weight * total(offset[..., :p] ** 2, -1) / or_one(total(cancelled * cancelled))
-    contraction = 4 * GRAM_NOISE * unit * gain * gain + uncentred
-    noise = unit * (gain * norm(coef) + 2 * norm(xp.sqrt(gains) * y))
-    miss = (contraction * energy + noise) * xp.sqrt(extent / (extent + alpha))
-    miss = miss + 2 * unit * norm(xp.sqrt(squares) * dual)
+    # The norm of the error: what the correction left, and the rounding of the misfit and of `first`.
+    eps, gains = epsilon(alpha), xp.sqrt(xp.where(roots > 0, ops.row_squares(whitener), 0.0))
+    gain, extent = norm(stack.lengths * gains), total(squares)
+    off_centre = weight * total(offset[..., :p] ** 2, -1) / or_one(total(stack.cancelled**2))
+    contraction = 2 * GRAM_NOISE * eps * gain * gain + off_centre
+    energy = contraction * norm(whitened) + eps * (gain * norm(coef) / 2 + norm(gains * y))
+    miss = energy * xp.sqrt(extent / (extent + alpha)) + eps * norm(xp.sqrt(squares) * dual)
 
-    norms, levels = xp.sqrt(sums.squares[..., :p] + alpha).mT, xp.sqrt(weight) * shift
-    y_size = or_one(xp.sqrt(sums.squares[..., p:] + levels[..., p:] ** 2))
-    size = floored(norm(norms * coef), model.result_eps * y_size)
-    on_level = miss * norm(levels[..., :p], -1) + unit * size
-    error = xp.maximum(
-        miss * largest(norms) / size, on_level / (y_size + norm(levels[..., :p].mT * coef))
-    )
+    norms = xp.sqrt(sums.squares[..., :p] + alpha).mT
+    error = _relative(miss, coef, norms, sums, model.result_eps)
     cond, is_close = _cond(terms, norms, alpha, count(roots > 0, alpha) + (1 - model.intercept))
-    trusted = (contraction < trusted_contraction(alpha)) & is_close & (alpha > 0)
-    trusted &= _is_in_range(design, alpha, sums, block.y) & (cond * negligible(1.0, 2 * unit) < 1)
+    trusted = (contraction < trusted_contraction(alpha)) & (cond * negligible(1.0, eps) < 1)
+    trusted &= is_close & is_in_range(design, alpha, sums, block.y)
 
-    plane, columns = Plane(shift[..., :p], coef, level), Columns(shift[..., :p], offset[..., :p], None)
-    verdict = Verdict(constant_like(alpha, p), cond, worst(error), code_of("cholesky", alpha))
+    columns = Columns(shift[..., :p], offset[..., :p], None)
+    verdict = Verdict(constant_like(alpha, p), cond, error, code_of("cholesky", alpha))
     inverse = Inverse(root, whitener, ops.full(root.shape, 0.0, root))
-    return Solution(plane, verdict, columns, inverse, None), trusted, Products(terms, y, sums, kernel)
+    plane = Plane(columns.centre, coef, level)
+    return Solution(plane, verdict, columns, inverse, None), trusted, made
+
+
+def _relative(miss: Array, coef: Array, norms: Array, sums: Scatter, result_eps: float) -> Array:
+    """The `error`, of coefficients or intercept, when `coef` is off by a vector of this norm."""
+    xp, p = namespace(coef), coef.shape[-2]
+    levels = xp.sqrt(sums.mean.weight) * sums.mean.shift[..., :p].mT
+    y_size = or_one(xp.sqrt(sums.raw_squares[..., p:]))
+    size = floored(norm(norms * coef), result_eps * y_size)
+    in_level = miss * norm(levels) + epsilon(coef) / 2 * size  # the means are rounded too
+    return worst(
+        xp.maximum(miss * largest(norms) / size, in_level / (y_size + norm(levels * coef)))
+    )
 
 
 def _cond(terms: Array, norms: Array, alpha: Array, needed: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The part of a wide factorisation that no alpha changes: centred rows, and their Gram matrix.
+"""The matrix of a wide problem: centred rows, their Gram matrix, and what makes that regular.
 
 A centred copy of a large table costs a good share of that matrix. A standardised table needs none,
 since the matrix can be centred instead. See "Wide problems" in docs/error-analysis.md.
@@ -7,9 +7,10 @@ since the matrix can be centred instead. See "Wide problems" in docs/error-analy
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, namespace
-from ..._design.design import Block, Design
+from ..._design.design import Block, Design, Model
+from ..._design.scaling import in_range
 from ..._design.scatter import Scatter, deviations, less_mean, scatter
-from ..._numerics.dense import diagonal, largest, smallest, total
+from ..._numerics.dense import count, diagonal, everywhere, largest, norm, or_one, smallest, total
 from ..convergence import has_float64
 from .cond import FEWEST_ROWS_ITERATED, SIMILAR_NORMS
 
@@ -27,9 +28,7 @@ class Products(NamedTuple):
     y: Array
     sums: Scatter
     kernel: Array | None  #: `Z Zᵀ`, if that was asked for and the metric is 1
-    blur: Array | float = (
-        0.0  #: what centring that matrix adds to the squares that it is rounded on
-    )
+    blur: Array | float = 0.0  #: what centring `kernel` adds to the squares that it is rounded on
 
     @staticmethod
     def of(design: Design, block: Block, *, with_kernel: bool) -> "Products":
@@ -43,6 +42,46 @@ class Products(NamedTuple):
         terms, y, mean = deviations(block, design.model.intercept)
         kernel = backend_of(y).gram(terms.mT) if with_kernel else None
         return Products(terms, y, Scatter.of(terms, y, mean, products=False), kernel)
+
+
+class Stack(NamedTuple):
+    """`K + alpha` is `terms termsᵀ + ridge + cancelled cancelledᵀ`.
+
+    Absent rows, and the combination of rows that centring cancels, would make it singular. No
+    right-hand side has any part there, so they are given a weight like that of the other rows.
+    """
+
+    terms: Array
+    ridge: Array
+    cancelled: Array
+    lengths: Array  #: the roots of its diagonal
+    roots: Array  #: of the weights
+    uncentred: Array  #: the table's norm about zero, over that about the mean
+
+    @staticmethod
+    def of(
+        terms: Array, squares: Array, roots: Array, alpha: Array, uncentred: Array, model: Model
+    ) -> "Stack":
+        xp, typical = namespace(roots), or_one(total(squares) / count(roots > 0, roots) + alpha)
+        ridge = xp.where(roots > 0, alpha, typical)
+        lengths = xp.sqrt(xp.where(squares + ridge > 0, squares + ridge, typical))
+        cancelled = roots / norm(roots / lengths) * float(model.intercept)
+        return Stack(terms, ridge, cancelled, lengths, roots, uncentred)
+
+    def matrix(self, kernel: Array) -> Array:
+        matrix = backend_of(kernel).plus_diagonal(kernel, self.ridge)
+        matrix += self.cancelled * self.cancelled.mT
+        return matrix
+
+
+def is_in_range(design: Design, alpha: Array, sums: Scatter, y: Array) -> Array:
+    """A column that underflows beside the others is harmless, unless it is standardised or free."""
+    xp, p, squares = namespace(alpha), design.columns, sums.raw_squares
+    held = squares[..., :p] if design.has_metric else largest(squares[..., :p]) + alpha
+    if design.penalty is not None and not design.model.standardize:
+        held = held + xp.where(alpha > 0, design.penalty.mT, largest(held))
+    targets = in_range(squares[..., p:]) | xp.all(y == 0, axis=1, keepdims=True)
+    return everywhere(in_range(held)) & everywhere(targets) & in_range(sums.mean.weight)
 
 
 def _is_large_and_plain(design: Design, block: Block) -> bool:
