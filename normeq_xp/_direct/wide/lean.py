@@ -53,7 +53,7 @@ def solve(design: Design, alpha: Array, made: Products | None) -> tuple[Solution
     coef = first + ops.cross(terms, centred(whitener @ whitened))
     level = shift[..., p:] + (offset[..., p:] - offset[..., :p] @ coef)
 
-    # The norm of the error: what the correction left, and the rounding of the misfit and of `first`.
+    # The error's norm: what the correction left, and the rounding of the misfit and of `first`.
     eps, gains = epsilon(alpha), xp.sqrt(xp.where(roots > 0, ops.row_squares(whitener), 0.0))
     gain, extent = norm(stack.lengths * gains), total(squares)
     off_centre = weight * total(offset[..., :p] ** 2, -1) / or_one(total(stack.cancelled**2))
