@@ -11,6 +11,7 @@ import normeq_xp as nq
 from normeq_xp._design.plane import parameters_of
 from normeq_xp._design.triangle import Triangle
 from normeq_xp._direct import lean
+from normeq_xp._direct.wide import lean as wide_lean
 from normeq_xp._inputs.problem import check_problem
 
 from . import exact
@@ -32,7 +33,8 @@ def table(seed, cond, *, direction=0, residual=0.0):
 def first_rung(X, y, **options):
     """Its answer and estimate, whether or not the ladder would accept them."""
     problem = check_problem(X, y, **options)
-    solution, _, _ = lean.solve(problem.design(), problem.penalties())
+    rung = wide_lean if problem.design().is_wide else lean
+    solution, _, _ = rung.solve(problem.design(), problem.penalties(), None)
     coef, intercept, _ = parameters_of(problem.design(), solution.plane, solution.columns)
     error = solution.verdict.error.item() + np.finfo(float).eps
     return SimpleNamespace(coef=coef[0, :, 0], intercept=intercept[0, 0, 0], error=error)
@@ -62,6 +64,26 @@ def test_the_first_rung(term, seed):
     X, y = FIRST_RUNG[term](seed)
     fit = first_rung(X, y)
     assert true_error(fit, exact.ridge(X, y)) <= 10 * fit.error
+
+
+#: `cond`, the singular vector that y lies along, the first column's mean, and alpha.
+WIDE_FIRST_RUNG = {
+    "what a rounded mean leaves to correct": (1, 0, 1e14, 1e-8),
+    "rounding of the rows' combination": (3e6, 2, 0, 1e-8),
+    "sensitivity of the intercept": (1e5, 0, 1e14, 1e-16),
+}
+
+
+@each_seed
+@pytest.mark.parametrize("term", WIDE_FIRST_RUNG)
+def test_the_first_wide_rung(term, seed):
+    cond, direction, mean, alpha = WIDE_FIRST_RUNG[term]
+    rng = np.random.default_rng(seed)
+    left = np.linalg.qr(np.c_[np.ones(4), rng.normal(size=(4, 3))])[0][:, 1:]
+    right = np.linalg.qr(rng.normal(size=(8, 3)))[0]
+    X, y = left * np.geomspace(1, 1 / cond, 3) @ right.T + mean * np.eye(8)[0], left[:, direction]
+    fit = first_rung(X, y, alpha=alpha)
+    assert true_error(fit, exact.ridge(X, y, alpha)) <= 10 * fit.error
 
 
 @each_seed

@@ -119,8 +119,8 @@ def _evaluate(
         level = level - local.origin @ coef
         linear = xp.astype(pieces[0], dtype, copy=False) @ own.astype(coef, dtype, copy=False)
     else:
-        about = map_arrays(lambda a: own.astype(finite(a), work), (*local[:2], coef))
-        *origin, slopes = with_one_batch_axis(about, batch)
+        parts = map_arrays(lambda a: own.astype(finite(a), work), (*local[:2], coef))
+        *origin, slopes = with_one_batch_axis(parts, batch)
         linear = ops.map_rows(
             lambda rows: expand(from_origin(rows, *origin), degree) @ slopes,
             with_one_batch_axis(pieces, batch),

@@ -46,7 +46,7 @@ def _compiled(*arrays: Array, patch: Any, layout: Any, **_: Any) -> Sequence[Arr
 
 def _by_numpy(*arrays: Array, layout: Any, **_: Any) -> Sequence[Array]:
     needed, current, _redo, on_host = join(layout, arrays)
-    (layout, arrays), kept = split((needed, current, *on_host)), split(current)[1]
+    (layout, given), kept = split((needed, current, *on_host)), split(current)[1]
 
     def fill(_: Any, results: Sequence[Any], *buffers: Any) -> None:
         patched = host.call(host.patch, *join(layout, [np.asarray(a) for a in buffers]))
@@ -54,7 +54,7 @@ def _by_numpy(*arrays: Array, layout: Any, **_: Any) -> Sequence[Array]:
             np.copyto(np.asarray(result), values)
 
     # Unlike `pure_callback`, this calls no JAX from inside the program, which can deadlock.
-    return lax.cond(jnp.any(needed), partial(buffer_callback(fill, kept), *arrays), lambda: kept)  # type: ignore[no-any-return]
+    return lax.cond(jnp.any(needed), partial(buffer_callback(fill, kept), *given), lambda: kept)  # type: ignore[no-any-return]
 
 
 def _lower(context: Any, *operands: Any, **parameters: Any) -> Any:

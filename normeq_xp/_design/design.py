@@ -212,7 +212,8 @@ class Design(NamedTuple):
 
     def sum(self, kernel: Callable[["Design"], Sums], longest: int | None = None) -> Sums:
         """`fold`, for a kernel whose arrays add up."""
-        return self.fold(kernel, partial(map_arrays, add), longest)
+        merge: Callable[[Sums, Sums], Sums] = partial(map_arrays, add)
+        return self.fold(kernel, merge, longest)
 
     def map(self, kernel: Callable[["Design"], Sums], width: int) -> Sums:
         """Join what `kernel` makes of each run of rows: a row of up to `width` for each."""

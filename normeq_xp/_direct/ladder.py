@@ -4,12 +4,13 @@ A rung returns an answer and whether its `error` can be trusted. The problems fo
 or is too large, go by `patch` to the next rung, with what this one has made.
 
     tall                                      wide
-    float32_gram   on large NumPy tables
+    float32_gram   on large NumPy tables      wide.lean     on small ridge problems
     lean           Cholesky, plain products   wide.refine   Cholesky of the rows, plain products
                                               wide.refine   the same factor, exact products
     precise        exact products; an SVD     precise       an SVD, exact products
 
-A wide problem with free columns starts from `wide.free`, which calls the others.
+A wide problem with free columns starts from `wide.free`, which calls the others. A program that JAX
+compiles for the CPU holds only the first rung, and leaves the rest to NumPy by `patch_seldom`.
 
 The first costs `m p²`, or `m² p` if wide, and the last several times that. Only bad values and
 overflow leave it without an answer. Past `cond` 1e12 the error grows, and says so.
