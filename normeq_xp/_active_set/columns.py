@@ -127,6 +127,10 @@ def put(a: Array, places: Array, values: Array) -> Array:
     """The column `a`, with `values` at `places`."""
     ops, (lanes, p, _) = backend_of(a), a.shape
     xp = ops.xp
+    if ops.reads_freely and lanes == 1:
+        a = xp.asarray(a, copy=True)
+        a[0, places[0, :, 0], :] = values[0, ...]
+        return a
     numbers = xp.arange(lanes * p, dtype=places.dtype, device=ops.device(a))
     places = xp.reshape(places + numbers[::p][:, None, None], (-1,))
     order = xp.argsort(places, stable=False)

@@ -26,6 +26,7 @@ from .._numerics.dense import (
     epsilon,
     everywhere,
     floored,
+    frobenius,
     largest,
     norm,
     total,
@@ -53,6 +54,16 @@ HASTY_STEPS = 2
 
 #: Each costs a twentieth of a step of the search, and this many mostly save one.
 JACOBI_STEPS = 4
+
+#: A working set whose Gram matrix has a norm under this is nearly orthogonal. So many steps of
+#: gradient descent then cost about one step of the search, and mostly find all the signs.
+NEARLY_ORTHOGONAL, DESCENT_STEPS = 8, 22
+
+#: With more active columns, bounding that norm costs several steps, which may be for nothing.
+LARGEST_DESCENT = 256
+
+#: With this momentum, descent is stable for steps of up to 1.5 over that norm.
+MOMENTUM, BOLDNESS = 0.5, 1.35
 
 #: A step may end at the first, second, fourth, ... column to come to rest, up to this many tries.
 STOPS_TRIED = 8
@@ -140,6 +151,29 @@ def _guess(problem: Lasso) -> Array:
     return ops.xp.where(abs(coef) > DAMPING * epsilon(coef), coef, 0.0)  # exact zeros at a kink
 
 
+def _descended(problem: Lasso, start: Array) -> Array:
+    """A better start for a lone working set, if proximal gradient descent is quick to find one."""
+    ops, gram = backend_of(start), problem.columns.gram
+    if gram is None:
+        return start
+    top = frobenius(ops.gram(ops.gram(gram))) ** 0.25  # a close bound on the spectral norm
+    if not top < NEARLY_ORTHOGONAL:
+        return start
+    rate = BOLDNESS / (top + problem.ridge)
+    kept = ops.plus_diagonal(-rate * gram, 1 - rate * problem.ridge)
+    pull, allowed = (
+        rate * problem.correlations,
+        Box(-rate * problem.threshold, rate * problem.threshold),
+    )
+    coef = ahead = start
+    for _ in range(DESCENT_STEPS):
+        last, moved = coef, kept @ ahead + pull
+        coef = moved - allowed.nearest(moved)
+        coef = coef if problem.box is None else problem.box.nearest(coef)
+        ahead = coef + MOMENTUM * (coef - last)
+    return coef if count(coef != 0, coef) < problem.capacity else start
+
+
 def _unfinished(max_iter: int) -> Callable[[_Search], Array]:
     return lambda now: now.unsolved & (now.course.steps < max_iter)
 
@@ -163,10 +197,12 @@ def _on_working_set(problem: Lasso, max_iter: int, now: _Search) -> _Search:
     offenders = count((breach > now.noise) & ~is_active, coef)
     entrants = xp.minimum(offenders, floored(active, FIRST_ENTRANTS))
     most = min(problem.capacity + FIRST_ENTRANTS, coef.shape[1])
-    n = ops.known_maximum(xp.astype(active + entrants + RUNNERS_UP, xp.int32), most)
+    descends = ops.reads_freely and len(coef) == 1 and offenders > 1 and active < LARGEST_DESCENT
+    runners_up = 2 * RUNNERS_UP if descends else RUNNERS_UP  # they then cost no more steps
+    n = ops.known_maximum(xp.astype(active + entrants + runners_up, xp.int32), most)
     least, greatest = _allowed_pulls(problem, coef)
     margin = xp.where(is_active, -inf, xp.minimum(now.gradient - least, greatest - now.gradient))
-    chosen = xp.argsort(margin, axis=1, stable=False)[:, :n, :]
+    chosen = ops.least_rows(margin, n)
 
     start, gradient, threshold, ridge, box = map_arrays(
         lambda a: take(a, chosen),
@@ -175,6 +211,7 @@ def _on_working_set(problem: Lasso, max_iter: int, now: _Search) -> _Search:
     columns = problem.columns.only(chosen)
     correlations = gradient + columns.times(start) + ridge * start  # with the pull of those outside
     part = Lasso(columns, correlations, threshold, ridge, box, problem.capacity)
+    start = _descended(part, start) if descends else start
     found = _by_steps(part, start, xp.where(wanted, before.steps, max_iter), max_iter).course
 
     coef = put(coef, chosen, found.coef)

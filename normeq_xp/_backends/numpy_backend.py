@@ -245,6 +245,9 @@ class NumPyBackend(Backend):
         is_large = len(r) == 1 and r.shape[-1] >= SMALLEST_IMPLICIT and r.dtype == _FLOAT64
         return ImplicitInverse(r) if is_large else self.invert_upper(r)
 
+    def least_rows(self, a: Array, count: int) -> Array:
+        return a.argpartition(count - 1, axis=1)[:, :count, :]
+
     def row_squares(self, a: Array) -> Array:
         a = a @ probes(a.shape[-1]) if isinstance(a, ImplicitInverse) else a
         return np.vecdot(a, a)[..., None]

@@ -61,6 +61,10 @@ class Algebra(Arrays):
         """The inner product of each column of `a` with that of `b`, as a row."""
         return self.xp.sum(a * b, axis=-2, keepdims=True)
 
+    def least_rows(self, a: Array, count: int) -> Array:
+        """The places of the `count` least entries of each column, in any order."""
+        return self.xp.argsort(a, axis=1, stable=False)[:, :count, :]
+
     def row_squares(self, a: Array) -> Array:
         """The sum of squares of each row, as a column. For an `inverse_operator`, an estimate."""
         return self.column_products(a.mT, a.mT).mT
