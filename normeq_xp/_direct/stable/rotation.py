@@ -6,8 +6,9 @@ rest in columns of their own, where scaling lets the second resolve them down to
 It does not fail on dependent columns: it leaves them for `svd` to judge.
 """
 
-from ..._backends import namespace
+from ..._backends import backend_of, namespace
 from ..._design.design import Block, Design
+from ..._design.scaling import in_range
 from ..._design.scatter import scatter
 from ..._numerics.dense import diagonal, eigh, epsilon, floored, or_one, total, transposed_times
 from ..normal_equations import NormalEquations
@@ -23,10 +24,16 @@ def reduce_rows(design: Design, equations: NormalEquations) -> Reduced:
     values, axes = eigh(matrix / norms / norms.mT)
     rotation = axes / norms
 
+    ops, (x, y_unit, row) = backend_of(matrix), scaling.units
+    is_tame = ops.reads_freely and xp.all(in_range(x * x) & in_range(row * row))
+
     def rotated(block: Block) -> Block:
+        if is_tame and block.weights is None:  # the units can then go with the rotation
+            terms = ops.less_row(block.terms, (scaling.mean / x).mT) @ (rotation * (x * row))
+            return Block(terms, (block.y * y_unit - scaling.y_mean.high) * row, None)
         terms, y, weights = scaling.centred(block)
         if block.weights is None:  # their unit is then all that they hold
-            return Block(terms @ (rotation * scaling.units.row), y * scaling.units.row, None)
+            return Block(terms @ (rotation * row), y * row, None)
         return Block(terms @ rotation, y, weights)
 
     if design.is_sparse:
