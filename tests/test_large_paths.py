@@ -83,6 +83,32 @@ def test_a_large_wide_table_with_or_without_a_centred_copy(rng, kind, alpha):
         )
 
 
+@pytest.mark.parametrize("gap", [1, 1e-2, 0], ids=["distinct", "close rows", "equal rows"])
+def test_a_few_alphas_on_a_wide_table(rng, gap):
+    X, y, alphas = rng.normal(size=(64, 90)), rng.normal(size=(64, 2)), [1e-3, 1.0, 30.0]
+    X[0], weights = X[1] + gap * X[0], rng.uniform(0.5, 2, 64)
+    misses = np.empty((len(alphas), *y.shape))
+    for row, others in enumerate(~np.eye(64, dtype=bool)):
+        x_mean, y_mean = (np.average(a[others], 0, weights[others]) for a in (X, y))
+        roots = np.sqrt(weights[others, None])
+        u, s, vt = np.linalg.svd(roots * (X[others] - x_mean), full_matrices=False)
+        for miss, alpha in zip(misses, alphas, strict=True):
+            coef = (vt.T * s / (s * s + alpha)) @ u.T @ (roots * (y[others] - y_mean))
+            miss[row] = y[row] - y_mean - (X[row] - x_mean) @ coef
+    expected = np.average(misses**2, 1, weights)
+    assert_allclose(nq.ridge_cv(X, y, alphas, weights=weights, per_target=True).mse, expected, 1e-8)
+
+
+@pytest.mark.parametrize("shared", [0, 1], ids=["independent", "correlated"])
+@pytest.mark.parametrize("bounds", [None, (-0.5, 1.0)])
+def test_a_wide_lasso_meets_its_conditions_from_any_start(rng, shared, bounds):
+    X = rng.normal(size=(100, 1500)) + shared * rng.normal(size=(100, 1))
+    y = X[:, :6] @ [2, -2, 1, -1, 0.5, 0.3] + rng.normal(size=100)
+    fit, (lower, upper) = nq.lasso(X, y, 0.2, bounds=bounds), bounds or (-np.inf, np.inf)
+    moved = fit.coef + X.T @ (y - fit.predict(X)) / 100
+    assert_allclose(np.clip(moved - np.clip(moved, -0.2, 0.2), lower, upper), fit.coef, atol=1e-12)
+
+
 @pytest.mark.parametrize("level", [0, 0.15, 1e6])
 def test_columns_are_centred_unless_they_are_near_zero(rng, level):
     X = np.round(rng.normal(size=(50_000, 2)) * 2**20) / 2**20 + np.float32(level)

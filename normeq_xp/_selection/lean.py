@@ -3,6 +3,8 @@
 Overflow, NaN, a leverage near 1 and any doubt about rank or digits simply fail it.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 from .._backends import Array, backend_of, namespace
@@ -18,7 +20,6 @@ from .._direct.wide.products import Products
 from .._inputs.folds import Folds
 from .._numerics.dense import (
     diagonal,
-    diagonal_matrix,
     eigh,
     epsilon,
     everywhere,
@@ -32,6 +33,9 @@ from .._numerics.dense import (
 from .leave_one_out import WIDEST_GAP
 from .ridge_path import SCORE_MARGIN, Anchor, against_penalty, allowed_error, stiffness_of
 from .scores import RidgeScores, by_runs, cross_validate, longest_block, misfits, squares_of
+
+#: Up to this many alphas, and from this many rows, a factor for each costs less than eigenvectors.
+FEW_ALPHAS, FEWEST_FACTORED = 5, 64
 
 #: The scores, and for which problems they hold. None if for none.
 Attempt = tuple[RidgeScores, Array] | None
@@ -176,7 +180,38 @@ def _held_out(test: Design, sums: Scatter, anchor: Anchor, alphas: Array) -> Arr
     return test.sum(kernel, longest_block(test, alphas.shape[1]))
 
 
-class Wide(NamedTuple):
+class _Inverses(NamedTuple):
+    """Of `kernel + alpha`, for each alpha of a grid."""
+
+    diagonals: Array  #: (batch, A, m)
+    duals: Array  #: (batch, m, A * k), their products with y
+    least: Array  #: no eigenvalue of those matrices is under this
+    top: Array  #: and none of the kernel is over this
+
+    @staticmethod
+    def by_eigenvectors(values: Array, vectors: Array, y: Array, alphas: Array) -> "_Inverses":
+        filters = 1 / (values.mT + alphas)
+        filtered = filters.mT[..., None] * (vectors.mT @ y)[:, :, None, :]
+        duals = vectors @ namespace(y).reshape(filtered, (*y.shape[:2], -1))
+        ends = smallest(values) + smallest(alphas), largest(values)
+        return _Inverses(filters @ (vectors * vectors).mT, duals, *ends)
+
+    @staticmethod
+    def by_cholesky(kernel: Array, y: Array, alphas: Array) -> "_Inverses":
+        ops, ones = backend_of(y), namespace(y).ones_like(y[..., :1])
+        diagonals, duals = [], []
+        for i in range(alphas.shape[1]):
+            matrix = ops.plus_diagonal(kernel, alphas[:, i : i + 1, :] * ones)
+            whitener = ops.invert_upper(ops.cholesky(matrix))
+            diagonals.append(ops.row_squares(whitener).mT)
+            duals.append(whitener @ (whitener.mT @ y))
+        joined = ops.xp.concat(diagonals, axis=1)
+        ends = 1 / largest(total(joined, -1)), ops.xp.sqrt(total(ops.row_squares(kernel)))
+        return _Inverses(joined, ops.xp.concat(duals, axis=-1), *ends)
+
+
+@dataclass
+class Wide:
     """With `G = (Z Zᵀ + alpha)⁻¹`, the leave-one-out residuals are `G y / diag(G)`.
 
     Centring, free columns and absent rows leave directions that `Z Zᵀ` annihilates, and that `G`
@@ -186,8 +221,7 @@ class Wide(NamedTuple):
     design: Design
     sums: Scatter
     rows: Block  #: centred, and times the roots of their weights
-    values: Array  #: (batch, m, 1)
-    vectors: Array
+    kernel: Array
     typical: Array
     shares: Array  #: (batch, m, 1), each row's leverage in those directions
     factors: "_Factors | None"
@@ -205,41 +239,53 @@ class Wide(NamedTuple):
             level, freedom = xp.concat([level, free], axis=-1), freedom - free.shape[-1]
             shares = total(level * level, -1)
 
-        def without_level(a: Array) -> Array:  # which the rounding of the mean has left
-            return a - level @ (level.mT @ a)
-
         kernel = ops.gram(terms.mT) if kernel is None else kernel
-        kernel = without_level(without_level(kernel).mT)
-        typical = total(diagonal(kernel)) / freedom
-        kernel += typical * level @ level.mT + diagonal_matrix(xp.where(weights == 0, typical, 0.0))
-        rows = Block(terms, without_level(y), weights)
-        values, vectors = eigh(kernel)
-        return Wide(design, sums, rows, values + 0 * typical, vectors, typical, shares, factors)
+        # One product takes from both sides what the rounding of the mean has left along `level`.
+        left = kernel @ level
+        within = level.mT @ left
+        typical = (total(diagonal(kernel)) - total(diagonal(within))) / freedom
+        half = (level @ within + typical * level) / 2 - left
+        kernel = kernel + xp.concat([level, half], axis=-1) @ xp.concat([half, level], axis=-1).mT
+        if block.weights is not None:
+            kernel = ops.plus_diagonal(kernel, xp.where(weights == 0, typical, 0.0))
+        rows = Block(terms, y - level @ (level.mT @ y), weights)
+        return Wide(design, sums, rows, kernel, typical, shares, factors)
+
+    @cached_property
+    def _eigenpairs(self) -> tuple[Array, Array]:
+        values, vectors = eigh(self.kernel)
+        return values + 0 * self.typical, vectors
 
     def spectrum(self) -> tuple[Array, None]:
-        return self.values, None
+        return self._eigenpairs[0], None
+
+    def _inverses(self, alphas: Array, noise: Array) -> tuple[_Inverses, Array]:
+        """With whether every direction is clear of `noise`, and of the kernel's own rounding."""
+        ops, y = backend_of(alphas), self.rows.y
+        share = epsilon(y) / allowed_error(y)
+        if ops.reads_freely and alphas.shape[1] <= FEW_ALPHAS and y.shape[1] >= FEWEST_FACTORED:
+            found = _Inverses.by_cholesky(self.kernel, y, alphas)
+            if ops.xp.all(is_clear := found.least > noise + share * found.top):
+                return found, is_clear
+        found = _Inverses.by_eigenvectors(*self._eigenpairs, y, alphas)
+        return found, found.least > noise + share * found.top
 
     def score(self, alphas: Array) -> Attempt:
-        design, sums, (terms, y, _), values, vectors, typical, shares, factors = self
-        xp, lowest, p = namespace(y), smallest(alphas), design.columns
-        noise = epsilon(y) / allowed_error(y) * largest(values)
+        sums, (terms, y, _), typical, factors = self.sums, self.rows, self.typical, self.factors
+        xp, lowest, p, shares = namespace(y), smallest(alphas), self.design.columns, self.shares
         raw = sums.raw_squares[..., :p]
-        noise += _rounding(design, y) ** 2 * total(
-            raw * factors.scales.mT**2 if factors else raw, -1
-        )
-        trusted = (smallest(values) + lowest > noise) & (lowest >= 0)
+        raw = total(raw * factors.scales.mT**2 if factors else raw, -1)
+        noise = _rounding(self.design, y) ** 2 * raw
+        (diagonals, duals, *_), trusted = self._inverses(alphas, noise)
+        trusted &= lowest >= 0
         trusted &= _is_in_range(sums, p, typical) & (largest(shares) < 1 - WIDEST_GAP)
         trusted &= in_range(typical + largest(alphas))
         if factors:
             trusted &= factors.trusted & (lowest > 0)
         if not may_hold(trusted):
             return None
-        filters = 1 / (values.mT + alphas)
-        diagonals = filters @ (vectors * vectors).mT - shares.mT / (typical + alphas)
+        diagonals = diagonals - shares.mT / (typical + alphas)
         (batch, m, k), count = y.shape, alphas.shape[1]
-        duals = vectors @ xp.reshape(
-            filters.mT[..., None] * (vectors.mT @ y)[:, :, None, :], (batch, m, count * k)
-        )
         path = xp.moveaxis(xp.reshape((duals.mT @ terms).mT, (batch, p, count, k)), 1, 2)
         path = factors.path(path) if factors else path
         squares = squares_of(xp.reshape(duals, (batch, m, count, k)) / diagonals.mT[..., None])
