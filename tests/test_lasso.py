@@ -178,11 +178,9 @@ def test_an_unfinished_search_is_not_ok():
         assert not nq.lasso_cv(X, y, [100, 1e-3], cv=3, max_iter=2).fit.ok
 
 
-def test_columns_too_close_to_tell_apart_are_not_ok():
+def test_columns_too_close_for_a_gram_matrix():
     X, y, _ = table("tall")
     X[:, 1] = X[:, 0] + 1e-9 * X[:, 1]
-    with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
-        assert not nq.lasso(X, y, 0.1, penalty=[0, 0, 1, 1]).ok
     assert exact.ridge(X, y).error_of(nq.lasso(X, y, 0.0)) < 1e-12
     assert_solves(X, y, 1e-6)
 
@@ -395,20 +393,9 @@ def test_alpha_0_tells_nearly_parallel_columns_apart(gap):
     assert exact.ridge(X, y).error_of(fit) < 1e-11
 
 
-@pytest.mark.parametrize("factor", [0, 1e-20])
-@pytest.mark.parametrize("gap", [1e-9, 1e-11, 1e-13])
-def test_free_columns_that_pass_for_dependent_are_not_ok(gap, factor):
-    (X, y), penalty = nearly_parallel(gap), [factor, factor, 1, 1, 1]
-    for given in X, sparse.csr_array(X):
-        with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
-            assert not nq.lasso(given, y, 0.1, penalty=penalty).ok
-    with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
-        assert not nq.lasso_cv(X, y, [1, 0.1], penalty=penalty).fit.ok
-
-
-@pytest.mark.filterwarnings("ignore::normeq_xp.ConvergenceWarning")
-def test_only_nearly_dependent_free_columns_are_doubted(library):
+def test_free_columns_that_depend_to_their_rounding_stay_small(library):
     X, y = map(np.stack, zip(*map(nearly_parallel, (0, 1e-11, 1e-3)), strict=True))
     X[0, :, 1] = 0.3 * X[0, :, 0] + 0.7 * X[0, :, 2] + 100
     fit = library.run(nq.lasso, X, y, 0.1, penalty=np.array([0, 0, 0, 1, 1.0]))
-    assert_array_equal(to_numpy(fit.ok), [True, False, True])
+    assert to_numpy(fit.ok).all()
+    assert abs(to_numpy(fit.coef)[0]).max() < 100

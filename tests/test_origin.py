@@ -130,7 +130,7 @@ FROM_ROUNDED_PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("solver", ["conjugate_gradient", "gradient_descent", "lasso", "lasso_cv"])
+@pytest.mark.parametrize("solver", ["conjugate_gradient", "gradient_descent"])
 def test_a_square_that_rounds_to_a_constant_is_not_ok(solver):
     with pytest.warns((nq.AccuracyWarning, nq.ConvergenceWarning)):
         assert not FROM_ROUNDED_PRODUCTS[solver](16 * 10**17 + 1 + 77 * HOURS, degree=2).ok

@@ -29,7 +29,7 @@ def fit(design: Design, alpha: Array, scaling: Scaling, face: Face) -> tuple[Arr
         offset = offset + _least_penalised(design.penalty, scaling.metric, free, offset)
     if may_hold(offset != 0) or backend_of(offset).may_move(offset):
         design = design._replace(y=_target_less(design, scaling, offset))
-    part, chosen = _only(design, free)
+    part, chosen = only(design, free)
     if chosen is None and not (design.model.penalised or design.is_wide):
         # A penalty on the emptied columns changes nothing, but keeps the problem an easy one.
         model, alpha = replace(part.model, penalised=True), xp.ones_like(alpha)
@@ -100,7 +100,7 @@ def emptied(design: Design, free: Array) -> Design:
     return design._replace(X=X, base=map_arrays(kept, design.base), penalty=penalty)
 
 
-def _only(design: Design, free: Array) -> tuple[Design, Array | None]:
+def only(design: Design, free: Array) -> tuple[Design, Array | None]:
     """The free columns and their numbers. If their count may vary: all, with the rest emptied."""
     ops, model, penalty = backend_of(free), design.model, design.penalty
     xp, rows, p = ops.xp, backend_of(design.X), design.columns

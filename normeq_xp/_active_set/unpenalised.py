@@ -1,7 +1,7 @@
 """Columns that the lasso leaves free, where the search's Gram matrix cannot judge their rank.
 
 It would fit the rounding of a narrow type, and take nearly dependent columns for dependent ones.
-At alpha 0 the direct solvers take over, which know better. Otherwise the fit is not finished.
+At alpha 0 the direct solvers take over, which know better. Otherwise `precise` does.
 """
 
 from math import inf
@@ -14,6 +14,7 @@ from .._design.scaling import Scaling
 from .._design.sparse import is_too_large
 from .._direct import per_target
 from .._direct.convergence import SLOWEST_CONTRACTION
+from .._direct.expansion import is_buried
 from .._numerics.dense import (
     anywhere,
     arbitrary_column,
@@ -98,6 +99,9 @@ def _nearly_dependent(design: Design, problem: Normalised, scaling: Scaling, fre
     rounding = input_rounding(design, scale) if is_plain else coarsest_rounding(design)
     distance = scaling.size / or_one(scaling.spread)
     noise = ((rounding + p**0.5 * epsilon(scale)) * distance.mT).mT
+    if not is_plain:  # what passes for a dependence may be all that tells two raw powers apart
+        mean, _, deviation = (a[..., : design.X.shape[-1]] for a in scaling.columns)
+        noise = xp.where(is_buried(mean, deviation, design.model.degree), 0.0, noise)
 
     def of_target(target: tuple[Array]) -> Array:
         (free,) = target
@@ -120,7 +124,7 @@ def _nearly_dependent(design: Design, problem: Normalised, scaling: Scaling, fre
         v = put(0 * marks, chosen, v - columns.solve(active, 0 * v, active * columns.times(v)))
         start = v, zero + inf, norm(v) > _least_seen(v)
         v, size, _ = ops.loop(lambda state: state[2], shrink, start)
-        return (size > norm(noise * v)) & (size < _least_seen(v) * norm(v))
+        return (size >= norm(noise * v)) & (size < _least_seen(v) * norm(v))
 
     return as_columns(map_columns(of_target, (free,)))
 

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from .._active_set import derivative
+from .._active_set import derivative, precise
 from .._active_set.lasso import solve
 from .._active_set.path import Settings
 from .._active_set.search import Outcome
@@ -15,7 +15,7 @@ from .._inputs.folds import Folds, check_folds
 from .._inputs.options import real_number, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._inputs.settings import as_grid, check_grid, check_held
-from .._numerics.dense import everywhere, largest
+from .._numerics.dense import epsilon, everywhere, largest
 from .._selection.lasso_folds import DEFAULT_ALPHAS, score
 from .outcome import linear_fields, report_iterative
 from .results import IterativeFit, as_float
@@ -151,8 +151,13 @@ def _solve(
     design, alpha = problem.design(), problem.penalties()
     arguments = design, alpha, problem.box(), settings, with_gaps
     outcome, scaling, gaps = backend_of(alpha).solve_batch(solve, *arguments)
-    gaps = problem.layout.rounded(gaps[0, 0, :]) if with_gaps else None
-    return _fit_fields(problem, design, alpha, settings, outcome, scaling), gaps
+    doubted = precise.is_doubted(outcome)
+    fields, answered = _fit_fields(problem, design, alpha, settings, outcome, scaling, doubted)
+    if with_gaps:  # those of floats say nothing of an answer that was found again in decimals
+        xp = backend_of(alpha).xp
+        is_exact = doubted & (fields["optimality"] <= epsilon(alpha))
+        gaps = problem.layout.rounded(xp.where(is_exact, 0.0, gaps)[0, 0, :])
+    return (fields, answered), gaps
 
 
 def _select(
@@ -161,11 +166,11 @@ def _select(
     design, layout, given = problem.design(), problem.layout, as_grid(alphas, problem)
     ops, folds = backend_of(design.X), folds.for_batch(design.X.shape[0])
     arguments = design, given, problem.box(), folds, settings, layout
-    scores, outcome, scaling = ops.solve_batch(score, *arguments)
+    scores, outcome, scaling, rescored = ops.solve_batch(score, *arguments)
     alpha = scores._replace(alphas=scores.alphas if given is None else given).best_alpha(False)
     fields = scores.fields(layout, per_target=False)
     fields = ops.without_derivatives(fields, (problem, alphas), "A score or path of lasso_cv")
-    return fields, _fit_fields(problem, design, alpha, settings, outcome, scaling)
+    return fields, _fit_fields(problem, design, alpha, settings, outcome, scaling, rescored)
 
 
 def _fit_fields(
@@ -175,13 +180,16 @@ def _fit_fields(
     settings: Settings,
     outcome: Outcome,
     scaling: Scaling,
+    doubted: Array,
 ) -> tuple[dict[str, Array], Array]:
     """The arrays of the fit, and whether there is an answer at all."""
     ops, layout, plane = backend_of(alpha), problem.layout, scaling.plane(outcome.coef)
     xp = ops.xp
     if ops.differentiates:
         plane = derivative.of_lasso(design, plane, scaling, alpha, settings.l1_ratio, problem.box())
-    fields, representable = linear_fields(parameters_of(design, plane, scaling.columns), problem)
+    found, again = parameters_of(design, plane, scaling.columns), (alpha, problem.box(), settings)
+    found, outcome = precise.improved(found, outcome, doubted, design, *again)
+    fields, representable = linear_fields(found, problem)
     optimality = xp.where(representable, largest(outcome.optimality), xp.nan)
     optimality = ops.without_derivatives(optimality, plane.coef, "A fit's optimality")
     fields |= {

@@ -30,8 +30,12 @@ def term_names(features: Sequence[str], degree: int) -> tuple[str, ...]:
         powers = [(features[i], len(list(run))) for i, run in groupby(term)]
         return "*".join(base if power == 1 else f"{base}^{power}" for base, power in powers)
 
-    orders = range(1, degree + 1)
-    return tuple(name(term) for order in orders for term in _terms(len(features), order, False))
+    return tuple(map(name, terms_of(len(features), degree)))
+
+
+def terms_of(features: int, degree: int) -> list[tuple[int, ...]]:
+    """For each column of the expansion, the features that it multiplies."""
+    return [term for order in range(1, degree + 1) for term in _terms(features, order, False)]
 
 
 def expand(X: Number, degree: int, interaction_only: bool = False) -> Number:
@@ -134,7 +138,7 @@ def _ratio(powers: Array, order: int, like: Any) -> Any:
 @lru_cache(maxsize=16)
 def _raised(features: int, degree: int) -> tuple[Array, Array]:
     """For each feature and lower term: the place of their product, and the feature's power."""
-    terms = [term for order in range(1, degree + 1) for term in _terms(features, order, False)]
+    terms = terms_of(features, degree)
     place = {term: i for i, term in enumerate(terms)}
     lower = [*terms[: column_count(features, degree - 1)], ()]
     raised = [[place[tuple(sorted((*term, f)))] for term in lower] for f in range(features)]

@@ -56,14 +56,18 @@ def improved(
     ops, parameters = backend_of(alpha), raw.parameters
     if design.has_penalty_matrix or design.columns > MOST_TERMS:
         return raw
-    (new, verdict), xp = ops.solve_batch(_reconsidered, raw, design, alpha, stream, solve), ops.xp
+    new, verdict = ops.solve_batch(_reconsidered, raw, design, alpha, stream, solve)
     error = raw.verdict.error
     is_lost = (verdict.error < capped(error, 1.0)) & (error > epsilon(alpha) ** DOUBTFUL_DIGITS)
-    constants = new.local, xp.where(is_lost, xp.nan, xp.ones_like(error))
-    moving = ops.with_derivatives(
-        new.by_target, _as_raw, (parameters, design.model.degree), constants
-    )
-    return Answer(Parameters.of_targets(moving, new.local), verdict)
+    return Answer(in_place_of(parameters, new, design.model.degree, is_lost), verdict)
+
+
+def in_place_of(old: Parameters, new: Parameters, degree: int, is_lost: Array) -> Parameters:
+    """`new`, with the derivatives of `old`, or NaN for them."""
+    ops = backend_of(new.coef)
+    constants = new.local, ops.xp.where(is_lost, ops.xp.nan, ops.xp.ones_like(new.intercept))
+    moving = ops.with_derivatives(new.by_target, _as_raw, (old, degree), constants)
+    return Parameters.of_targets(moving, new.local)
 
 
 def _as_raw(inputs: tuple[Parameters, int], constants: tuple[Local, Array]) -> tuple[Array, ...]:

@@ -2,19 +2,22 @@
 
 from typing import Any
 
-from .._active_set import grid, path, unpenalised
+from .._active_set import grid, path, precise, unpenalised
 from .._active_set.columns import repeated
+from .._active_set.face import only
 from .._active_set.lasso import doubted
 from .._active_set.normalised import Normalised
 from .._active_set.path import Settings
 from .._active_set.search import Box, Outcome
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
+from .._design.plane import Local
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, all_sums
 from .._design.sparse import Centred, block_of
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
+from .._numerics.pair import Pair
 from .choice import Scores, deviations_of, log_grid
 from .scores import FoldErrors, by_runs, cross_validate, held_out_errors, misfits, squares_of
 
@@ -29,8 +32,11 @@ def score(
     folds: Folds,
     settings: Settings,
     layout: Layout,
-) -> tuple[Scores, Outcome, Scaling]:
-    """Also the fit of all rows at the best alpha, which answers for every search made."""
+) -> tuple[Scores, Outcome, Scaling, Array]:
+    """Also the fit of all rows at the best alpha, which answers for every search made.
+
+    Last, whether the scores had to be found in decimals, as the fit then should be too.
+    """
     sums = all_sums(design)
     xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, bounds, sums)
     y_unit = scaling.units.y
@@ -40,9 +46,7 @@ def score(
     errors, paths = _paths(design, sums, whole, y_unit, folds, alphas, settings)
     path = paths.coef
     scores = Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
-    place = scores.best_place(per_target=False)[..., None]
-    coef = xp.take_along_axis(path, xp.broadcast_to(place, path[:, :1, ...].shape), axis=1)
-    coef = xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
+    coef = _best_coef(scores)
     _, steps, optimality, finished = paths
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
@@ -50,7 +54,61 @@ def score(
     blind = unpenalised.blind_spots(design, best, settings.l1_ratio, whole, scaling, coef)
     if blind is not None:
         outcome = outcome._replace(finished=outcome.finished & ~blind)
-    return scores, doubted(design, outcome), scaling
+    outcome = doubted(design, outcome)
+    wanted, problem = precise.is_doubted(outcome), (design, bounds, folds, settings)
+    current = scores, xp.zeros_like(wanted)
+    scores, rescored = precise.where_doubted(wanted, current, _rescored, *problem)
+    return scores, outcome._replace(coef=_best_coef(scores)), scaling, rescored
+
+
+def _best_coef(scores: Scores) -> Array:
+    xp, path = namespace(scores.path), scores.path
+    place = scores.best_place(per_target=False)[..., None]
+    coef = xp.take_along_axis(path, xp.broadcast_to(place, path[:, :1, ...].shape), axis=1)
+    return xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
+
+
+def _rescored(
+    current: tuple[Scores, Array],
+    design: Design,
+    bounds: Box | None,
+    folds: Folds,
+    settings: Settings,
+) -> tuple[Scores, Array]:
+    """One problem's path and errors by the precise search, unless that would take too long."""
+    scores, xp = current[0], namespace(current[1])
+    guess, (_, length, p, k) = xp.max(xp.abs(scores.path), axis=1), scores.path.shape
+    problem, numbers = (
+        (scores.alphas, bounds, settings, guess, folds.total + 1),
+        folds.numbers(guess),
+    )
+    if (whole := precise.solve(design, *problem)) is None:
+        return current
+    squares = []
+    for i in range(folds.total):
+        train, test = folds.split(design, numbers[i, ...])
+        if (found := precise.solve(train, *problem)) is None:
+            return current
+        squares.append(_errors_about(test, found.local, scores.y_unit))
+    errors = scores.folds._replace(squares=xp.stack(squares, axis=1))  # type: ignore[union-attr]
+    path = xp.moveaxis(xp.reshape(whole.coef, (1, p, length, k)), 2, 1)
+    return scores._replace(mse=errors.mse, folds=errors, path=path), ~current[1]
+
+
+def _errors_about(test: Design, local: Local, y_unit: Array) -> Array:
+    """`held_out_errors` of a path that has a column for each alpha and target."""
+    xp, (origin, low, coef, level) = namespace(y_unit), local
+    origin = Pair(origin, low).minus(test.base).high if test.base else origin
+    if test.model.degree == 1:
+        test, chosen = only(test, precise.in_play(coef))
+        origin, coef = xp.take(origin, chosen, axis=2), xp.take(coef, chosen, axis=1)
+
+    def kernel(rows: Design) -> Array:
+        terms, y, weights = rows.block().with_weights()
+        fitted = xp.reshape(terms @ coef + level, (*y.shape[:2], -1, y.shape[-1]))
+        return squares_of((fitted - y[:, :, None, :]) * (xp.sqrt(weights) * y_unit)[:, :, None, :])
+
+    return test._replace(origin=Pair.of(origin)).sum(kernel)
 
 
 def _paths(
