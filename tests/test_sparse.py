@@ -10,6 +10,9 @@ from threadpoolctl import threadpool_limits
 
 import normeq_xp as nq
 from normeq_xp._backends import sparse_table
+from normeq_xp._direct.stable.pivots import Vectors, greedily
+
+from . import exact
 
 FORMATS = "csr", "csc", "coo", "lil", "dok", "bsr"
 
@@ -175,8 +178,8 @@ def test_wide(case, weighted):
         options = {"weights": weights, "intercept": intercept, "standardize": standardize}
         fit, dense = (nq.ridge(a, y, alpha, **options) for a in (sparse.csr_array(X), X))
         assert fit.rank == dense.rank
-        assert 0.05 < fit.cond / dense.cond < 20 or case == "close rows"
-        assert fit.error < (1e-6 if case == "close rows" else 1e-10)
+        assert 0.05 < fit.cond / dense.cond < 20
+        assert fit.error < 1e-10
         assert_within(fit, dense, X)
 
 
@@ -198,11 +201,79 @@ def test_a_doubtful_wide_table_that_fits_a_block_gets_all_digits(monkeypatch):
     assert_allclose(fit.coef, nq.ols(X, y).coef, rtol=1e-12, atol=1e-12 * abs(fit.coef).max())
 
 
+def ill_conditioned_wide(case):
+    (X, y), i = table(9, 20, 0.6), np.arange(9)
+    X[1] = X[0] * (1 + 1e-10 * np.cos(np.arange(20)))
+    X = {
+        "close rows": X,
+        "repeated too": np.r_[X[:7], X[5:7]],
+        "dependent giants": np.c_[X, 1e15 * (i // 2), 1e15 * (i // 3), 1e15 * (i // 2 + i // 3)],
+        "told apart by a tiny column": np.c_[np.r_[X[:1], X[:1], X[2:]], 1e-20 * (i == 1)],
+        "offset": np.c_[X, 100 + i // 2],
+    }[case]
+    return X, y
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["close rows", "repeated too", "dependent giants", "told apart by a tiny column", "offset"],
+)
+def test_a_doubtful_wide_table_of_many_blocks_gets_all_digits(monkeypatch, case):
+    monkeypatch.setattr("normeq_xp._direct.wide.pivoted.FEWEST_COLUMNS", 1)
+    X, y = ill_conditioned_wide(case)
+    for alpha, options in (
+        (0, {}),
+        (0, {"intercept": False, "weights": np.arange(1, 10) % 4}),
+        (2.0**-60, {}),
+        (2.0**-60, {"penalty": np.arange(X.shape[1]) % 19}),
+    ):
+        fit, truth = (
+            nq.ridge(sparse.csr_array(X), y, alpha, **options),
+            exact.ridge(X, y, alpha, **options),
+        )
+        assert truth.error_of(fit) < min(1e-12, 10 * fit.error)
+        assert truth.intercept_error_of(fit) < 1e-12
+        assert fit.error < 1e-10
+        assert fit.rank == truth.rank
+        assert 0.1 < fit.cond / truth.cond < 10 or truth.cond > 1e12
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_of_a_wide_table_that_depend_to_their_rounding(dtype):
+    """Without a penalty that rounding is dropped, and a weak one lets it count."""
+    X, y = awkward_wide("plain")
+    X = np.r_[X[:39], 0.3 * X[:1] + X[1:2] / 7].astype(dtype)
+    for alpha in 0, 1e-15:
+        fit, dense = (nq.ridge(a, y, alpha) for a in (sparse.csr_array(X), X))
+        assert fit.rank == dense.rank
+        assert_same_fit(fit, dense)
+
+
+@np.errstate(divide="ignore")
+def test_a_tiny_last_pivot_is_found_without_trying_every_column():
+    rows = np.random.default_rng(0).normal(size=(1, 2000, 4)) * [1, 1, 1, 1e-10]
+    rows[0, 0, 3], sizes = 1, np.ones((1, 2000, 1))
+    sizes[0, 0], tried, vectors = 1e-9, [], Vectors.of(np.linalg.qr(rows)[0])
+    counting = vectors._replace(row=lambda best: tried.append(best) or vectors.row(best))
+    chosen = greedily(counting, 4 * sizes[:, -1:], np.log(sizes), 1e-14 * sizes[:, -1:])
+    assert chosen.sum() == 4
+    assert len(tried) < 20
+
+
+def test_dependent_free_columns_lower_the_rank_of_a_wide_table():
+    X, y = awkward_wide("plain")
+    X[:, 1] = X[:, 0] = np.arange(40) % 3
+    fit, dense = (nq.ridge(a, y, 1.0, penalty=np.arange(400) > 1) for a in (sparse.csr_array(X), X))
+    assert fit.rank == dense.rank == 399
+    assert_same_fit(fit, dense)
+
+
 def assert_within(fit, dense, X):
     """`error` covers the miss, with each coefficient weighed by its column."""
     miss, size = (np.linalg.norm(X.std(axis=0) * a.T) for a in (fit.coef - dense.coef, dense.coef))
     assert miss <= (fit.error + dense.error) * size
-    assert_allclose(fit.predict(sparse.csr_array(X)), dense.predict(X), atol=1e3 * fit.error + 1e-9)
+    atol = 1e3 * (fit.error + dense.error) + 1e-9
+    assert_allclose(fit.predict(sparse.csr_array(X)), dense.predict(X), atol=atol)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._numerics.dense import or_one, power_of_two, total, unit_for
 from .._numerics.pair import Pair, significant_bits
+from .._numerics.sliced import FULL_DEPTH
 from .design import Block, Design, Units
 
 #: The most rows or columns of a sparse table for which a square dense matrix is formed: 200 MB.
@@ -80,6 +81,9 @@ class Centred(NamedTuple):
         table, roots, shift, mean = self
         return Centred(table[..., chosen], roots, shift[..., chosen], mean[..., chosen])
 
+    def dense(self) -> Array:
+        return self.table.dense() - self.roots * self.mean
+
     def __rmatmul__(self, rows: Array) -> Array:
         return self.cross(rows.mT).mT
 
@@ -146,9 +150,7 @@ def exact_products(
     else:
         size, bits, extra = units.row if size is None else size, bits // 2, BITS_PER_DEPTH * depth
         terms, unit = terms.scaled(xp.broadcast_to(size, (*y.shape[:2], 1)), units.x), 1.0
-        slices, rest = _cut(terms.entries[None, :, None], bits, extra)
-        slices = [terms.with_entries(part[0, :, 0]) for part in slices]
-        rest = terms.with_entries(rest[0, :, 0]) if xp.any(rest) else None
+        slices, rest = _cut_table(terms, bits, extra)
 
     coef = Pair(*(part[:, :-1, :] * unit for part in params))
     level = Pair(*(part[:, -1:, :] for part in params)).plus(y_shift)
@@ -162,6 +164,13 @@ def exact_products(
     of_ones = Pair.sum_of(*_products([ones], None, weighed, bits, extra))
     pulls = (xp.concat([a * unit, b], axis=1) for a, b in zip(pull, of_ones, strict=True))
     return Pair(*pulls), total(weighted.high * residual.high)
+
+
+def exact_product(table: Array, vectors: Array) -> Array:
+    """`table @ vectors`, from twice the precision of the largest entry of each."""
+    bits = (significant_bits(namespace(vectors), vectors.dtype) - table.shape[-1].bit_length()) // 2
+    cuts = bits, BITS_PER_DEPTH * FULL_DEPTH
+    return Pair.sum_of(*_products(*_cut_table(table, *cuts), Pair.of(vectors), *cuts)).high
 
 
 def fine_products(
@@ -190,6 +199,13 @@ def _cut(columns: Array, bits: int, extra: int) -> tuple[list[Array], Array]:
         slices.append((columns + shifter) - shifter)
         columns, shifter = columns - slices[-1], shifter * 2.0**-bits
     return slices, columns
+
+
+def _cut_table(table: Array, bits: int, extra: int) -> tuple[list[Array], Array | None]:
+    """The same on one grid for all the entries."""
+    slices, rest = _cut(table.entries[None, :, None], bits, extra)
+    slices = [table.with_entries(part[0, :, 0]) for part in slices]
+    return slices, table.with_entries(rest[0, :, 0]) if rest.any() else None
 
 
 def _products(

@@ -36,7 +36,7 @@ def solve(
         def dense(reduced: Design, alpha: Array) -> Solution:
             return solve(reduced, alpha, method, keeps_factor)[0]
 
-        return sparse.solve(design, alpha, dense), None
+        return sparse.solve(design, alpha, dense, refines=method not in FACTORISATIONS), None
     if method == EASY:
         return ladder.solve_if_easy(design, alpha), design.origin
     if method == "auto":

@@ -5,12 +5,12 @@ with `L Lᵀ = S Sᵀ`. Columns that would dwarf the others in that sum are kept
 ladder solves this problem. Under a penalty, exact gradients of the caller's own then refine that
 answer. Without one, it is solved again for what rounding made `L` miss of `S`.
 
-`L` is a Cholesky factor, for `m³`. If that leaves doubt, and the columns in use are more than one
-block, it comes from QR of such blocks, for `m² p`. Without a penalty the error then grows with the
-condition number of `S`.
+`L` is a Cholesky factor, for `m³`. If that leaves doubt, the columns in use are solved as one dense
+block, or if they are too many by `pivoted`. A named method, or a problem that is still in doubt,
+gets `L` from QR of blocks, for `m² p`. Its error grows with the condition number of `S`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -45,6 +45,8 @@ from ..._numerics.sliced import FULL_DEPTH
 from ..convergence import SLOWEST_CONTRACTION, goal
 from ..factor import GRAM_NOISE, STABLE_NOISE
 from ..solution import Inverse, Solution, Verdict
+from . import pivoted
+from .pivoted import Solver, dense_part
 
 #: A column is kept apart if it is this many times as large as the `m`-th largest.
 LARGEST_RATIO = 64
@@ -121,42 +123,43 @@ class Span(NamedTuple):
         return namespace(gradient).concat(parts, axis=1)
 
 
-def solve(given: Design, alpha: Array, dense: Callable[[Design, Array], Solution]) -> Solution:
+def solve(given: Design, alpha: Array, dense: Solver, *, refines: bool) -> Solution:
     """By way of the `dense` solver. The solution has no `inverse`."""
     ops, design = backend_of(alpha), moved_near_zero(given)
     scaling = survey(design, alpha, partial(scatter, products=False))[0].folded()
-    coef, verdict = ops.xp.nan * scaling.mean * scaling.y_size, Verdict(*[0 * alpha] * 4)
-    (used,) = ops.xp.nonzero(given.X.counts[0, 0])
-    is_block = 0 < len(used) * design.y.shape[1] <= LARGEST_DENSE_PART
-    for stably in (False, True) if scaling.is_valid else ():
-        if stably and is_block:
-            coef, verdict = _as_one_block(given, alpha, used, dense)
+    coef, verdict = ops.xp.nan * scaling.mean * scaling.y_size, Verdict(*[ops.xp.nan * alpha] * 4)
+    (used,), has_cond = ops.xp.nonzero(given.X.counts[0, 0]), False
+
+    def attempts() -> Iterator[tuple[Array, Verdict, bool]]:
+        """Each with whether its `cond` is that of the caller's columns."""
+        span = Span.of(design, scaling, stably=False)
+        if span.cond < HIGHEST_COND or alpha > 0:
+            yield *_through(span, design, scaling, dense), False
+        del span
+        if 0 < len(used) * design.y.shape[1] <= LARGEST_DENSE_PART:
+            solution, whole = dense(dense_part(given, used), alpha), ops.xp.zeros_like(coef)
+            whole[:, used, :] = solution.plane.coef
+            yield whole, solution.verdict, alpha == 0
+            return
+        if refines and scaling.varies.any():
+            yield *pivoted.solve(design, scaling, dense), alpha == 0
+        yield *_through(Span.of(design, scaling, stably=True), design, scaling, dense), False
+
+    for attempt in attempts() if scaling.is_valid else ():
+        if not (refines and verdict.error < ops.xp.fmin(attempt[1].error, ops.xp.inf)):
+            coef, verdict, has_cond = attempt
+        if verdict.error <= ACCEPTED_ERROR:
             break
-        span = Span.of(design, scaling, stably=stably)
-        if stably or span.cond < HIGHEST_COND or alpha > 0:
-            coef, verdict = _through(span, design, scaling, dense)
-            if verdict.error <= ACCEPTED_ERROR:
-                break
     verdict = verdict._replace(error=verdict.error + scaling.metric_error(design.model))
     plane, columns = plane_of(design, scaling, coef)
-    if scaling.is_valid & ops.xp.isfinite(verdict.error):
+    if ops.xp.isfinite(verdict.error) and not has_cond:
         verdict = _with_cond(design, scaling, verdict)
+        free = ops.xp.flatnonzero(False if design.penalty is None else design.penalty == 0)
+        if refines and 0 < len(free) < design.y.shape[1] and verdict.rank == design.columns:
+            alone = dense(dense_part(given._replace(penalty=None), free), 0 * alpha)
+            verdict = verdict._replace(rank=verdict.rank - len(free) + alone.verdict.rank)
     solution = Solution(plane, verdict, columns, Inverse(None, None, None), None)
     return solution.only_where(scaling.is_valid & (verdict.error >= 0))
-
-
-def _as_one_block(
-    design: Design, alpha: Array, used: Array, dense: Callable[[Design, Array], Solution]
-) -> tuple[Array, Verdict]:
-    """From the columns that are not empty, with all the digits of the dense ladder."""
-    penalty = None if design.penalty is None else design.penalty[:, used, :]
-    part = Design(design.X[..., used].dense(), *design[1:4], penalty=penalty)
-    solution, coef = (
-        dense(part, alpha),
-        namespace(alpha).zeros((1, design.columns, part.y.shape[2])),
-    )
-    coef[:, used, :] = solution.plane.coef
-    return coef, solution.verdict
 
 
 def moved_near_zero(design: Design) -> Design:
@@ -185,9 +188,7 @@ def gradient_at(design: Design, scaling: Scaling, coef: Pair, depth: int) -> Arr
     return pull.high - scaling.mean * pulls.high[:, -1:, :]
 
 
-def _through(
-    span: Span, design: Design, scaling: Scaling, dense: Callable[[Design, Array], Solution]
-) -> tuple[Array, Verdict]:
+def _through(span: Span, design: Design, scaling: Scaling, dense: Solver) -> tuple[Array, Verdict]:
     (units, *_), alpha, reduced = scaling, scaling.penalty.alpha, span.reduced
     xp, eps, count = namespace(alpha), epsilon(alpha), len(span.apart)
     (_, first, _), verdict = dense(reduced, alpha)[:2]
@@ -277,8 +278,10 @@ def _with_cond(design: Design, scaling: Scaling, verdict: Verdict) -> Verdict:
         return verdict._replace(cond=floored(xp.sqrt(largest(squares) / or_one(least)), 1.0))
     # Some null vector lies within the least held columns, one more of them than there are rows.
     chosen = xp.argsort(held[0, :, 0])[: design.y.shape[1] + 1]
-    gram = terms.columns(chosen).gram()
-    gain = spectral_norm(ops.invert_upper(ops.cholesky(gram + diagonal_matrix(held[:, chosen, :]))))
+    part, ridge = terms.columns(chosen), diagonal_matrix(held[:, chosen, :])
+    gain = spectral_norm(ops.invert_upper(ops.cholesky(part.gram() + ridge)))
+    if not gain < HIGHEST_COND:
+        gain = spectral_norm(ops.invert_upper(square_factor(part.dense(), xp.sqrt(ridge))))
     right = xp.ones_like(unit)
     for _ in range(POWER_STEPS + 1):
         right = terms.cross(terms @ (right / or_one(norm(right))))
