@@ -117,6 +117,9 @@ class LimitPerThread(threading.local):
     def lib_controllers(self):
         return [self]
 
+    def set_num_threads(self, count):
+        self.num_threads = count
+
     @contextmanager
     def limit(self, limits):
         before, self.num_threads = self.num_threads, limits or self.num_threads

@@ -67,10 +67,11 @@ def blas_threads_borrowed() -> Iterator[int]:
     if _loan.threads or not _is_alone():
         yield _loan.threads or 1
         return
-    # The first sets nothing. It restores the limit if Ctrl-C lands inside the second.
     threads = _allowed_threads()
-    with _blas().limit(limits=None), _blas().limit(limits=1):
+    with _blas().limit(limits=None):  # sets nothing, so that Ctrl-C cannot come before the restorer
         try:
+            for library in _blas().lib_controllers:
+                library.set_num_threads(1)
             _loan.threads = threads
             yield threads
         finally:
