@@ -20,7 +20,8 @@ def rng():
 
 
 def test_an_implicit_inverse_acts_as_the_formed_one(rng):
-    n = SMALLEST_IMPLICIT
+    n = SMALLEST_IMPLICIT + 5
+    many = rng.normal(size=(1, n, n + 1))
     root = host.cholesky(np.cov(rng.normal(size=(n, 2 * n)))[None])
     implicit, formed, b = host.inverse_operator(root), np.linalg.inv(root), rng.normal(size=(n, 3))
     uses = (
@@ -28,6 +29,9 @@ def test_an_implicit_inverse_acts_as_the_formed_one(rng):
         lambda a: a.mT @ b[None, :, :1],
         lambda a: b.T @ a,
         lambda a: b[:, :1].T @ a.mT,
+        lambda a: a @ many,
+        lambda a: many.mT @ a,
+        lambda a: a.mT.mT @ many[0],
         lambda a: 2 * a.mT / b[:, :1],
         lambda a: np.concat([a, a[:, ::-1]]),
     )
