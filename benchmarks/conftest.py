@@ -33,7 +33,7 @@ PACKAGES = [
 ]
 
 #: The time that each contestant gets, without `--large` and with it.
-SECONDS, SECONDS_IF_LARGE = 1.0, 3.0
+SECONDS, SECONDS_IF_LARGE = 0.5, 2.0
 
 if find_spec("jax"):
     import jax
@@ -53,6 +53,19 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: runs only with --large")
     config.addinivalue_line("markers", "backends(*names): the libraries that `library` gives")
+
+
+def pytest_report_header():
+    """So that a stray `OMP_NUM_THREADS` shows before the run, and not after it."""
+    return f"BLAS threads: {_blas_threads()}"
+
+
+def _blas_pools():
+    return [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+def _blas_threads():
+    return max((pool["num_threads"] for pool in _blas_pools()), default="unknown")
 
 
 def pytest_generate_tests(metafunc):
@@ -118,15 +131,16 @@ def _gpu_name(library):
     return runtime.getDeviceProperties(device.id)["name"].decode()
 
 
-def pytest_benchmark_update_machine_info(machine_info):
+def pytest_benchmark_update_machine_info(config, machine_info):
     installed = {package.name: package.version for package in metadata.distributions()}
-    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
     del machine_info["node"]  # a run may be published, and the host's name says nothing of speed
     machine_info.update(
         versions={name: installed[name] for name in PACKAGES if name in installed},
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        blas=sorted({f"{pool['internal_api']} {pool['version']}" for pool in pools}),
+        blas=sorted({f"{pool['internal_api']} {pool['version']}" for pool in _blas_pools()}),
+        threads=_blas_threads(),
         gpus=sorted(gpus_used),
+        seed=config.getoption("--seed"),
     )
 
 

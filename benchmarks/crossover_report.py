@@ -203,6 +203,7 @@ def plot(results, folder):
         for axes, backend in zip(row, results.backends, strict=True):
             axes.set(xscale="log", yscale="log", title=f"{table}, {backend}")
             axes.grid(color="0.92")
+            axes.margins(y=0.12)  # room for the marks at the top edge
             facts = {"table": table, "backend": backend}
             _draw(axes, results.all(part="direct", **facts), color="black", linewidth=2.5, zorder=3)
             for solver, (penalty, style) in product(

@@ -39,7 +39,8 @@ def machine(info):
     software = [f"Python {info['python_version']}", *info["blas"]]
     software += [f"{name} {version}" for name, version in info["versions"].items()]
     gpus = info["gpus"] or ["no GPU"]
-    return f"Measured on {', '.join(hardware + gpus)}, with {', '.join(software)}."
+    settings = f"BLAS threads: {info['threads']}. Seed: {info['seed']}."
+    return f"Measured on {', '.join(hardware + gpus)}, with {', '.join(software)}. {settings}"
 
 
 def task(group):

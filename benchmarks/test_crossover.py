@@ -24,7 +24,7 @@ ERROR_MARGIN = 2
 #: A race has up to 17 contestants, and a crossover needs less precision than a headline.
 EFFORT = 0.15
 
-#: On a CPU its direct fit takes most of a minute, so nothing is run twice or to the coarser error.
+#: On a CPU it takes minutes, so only NumPy runs it, once, and only to the finer error.
 HUGE = Case("generated", 5)
 
 DIRECT = "normeq_xp cholesky"
@@ -117,13 +117,15 @@ def test_crossover(race, library, pytestconfig, table, degree):
     if pytestconfig.getoption("--small") and degree > 2:
         pytest.skip("too large for a rehearsal")
     case = Case(table, degree)
-    slow = case == HUGE and not library.name.endswith("cuda")
+    on_gpu = library.name.endswith("cuda")
+    slow = case == HUGE and not on_gpu
+    if slow and library.name != "numpy":
+        pytest.skip("timed on NumPy")
+    both_errors = on_gpu or (library.name == "numpy" and not slow)
     X, y = map(library.asarray, crossover.data(case))
-    runs = list(planned_runs(case, [min(ERRORS)] if slow else ERRORS))
+    runs = list(planned_runs(case, ERRORS if both_errors else [min(ERRORS)]))
     starts = [*direct(case, X, y, runs), *first_steps(X, y)]
-    entries = [*starts, *iterations(case, X, y, runs)]
-    if not slow or library.name == "numpy":
-        entries += kernels(case, library)
+    entries = [*starts, *iterations(case, X, y, runs), *kernels(case, library)]
     checks = {name: check for name, _, check in entries}
     facts = {"table": table, "rows": X.shape[0], "columns": X.shape[1], "backend": library.name}
     race(

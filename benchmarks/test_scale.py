@@ -72,9 +72,9 @@ DASK_SOLVERS = {
 }
 
 
-def test_dask(race, pytestconfig):
+def test_dask(race):
     da = pytest.importorskip("dask.array")
-    chunks = map(chunk, range(40 if pytestconfig.getoption("--large") else 8))
+    chunks = map(chunk, range(8))
     X, y = (
         da.concatenate([da.from_array(a, chunks=-1, name=False) for a in parts]).persist()
         for parts in zip(*chunks, strict=True)

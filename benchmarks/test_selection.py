@@ -74,7 +74,7 @@ def textbook_errors(X, y, cv):
 @pytest.mark.parametrize(
     ("shape", "cv"),
     [
-        ((50_000, 200), None),
+        pytest.param((50_000, 200), None, marks=pytest.mark.large),
         ((500, 5_000), None),
         ((2_000, 100), FOLDS),
         ((1_000, 100, 200), FOLDS),
@@ -99,6 +99,20 @@ def test_ridge(race, shape, cv):
     calls = {name: partial(RIDGES[name], X, y, cv) for name in (OURS, peer)}
     calls = installed(calls, {"himalaya RidgeCV": "himalaya.ridge"})
     race(f"ridge_cv, {task}, {shape[0]:,} × {shape[1]:,}", calls, check)
+
+
+def test_penalty_factors(race):
+    """Leave-one-out with a factor for each column is the same as with the columns rescaled."""
+    X, y = problem(20_000, 100)
+    factors = np.geomspace(0.1, 10, X.shape[1])
+    rescaled = X / np.sqrt(factors)
+    expected = textbook_errors(rescaled, y, None)[1][:, 0] / len(y)
+    calls = {
+        "with `penalty`": lambda: nq.ridge_cv(X, y, ALPHAS, penalty=factors).mse,
+        "without, on rescaled columns": lambda: nq.ridge_cv(rescaled, y, ALPHAS).mse,
+    }
+    group = "penalty factors, leave-one-out, 20,000 × 100"
+    race(group, calls, lambda name, mse: assert_allclose(mse, expected, rtol=1e-9))
 
 
 def our_lasso(X, y, alphas):

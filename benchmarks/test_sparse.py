@@ -45,6 +45,10 @@ TABLES = {
 #: The lasso's alpha, which leaves some hundreds of the levels, and some thousands of the words.
 LASSO_ALPHA = 1e-3
 
+#: A lasso may keep every level of a factor, and conjugate gradients diverge on that singular
+#: matrix. The residuals are not shifted, so the corrections take this out of the answer again.
+LEAST_SHIFT = 1e-4
+
 
 def problem(table):
     rng = np.random.default_rng(0)
@@ -59,7 +63,7 @@ def solved(X, y, alpha, pull=0.0):
 
     def times(v):
         fitted = rough @ v
-        return rough.T @ (fitted - fitted.mean()) + alpha * v
+        return rough.T @ (fitted - fitted.mean()) + max(alpha, LEAST_SHIFT) * v
 
     matrix = LinearOperator((len(coef),) * 2, times, dtype=float)
     scales = sparse.diags_array(1 / ((rough * rough).sum(axis=0) + alpha))
@@ -99,11 +103,11 @@ LASSOS = {
 }
 
 
-def case(table, large):
-    return pytest.param(table, marks=[pytest.mark.large] * large)
+def case(table):
+    return pytest.param(table, marks=[pytest.mark.large] * (table != "one-hot, 300,000 × 1,000"))
 
 
-@pytest.mark.parametrize("table", [case(t, "even" in t or "word" in t) for t in TABLES])
+@pytest.mark.parametrize("table", [case(t) for t in TABLES])
 def test_ridge(race, table):
     X, y = problem(table)
     expected = solved(X, y, 1.0)
@@ -112,7 +116,7 @@ def test_ridge(race, table):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("table", [case(t, "× 1,000" not in t) for t in TABLES if "even" not in t])
+@pytest.mark.parametrize("table", [case(t) for t in TABLES if "even" not in t])
 def test_lasso(race, table):
     X, y = problem(table)
     expected = X @ lasso_answer(X, y)

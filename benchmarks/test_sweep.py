@@ -125,6 +125,7 @@ class Task(NamedTuple):
     ours: Callable
     peers: dict
     within: float = 1e-7  #: of a peer's answer, in norm
+    one_column: bool = False  #: it reads no more of the table
 
 
 def estimator(name, shapes, *arguments, within=1e-7, **options):
@@ -134,7 +135,7 @@ def estimator(name, shapes, *arguments, within=1e-7, **options):
 
 def metric(ours, name):
     peer = {"scikit-learn": lambda t: getattr(metrics, name)(t.y, t.X[:, 0])}
-    return Task("small, tall", lambda t: ours(t.y, t.X[:, 0]), peer)
+    return Task("small, tall", lambda t: ours(t.y, t.X[:, 0]), peer, one_column=True)
 
 
 #: Coordinate descent stops at two or three digits, and two grids of alphas choose differently.
@@ -160,6 +161,7 @@ TASKS = {
         "small, tall",
         lambda t: nq.ols(t.X[:, 0], t.y, degree=3).coef,
         {"NumPy": lambda t: np.polynomial.Polynomial.fit(t.X[:, 0], t.y, 3, (-1, 1)).coef[1:]},
+        one_column=True,
     ),
     "lstsq": Task(
         f"{USUAL}, flat",
@@ -244,9 +246,10 @@ def enter(race, group, calls, within):
 
 @pytest.mark.parametrize(("shape", "task"), CASES)
 def test_sweep(race, pytestconfig, shape, task):
-    t, (_, ours, peers, within) = table(shape, pytestconfig.getoption("--seed")), TASKS[task]
+    t = table(shape, pytestconfig.getoption("--seed"))
+    _, ours, peers, within, one_column = TASKS[task]
     calls = {name: partial(call, t) for name, call in ({OURS: ours} | peers).items()}
-    enter(race, f"{task}, {t.name}", calls, within)
+    enter(race, f"{task}, {f'{len(t.X):,} rows' if one_column else t.name}", calls, within)
 
 
 @pytest.mark.parametrize("degree", [3, 4])

@@ -18,6 +18,8 @@ MACHINE = {
     "blas": [],
     "versions": {},
     "gpus": [],
+    "threads": 2,
+    "seed": 0,
 }
 
 
