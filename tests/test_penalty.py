@@ -168,6 +168,32 @@ def test_free_columns_that_differ_only_by_rounding_are_dependent():
     assert fit.coef[1] / fit.coef[0] == pytest.approx(1 / 0.3048, rel=1e-5)
 
 
+@pytest.mark.parametrize("case", ["category", "rounded sum", "repeated row", "float32"])
+@pytest.mark.parametrize("method", ["auto", "svd"])
+def test_dependent_free_columns_of_a_wide_table(case, method):
+    """A tall solver gets the same factors as a matrix."""
+    (X, y), penalty = table(7), 1.0 * (np.arange(P) > 2)
+    X[:, :3] = (
+        np.eye(3)[np.arange(7) % 3] if case == "category" else X[:, :2] @ [[1, 0, 0.3], [0, 1, 1]]
+    )
+    X[4] = X[1 if case == "repeated row" else 4]
+    X = X.astype(np.float32) if (case, method) == ("float32", "auto") else X
+    fit, tall = (
+        nq.ridge(X, y, 1.0, penalty=penalty, method=method),
+        nq.ridge(X, y, 1.0, penalty=np.diag(penalty)),
+    )
+    assert fit.ok
+    assert fit.rank == tall.rank == P - 1
+    assert fit.coef == pytest.approx(tall.coef, abs=1e-6 if X.dtype == np.float32 else 1e-11)
+
+
+def test_a_large_easy_table_with_free_columns_needs_no_svd():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 5000)) + 1
+    fit = nq.ridge(X, X[:, :20].sum(axis=1), 1.0, penalty=np.arange(5000) > 2)
+    assert fit.method == "cholesky"
+
+
 def test_a_rounded_matrix_is_solved_as_stored_until_its_rounding_would_count():
     X, y = table(14)
     check(X, y, 1e9, 0.1 * roughness(P))

@@ -98,6 +98,8 @@ def least_norm_basis(
     is_exact = is_whole | (
         spectrum.may_be_exact if is_stream else count(spectrum.kept, sizes) >= most
     )
+    if design.is_wide and design.penalty is not None:  # the rank rule still holds for free columns
+        is_exact = is_exact & (is_whole | (design.penalty > 0) | (scaling.penalty.alpha == 0))
 
     def judged(shares: Array, noise: Array, improving: Array) -> _Shares:
         limit = xp.where(is_exact, xp.minimum(mere_rounding, SHARE_MARGIN * noise), mere_rounding)

@@ -46,6 +46,7 @@ class Beyond(NamedTuple):
     """What lies outside the span that a wide answer is sought in."""
 
     is_open: Array  #: whether the exact answer may have a part there
+    is_free: Array  #: the columns that can: those with a penalty that are not pivots
     dependence: Dependence
     norms: Array
     exposure: Array  #: the relative error there from a unit of rounding in the gradient's products
@@ -54,7 +55,7 @@ class Beyond(NamedTuple):
     def step(self, scaling: Scaling, gradient: Array) -> Array:
         """The correction there, once there is none left within the span."""
         (pivots, shares), xp = self.dependence, namespace(gradient)
-        free = self.is_open & (total(pivots, -1) == 0)
+        free = self.is_open & self.is_free
         # What rounding leaves within the span reaches the other columns too, by their shares.
         gradient = gradient - self.norms * (shares @ (pivots.mT @ (gradient / self.norms)))
         step = xp.where(free, gradient / scaling.penalty.diagonal * self.norms, 0.0)
@@ -126,6 +127,10 @@ def factorise_wide(
     rank, cond, tilt, _ = draft.verdict
     most = xp.minimum(design.freedom(rank), count(scaling.spread > 0, rank))
     is_free = total(dependence.pivots, -1) == 0
+    # Columns without a penalty are the first to be pivots, so any other depends on those.
+    factors = 1.0 if design.penalty is None else design.penalty
+    is_spare = is_free & (factors == 0) & (penalty.alpha > 0)
+    is_free = is_free & ~is_spare
     weakness = largest(xp.where(is_free, scaling.spread**2 / penalty.diagonal, 0.0))
     size = xp.maximum(sizes.norms(answer.coef**2).scaled, epsilon(rank) * sizes.y_size)
     is_open = (penalty.alpha > 0) & (rank < most)
@@ -133,11 +138,12 @@ def factorise_wide(
     leverage = _leverage(sizes, spectrum, dependence, answer.coef)
     tilt = (tilt + spectrum.noise * exposure) * leverage
 
-    held = penalty.roots if design.model.penalised else None
+    held = xp.where(is_spare, scaling.norms, penalty.roots) if design.model.penalised else None
     rank, cond = rank_and_cond(terms, scaling.norms, held, rank, cond)
+    rank = xp.where(rank == design.columns, rank - count(is_spare, rank), rank)
     verdict = draft.verdict._replace(rank=rank, cond=cond, error=tilt)
     draft = draft._replace(verdict=verdict, inverse=_wide_inverse(scaling, terms, spectrum))
-    return draft, Beyond(is_open, dependence, spectrum.norms, exposure, leverage)
+    return draft, Beyond(is_open, is_free, dependence, spectrum.norms, exposure, leverage)
 
 
 def row_space_whitener(design: Design, scaling: Scaling, root: Array) -> tuple[Array, Array]:

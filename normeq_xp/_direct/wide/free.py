@@ -6,12 +6,14 @@ their penalty rows. `C` is a minimum, so its own error reaches `b` only squared.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, cast
 
-from ..._backends import Array, backend_of
+from ..._backends import Array, backend_of, map_arrays
 from ..._design.design import Design
-from ..._design.rounding import negligible
-from ..._design.scaling import Scaling, centred_rows
+from ..._design.rounding import coarsest_rounding, negligible
+from ..._design.scaling import Scaling, survey
+from ..._design.scatter import Mean, Scatter, less_mean, scatter
 from ..._numerics.dense import (
     anywhere,
     count,
@@ -28,11 +30,17 @@ from ..._numerics.dense import (
     total,
     worst,
 )
-from ..convergence import tolerance
+from ..convergence import has_float64, tolerance, tolerance_at
 from ..factor import STABLE_NOISE
 from ..solution import Solution, Verdict
+from . import refine
+from .dual import DualFactor
+from .products import Products
 
 Solver = Callable[[Design, Array], Solution]
+
+#: The parts of the answer cancel a little, so each is found this many times under the tolerance.
+INNER_MARGIN = 4
 
 
 def is_worth_trying(design: Design, alpha: Array) -> bool:
@@ -55,13 +63,12 @@ class _Directions(NamedTuple):
     tilt: Array  #: the relative error of that choice among equal fits
 
     @staticmethod
-    def of(scaling: Scaling, terms: Array, is_free: Array) -> "_Directions":
-        ops, eps = backend_of(terms), epsilon(terms)
-        xp, columns = ops.xp, ops.arange(terms.shape[-1], terms)
-        select = xp.astype(columns[:, None] == columns[is_free[0, :, 0]], terms.dtype)
+    def of(scaling: Scaling, terms: Array, select: Array) -> "_Directions":
+        """`terms` are the free columns, centred, and `select` has a 1 in the place of each."""
+        xp, eps = backend_of(terms).xp, epsilon(terms)
         live = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
         inverse = select.mT @ (live * scaling.units.weighted_x)
-        _, values, right = svd(terms @ select * inverse.mT)
+        _, values, right = svd(terms * inverse.mT)
         shaken = norm(select.mT @ (scaling.noise * live) * right)
         kept = (values > negligible(floored(largest(values), 1.0), eps)) & (values > shaken)
         cond = largest(values) / smallest(xp.where(kept, values, 1.0))
@@ -78,30 +85,82 @@ class _Directions(NamedTuple):
         return _Directions(places, select.shape[-1] - counts, xp.where(counts == n, tilt, xp.inf))
 
 
-def solve(dual: Solver, stable: Solver, design: Design, alpha: Array) -> Solution:
-    """Given the `dual` ladder, and the `stable` rung for what this cannot certify."""
-    solution, dropped = _eliminated(dual, design, alpha)
+def solve(
+    dual: Solver, stable: Solver, design: Design, alpha: Array, made: Products | None = None
+) -> Solution:
+    """Given the `dual` ladder, and the `stable` rung for what this cannot certify.
+
+    The kernel of `made` is that of the penalised columns, over the roots of their factors.
+    """
+    made = made or Products.of(design, design.block(), with_kernel=False)
+    solution, dropped = _eliminated(dual, design, alpha, made)
     error, xp = solution.verdict.error, backend_of(alpha).xp
     # The stable rung stands a tiny factor in for 0, which magnifies the rounding of a dependence.
-    limit = xp.where(dropped > 0, epsilon(alpha) ** 0.5, xp.full_like(alpha, tolerance(design)))
+    rounding = max(epsilon(alpha), coarsest_rounding(design))
+    limit = xp.where(dropped > 0, rounding**0.5, xp.full_like(alpha, tolerance(design)))
     return backend_of(alpha).patch(~(error <= limit), solution, stable, design, alpha)
 
 
-def _eliminated(dual: Solver, design: Design, alpha: Array) -> tuple[Solution, Array]:
+def _fits(
+    dual: Solver, design: Design, scaling: Scaling, made: Products, others: Array
+) -> Solution:
+    """Of the penalised columns, to y and to the `others`.
+
+    The free ones stay in the table, which spares a copy, under factors that keep them at rounding.
+    """
+    ops, alpha, (X, y, weights) = backend_of(others), scaling.penalty.alpha, design.block()
+    xp, factors, model = ops.xp, cast(Array, design.penalty), design.model
+    squares = (scaling.spread / scaling.metric_unit) ** 2
+    factors = xp.where(factors == 0, (1 + squares / alpha) / epsilon(alpha), factors)
+    held = Design(X, xp.concat([y, others], axis=-1), weights, model, penalty=factors)
+
+    others, mean = less_mean(others, weights, model.intercept)
+    mean = Mean(mean.weight, *map_arrays(_joined, made.sums.mean[1:], mean[1:]))
+    excess = mean.weight * mean.offset[..., -others.shape[-1] :] ** 2
+    sums = Scatter(
+        mean, _joined(made.sums.squares, ops.column_squares(others) - excess), None, None
+    )
+    made = made._replace(y=_joined(made.y, others), sums=sums)
+
+    def precisely(held: Design, alpha: Array, factor: DualFactor) -> Solution:
+        return refine.solve_precisely(held, alpha, factor)[0]
+
+    found, trusted, factor = refine.solve_plainly(held, alpha, made, INNER_MARGIN)
+    if has_float64(alpha):
+        is_rough = trusted & (INNER_MARGIN * found.verdict.error > tolerance(held))
+        found = ops.patch(is_rough, found, precisely, held, alpha, factor)
+    failed = ~(trusted & (found.verdict.error <= tolerance_at(held, found.verdict.cond)))
+    return ops.patch(failed, found, dual, held, alpha)
+
+
+def _joined(left: Array, right: Array) -> Array:
+    return backend_of(left).xp.concat([left, right], axis=-1)
+
+
+def _eliminated(
+    dual: Solver, design: Design, alpha: Array, made: Products
+) -> tuple[Solution, Array]:
     """Its `inverse` is that of the penalised columns alone. Also the directions dropped."""
     ops, k, factors = backend_of(alpha), design.y.shape[-1], cast(Array, design.penalty)
-    scaling = Scaling.of(design, alpha)
-    xp, unit, terms, y = ops.xp, scaling.units.weighted_x, *centred_rows(design, scaling)[:2]
-    places, dropped, tilt = _Directions.of(scaling, terms, factors == 0)
-    (X, given, weights), ones = design.block(), xp.astype(factors == 0, alpha.dtype)
-    targets = xp.concat([given, ops.less_row(X, scaling.column_means.high) @ places], axis=-1)
-    held = Design(X * (1 - ones.mT), targets, weights, design.model, penalty=factors + ones)
-    inner = dual(held, alpha)
+    scaling = survey(design, alpha, partial(scatter, products=False), made.sums)[0]
+    xp, unit, terms, block = ops.xp, scaling.units.weighted_x, made.terms, design.block()
+    columns, (high, low) = ops.arange(design.columns, alpha), scaling.column_means
+    select = xp.astype(columns[:, None] == columns[factors[0, :, 0] == 0], alpha.dtype)
+    others = block.terms @ select - high @ select
+    y_mean = (part / scaling.units.y for part in scaling.y_mean)
+    centred, y, _ = block._replace(terms=others).centred([low @ select, 0 * low @ select], y_mean)
+    places, dropped, tilt = _Directions.of(scaling, centred, select)
+    inner = _fits(dual, design, scaling, made, others @ (select.mT @ places))
+
+    def fitted(coef: Array) -> Array:  # `terms` lacks only the rounding of its mean
+        offset = made.sums.mean.offset[..., : design.columns]
+        return terms @ coef - xp.sqrt(block.with_weights().weights) * (offset @ coef)
 
     # Each column of `moves` is a way to change the coefficients: to fit y, or by one free column.
-    first, moves = inner.plane.coef[..., :k], places - inner.plane.coef[..., k:]
+    fits = xp.where(factors == 0, 0.0, inner.plane.coef)
+    first, moves = fits[..., :k], places - fits[..., k:]
     roots, norms = scaling.penalty.roots / unit, scaling.norms / unit
-    seen, missed = terms @ moves, y - terms @ first
+    seen, missed = fitted(moves), y - fitted(first)
     basis, root = xp.linalg.qr(xp.concat([seen, roots * moves], axis=1))
     inverse, target = ops.invert_upper(root), xp.concat([missed, -roots * first], axis=1)
     free = inverse @ (basis.mT @ target)
@@ -111,6 +170,7 @@ def _eliminated(dual: Solver, design: Design, alpha: Array) -> tuple[Solution, A
     levels, lengths = xp.sqrt(scaling.weight) * scaling.mean / unit, norm(norms * moves)
     size = or_one(xp.maximum(norm(norms * coef), design.model.result_eps * y_size))
     parts = y_spread + norm(norms * first) + lengths @ abs(free)  # which may cancel in `coef`
+    of_fits = norm(norms * first) + norm(norms * fits[..., k:]) @ abs(free)
     gain, eps = spectral_norm(lengths.mT * inverse), epsilon(alpha)
     # Rounding: of the residuals, where they meet those of the answer and of the fit; and of QR.
     energy = eps * (gain * norm(missed - seen @ free) + spectral_norm(seen @ inverse) * parts)
@@ -118,7 +178,10 @@ def _eliminated(dual: Solver, design: Design, alpha: Array) -> tuple[Solution, A
     top = floored(spectral_norm(terms, 1 / or_one(norms)), 1.0)
     energy = energy + (inner.verdict.error * top) ** 2 * gain * parts
     of_level = norm(levels.mT @ whitener, -1) / or_one(y_size + total(abs(levels * coef)))
-    error = energy * xp.maximum(gain / size, of_level) + (inner.verdict.error + eps) * parts / size
+    error = (
+        energy * xp.maximum(gain / size, of_level)
+        + (inner.verdict.error * of_fits + eps * parts) / size
+    )
     error = worst(error) + scaling.metric_error(design.model)
 
     cond = xp.maximum(inner.verdict.cond, top * frobenius(norms * whitener))

@@ -24,13 +24,14 @@ from .products import Products
 
 
 def solve_plainly(
-    design: Design, alpha: Array, made: Products | None
+    design: Design, alpha: Array, made: Products | None, margin: float = 1.0
 ) -> tuple[Solution, Array, DualFactor]:
+    """The error is wanted `margin` times under the tolerance."""
     factor = factorise(design, alpha, "auto", made)
     first, floor = factor.first_estimate(design.model), factor.floor(0, design.model)
     trusted = _is_trusted(factor)
     # As on a tall table, a dear pass is made only if it is needed.
-    needed = design.is_one_block or first.error + floor > float64_tolerance(design)
+    needed = design.is_one_block or margin * (first.error + floor) > float64_tolerance(design)
     first = first.if_worthwhile(trusted & needed, floor, tolerance_at(design, factor.cond))
     return _refine(design, factor, first, 0), trusted, factor
 
@@ -59,7 +60,8 @@ def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> 
     # Columns go to the slices at about the size that the penalty sees, and absent rows not at all.
     present, lift = namespace(roots).sign(roots), 1 / power_of_two(scaling.metric)
     if design.has_metric or weights is not None:
-        terms, low = map_arrays(lambda a: a * present * lift.mT, (terms, low))
+        scales = lift.mT if weights is None else present * lift.mT
+        terms, low = map_arrays(lambda a: a * scales, (terms, low))
     matrix, ones = Sliced.of(terms, depth, low), Sliced.of(present, depth)
     mean, inverse_metric = scaling.mean / scaling.units.x * lift, 1 / (scaling.metric * lift) ** 2
 
