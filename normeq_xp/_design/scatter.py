@@ -29,7 +29,7 @@ LARGEST_JOINED = 2**16
 #: their first rows. Those are one in `SAMPLED`. Centring would then save under a bit.
 NEAR_ZERO, SAMPLED = 1 / 3, 8
 
-#: With fewer rows than this in the sample, one of many columns fails by chance.
+#: So many rows are tried first. With fewer, one of many columns would fail by chance.
 FEWEST_SAMPLED = 128
 
 
@@ -175,8 +175,8 @@ def nearly_centred(block: Block) -> tuple[Array, Array, Mean, Mean]:
         return terms, y, mean, mean
     xp, shares = ops.xp, ops.full((y.shape[0], rows, 1), 1 / rows, y)
     shift, (y, y_mean) = _steady_cross(terms, shares).mT, less_mean(y, None, centred=True)
-    sampled = ops.column_squares(terms[:, : min(max(rows // SAMPLED, FEWEST_SAMPLED), rows), :])
-    if xp.all(rows * shift * shift <= NEAR_ZERO * sampled):
+    samples = (terms[:, : min(n, rows), :] for n in (FEWEST_SAMPLED, rows // SAMPLED + 1))
+    if any(xp.all(rows / NEAR_ZERO * shift * shift <= ops.column_squares(a)) for a in samples):
         left, offset = shift, xp.zeros_like(shift)
     else:
         terms = ops.less_row(terms, shift)

@@ -239,13 +239,13 @@ def _are_plain(X: Any, y: Any, alpha: Any, intercept: Any, standardize: Any) -> 
         type(X) is type(y) is type(NO_PENALTY)
         and X.dtype.char in "fd"
         and y.dtype.char in "fd"
-        and (alpha is NO_PENALTY or type(alpha) in (float, int))
+        and (alpha is NO_PENALTY or type(alpha) in (float, int, host.xp.float64))
         and type(intercept) is type(standardize) is bool
     )
 
 
 def _checked_alpha(alpha: Any, target_names: frames.Names | None) -> Array:
-    if type(alpha) is float and 0 <= alpha < inf:
+    if isinstance(alpha, float) and 0 <= alpha < inf:
         return host.xp.asarray(alpha)
     (alpha,) = as_arrays(alpha=frames.by_target(alpha, target_names, "alpha"))
     alpha = backend_of(alpha).computed(alpha)

@@ -96,6 +96,8 @@ def frobenius(a: Array) -> Array:
 def pick_rows(a: Array, rows: Array) -> Array:
     """Each problem's own `rows` of `a`; those are integers, `(batch, n, 1)`."""
     xp = namespace(a)
+    if a.shape[0] == rows.shape[0] == rows.shape[2] == 1 and backend_of(a).reads_freely:
+        return xp.take(a, rows[0, :, 0], axis=1)  # with no index for each entry
     return xp.take_along_axis(a, xp.broadcast_to(rows, (*rows.shape[:2], a.shape[-1])), axis=1)
 
 
