@@ -6,7 +6,7 @@ from .._active_set import bounded
 from .._backends import Array, backend_of
 from .._backends.tree import arrays_in
 from .._design.sparse import is_too_large
-from .._direct import per_target
+from .._direct import ladder, per_target
 from .._direct.methods import EASY, METHODS
 from .._inputs.arrays import known_to_fail
 from .._inputs.options import check_choice
@@ -127,6 +127,13 @@ def _solve(problem: Problem, method: str) -> dict[str, Array]:
     if method == "auto" and is_too_large(design):
         return fit_fields(sparse.solve(design, alpha), problem)
     return fit_fields(per_target.solve(design, alpha, method), problem)
+
+
+def resumed_fields(problem: Problem, made: Any) -> dict[str, Array]:
+    """`solved_fields`, from the products of `shared_with_fit`. It is run by `Backend.call`."""
+    design = problem.design()
+    solution = backend_of(design.X).solve_batch(ladder.resume, design, problem.penalties(), made)
+    return fit_fields(solution.answer(design), problem)
 
 
 def _solve_bounded(problem: Problem) -> dict[str, Array]:

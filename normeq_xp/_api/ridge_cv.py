@@ -4,7 +4,6 @@ from typing import Any
 
 from .._backends import Array, backend_of
 from .._backends.tree import arrays_in
-from .._direct import ladder
 from .._inputs.arrays import known_to_fail
 from .._inputs.folds import Folds, check_folds
 from .._inputs.options import flag
@@ -12,8 +11,8 @@ from .._inputs.problem import Problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._selection import derivatives, lean, sparse
 from .._selection.ridge import DEFAULT_ALPHAS, score
-from .outcome import fit_fields, reported_fit
-from .regression import solved_fields
+from .outcome import reported_fit
+from .regression import resumed_fields, solved_fields
 from .selection import Selection, raise_if_unscored
 
 UNSCORED_PENALTY = (
@@ -81,14 +80,8 @@ def ridge_cv(
     if made is None or alpha.ndim or backend_of(alpha).may_move(alpha):
         solved = solved_fields(problem)
     else:
-        solved = backend_of(alpha).call(_resumed, problem, made)
-    return Selection(**fields, fit=reported_fit(problem, solved))
-
-
-def _resumed(problem: Problem, made: lean.Shared) -> dict[str, Array]:
-    design = problem.design()
-    solution = backend_of(design.X).solve_batch(ladder.resume, design, problem.penalties(), made)
-    return fit_fields(solution.answer(design), problem)
+        solved = backend_of(alpha).call(resumed_fields, problem, made)
+    return Selection._of(fields, {"fit": reported_fit(problem, solved)})
 
 
 def _scored(problem: Problem, *settings: Any) -> Selected:

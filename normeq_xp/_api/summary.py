@@ -7,18 +7,20 @@ from typing import Any
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._backends.sparse import is_sparse
 from .._design.plane import Local
+from .._design.scatter import Scatter
 from .._inputs.arrays import as_arrays, known_to_fail
 from .._inputs.frames import Names, check_aligned, index_of
 from .._inputs.labels import Groups, Labels, check_labels
 from .._inputs.options import MAX_ELEMENTS, check_choice, check_weights, flag, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._inputs.sparse import check_side
+from .._selection.lean import shared_with_fit
 from .._stats.absorb import Absorbed, Grouping, Means, within
 from .._stats.inference import infer
 from .._stats.robust import COVARIANCES, Choice
 from .outcome import reported_fit
 from .prediction import given_shape
-from .regression import solved_fields
+from .regression import resumed_fields, solved_fields
 from .summary_result import Summary
 
 #: A summary holds and factors `p × p` matrices. Past this width that takes minutes, which is
@@ -79,9 +81,11 @@ def summary(
     labels = None if absorb is None else check_labels(absorb, "absorb", problem.layout.rows)
     problem, absorbed, means = _absorbing(problem, labels) if labels else (problem, None, None)
 
-    fit = reported_fit(problem, solved_fields(problem))
-    fields = backend_of(problem.X).call(
-        _summarise, problem, fit._local, fit.coef, fit.intercept, choice, absorbed, means
+    ops, sums = backend_of(problem.X), _shared_sums(problem)
+    solved = ops.call(resumed_fields, problem, sums) if sums else solved_fields(problem)
+    fit = reported_fit(problem, solved)
+    fields = ops.call(
+        _summarise, problem, fit._local, fit.coef, fit.intercept, choice, absorbed, means, sums
     )
     if choice.clusters and not problem.layout.batch and known_to_fail(fields["n_clusters"] > 1):
         raise ValueError(FEW_CLUSTERS)
@@ -96,6 +100,13 @@ def summary(
         **fields,
     )
     return _without_terms(table) if has_no_terms else table
+
+
+def _shared_sums(problem: Problem) -> Any:
+    """The `Scatter` of the rows, if one can serve both the fit and its table."""
+    if backend_of(problem.X).compiles or problem.base or problem.layout.rows <= problem.columns:
+        return None
+    return shared_with_fit(problem.design(), None)
 
 
 def _check_size(problem: Problem, cov: str) -> None:
@@ -186,10 +197,12 @@ def _summarise(
     choice: Choice,
     absorbed: Absorbed | None,
     means: Means | None,
+    sums: Scatter | None,
 ) -> dict[str, Any]:
     (design, slopes, level), ops, layout = problem.about(local), backend_of(coef), problem.layout
     xp, first = ops.xp, 0 if design.model.intercept else 1
-    found = ops.solve_batch(infer, design, slopes, level, choice, absorbed)
+    sums = sums.less(design.origin.high) if sums and design.origin else sums
+    found = ops.solve_batch(infer, design, slopes, level, choice, absorbed, sums)
     shape = design.y.shape[0], -1, design.y.shape[-1]
     params = xp.concat([xp.reshape(a, shape) for a in (intercept, coef)[first:]], axis=1)
     y = xp.astype(design.y, design.model.dtype, copy=False)

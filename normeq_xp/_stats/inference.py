@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.rounding import negligible
+from .._design.scatter import Scatter
 from .._numerics.dense import count
 from .absorb import Absorbed
 from .covariance import Covariance
@@ -53,11 +54,16 @@ class Inference(NamedTuple):
 
 
 def infer(
-    design: Design, coef: Array, level: Array, choice: Choice, absorbed: Absorbed | None
+    design: Design,
+    coef: Array,
+    level: Array,
+    choice: Choice,
+    absorbed: Absorbed | None,
+    sums: Scatter | None = None,
 ) -> Inference:
-    """`coef` and `level` are the fit of `design`."""
+    """`coef` and `level` are the fit of `design`, and `sums` its scatter if that is known."""
     ops, model, p = backend_of(coef), design.model, design.columns
-    survey, rows = examine(design, coef, level, absorbed)
+    survey, rows = examine(design, coef, level, absorbed, sums)
     xp, (basis, spread) = ops.xp, survey
     n = ops.full(basis.rank.shape, float(design.y.shape[1]), coef)
     n = n if design.weights is None else count(rows.present, coef)

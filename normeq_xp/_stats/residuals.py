@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.residual import ExactRows
+from .._design.scatter import Scatter
 from .._direct.convergence import tolerance
 from .._numerics.dense import anywhere, epsilon, pick_rows, times, transposed_times, worst
 from .._numerics.pair import Pair
@@ -41,16 +42,19 @@ class Residuals(NamedTuple):
 
 
 def examine(
-    design: Design, coef: Array, level: Array, absorbed: Absorbed | None
+    design: Design, coef: Array, level: Array, absorbed: Absorbed | None, sums: Scatter | None
 ) -> tuple[Survey, Residuals]:
     """`coef` and `level` are the least squares fit of `design`."""
-    found, certified = _plainly(design, absorbed)
+    found, certified = _plainly(design, absorbed, sums)
     return backend_of(coef).patch(~certified, found, _carefully, design, coef, level, absorbed)
 
 
-def _plainly(design: Design, absorbed: Absorbed | None) -> tuple[tuple[Survey, Residuals], Array]:
+def _plainly(
+    design: Design, absorbed: Absorbed | None, sums: Scatter | None
+) -> tuple[tuple[Survey, Residuals], Array]:
     ops, p, (batch, m, k) = backend_of(design.y), design.columns, design.y.shape
-    survey, certified, magnification, cross = surveys.plain(design, absorbed and absorbed.levels)
+    levels = absorbed and absorbed.levels
+    survey, certified, magnification, cross = surveys.plain(design, levels, sums)
     xp, (basis, spread) = ops.xp, survey
     # The factor's own answer is as exact for float32 data as for float64, which the fit's is not.
     whitener = xp.asarray(basis.whitener[:, 1:, 1:], copy=True)

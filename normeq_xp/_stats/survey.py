@@ -13,7 +13,7 @@ from .._design.design import Design, Units
 from .._design.polynomial import recentred
 from .._design.rounding import LARGEST_NOISE, coarsest_rounding, input_rounding, stored_origin
 from .._design.scaling import unscaled
-from .._design.scatter import scatter
+from .._design.scatter import Scatter, scatter
 from .._direct.convergence import FLOAT32_TOLERANCE
 from .._direct.normal_equations import NormalEquations
 from .._direct.stable import rotation
@@ -98,12 +98,12 @@ def survey_of(design: Design, levels: Array | None = None) -> Survey:
     return backend_of(certified).patch(~certified, survey, careful, design, levels)
 
 
-def plain(design: Design, levels: Array | None) -> Plain:
+def plain(design: Design, levels: Array | None, sums: Scatter | None = None) -> Plain:
     ops, model, p = backend_of(design.y), design.model, design.columns
     xp, batch = ops.xp, design.y.shape[0]
-    (weight, shift, offset), squares, gram, cross = scatter(design, centred=model.intercept)
+    (weight, shift, offset), squares, gram, cross = sums or scatter(design, centred=model.intercept)
     slopes, mean = ops.invert_upper(ops.cholesky(gram)), shift + offset
-    raw, inflation = squares + weight * mean * mean, ops.column_squares(slopes.mT).mT
+    raw, inflation = squares + weight * mean * mean, ops.row_squares(slopes)
     magnification = times(raw[..., :p], inflation) - (p - 1)
 
     limit = max(PLAIN_TOLERANCE, FLOAT32_TOLERANCE * model.result_eps) / epsilon(gram)
