@@ -56,11 +56,15 @@ def pytest_generate_tests(metafunc):
     names = list(libraries.LOADERS)
     if "float32" not in marks:
         names = [name for name in names if "float32" not in name]
+    if not marks & {"optimised", "every_rung"}:
+        names = [name for name in names if "export" not in name]
     if "eager" in marks:
         names = [name for name in names if not name.startswith("jax-")]
 
     def tier(name):
-        quick = not name.startswith("jax") or (name != "jax" and "quick_jax" in marks)
+        quick = not name.startswith("jax") or (
+            "quick_jax" in marks and "export" not in name and name != "jax"
+        )
         wanted = {"slow": not quick, "eager_jax": name == "jax", "jitted_jax": name[:4] == "jax-"}
         return [getattr(pytest.mark, mark) for mark in wanted if wanted[mark]]
 

@@ -17,6 +17,8 @@ class Library:
     has_float64: bool = True
     jit: bool = False
     settings: Callable[[], AbstractContextManager] = nullcontext
+    #: An export holds every rung, as a program for a GPU does. Other programs leave some to NumPy.
+    exports: bool = False
 
     def asarray(self, values):
         """NumPy values in this library. Without float64, that becomes float32."""
@@ -33,7 +35,7 @@ class Library:
             # Floats are traced too, so that tests which differ only in them share a compilation.
             arrays |= {key: a for key, a in named.items() if key in _TRACED and type(a) is float}
         constants = tuple((key, a) for key, a in named.items() if key not in arrays)
-        call = _jitted if self.jit else _bound
+        call = _exported if self.exports else _jitted if self.jit else _bound
         return call(function, constants, tuple(arrays))(*arrays.values())
 
 
@@ -55,6 +57,14 @@ def _jitted(function, constants, keys):
     import jax
 
     return jax.jit(_bound(function, constants, keys))
+
+
+@cache
+def _exported(function, constants, keys):
+    import jax
+
+    export = jax.export.export(_jitted(function, constants, keys))
+    return jax.jit(lambda *arrays: export(*arrays).call(*arrays))
 
 
 def to_numpy(array):
@@ -88,14 +98,14 @@ def _torch(name, device):
     return Library(name, partial(torch.asarray, device=device))
 
 
-def _jax(name, platform, *, jit, x64=True):
+def _jax(name, platform, *, jit, x64=True, exports=False):
     jax = pytest.importorskip("jax")
     try:
         device = jax.devices(platform)[0]
     except RuntimeError:
         pytest.skip("JAX sees no GPU")
     convert = partial(jax.device_put, device=device)
-    return Library(name, convert, x64, jit, partial(jax.enable_x64, x64))
+    return Library(name, convert, x64, jit, partial(jax.enable_x64, x64), exports)
 
 
 def _cupy(name):
@@ -125,6 +135,8 @@ LOADERS = {
     "jax": partial(_jax, platform="cpu", jit=False),
     "jax-jit": partial(_jax, platform="cpu", jit=True),
     "jax-float32": partial(_jax, platform="cpu", jit=True, x64=False),
+    "jax-export": partial(_jax, platform="cpu", jit=True, exports=True),
+    "jax-export-float32": partial(_jax, platform="cpu", jit=True, x64=False, exports=True),
     "cupy-cuda": _cupy,
     "torch-cuda": partial(_torch, device="cuda"),
     "jax-cuda": partial(_jax, platform="cuda", jit=True),

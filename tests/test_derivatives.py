@@ -62,6 +62,11 @@ def paths(rows, columns):
             yield path(f"cond {cond}, alpha {alpha}", X + 0.5, y, alpha)
     X, y = rng.normal(size=(rows, columns)), rng.normal(size=rows)
     yield path("mixed units", X * 10.0 ** rng.uniform(-1, 1, columns), y, 0)
+    for alpha in 0, 0.5:
+        units = 10.0 ** np.resize([0, 9, -1, 4, 0, 0, 1, 0], columns)
+        graded = path(f"graded units, alpha {alpha}", X * units, y, alpha)
+        graded.velocity["X"] *= units / units.max()
+        yield graded
     yield path("absent rows", X, y, 0.1, weights=np.arange(rows) % 3 / 2)
     yield path("dead columns", X * (np.arange(columns) % 2), y, 1e-4)
     yield path("repeated row", np.r_[X[:1], X[:-1]], y, 1e-4)
@@ -220,6 +225,14 @@ def test_a_failed_problem_has_a_gradient_of_zero(name, shape):
         assert np.isfinite(gradient).all()
         assert gradient[0].any()
         assert not gradient[1:].any()
+
+
+def test_columns_too_uneven_for_a_compiled_wide_derivative_give_nan():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(4, 7)), rng.normal(size=4)
+    for ratio, has_digits in (1e9, True), (1e13, False):
+        found = jacobians("jax", ridge_coef, X * np.r_[ratio, np.ones(6)], y, np.float64(0.5))
+        assert all(np.isfinite(jacobian).all() == has_digits for jacobian in found)
 
 
 def ridge_coef(X, y, alpha):

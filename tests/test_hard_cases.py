@@ -92,6 +92,7 @@ def test_full_one_hot_blocks(library, rng, intercept):
 
 
 @pytest.mark.parametrize("third", [(1, 1), (0, 0), (144, 0)], ids=["sum", "zero", "two units"])
+@pytest.mark.every_rung
 def test_exact_dependence(library, rng, third):
     X = rng.integers(-9, 10, size=(12, 2)).astype(float)
     # The promise of 1e-12 is on the norm, which is also checked. In two units, the shared
@@ -100,6 +101,7 @@ def test_exact_dependence(library, rng, third):
     assert_exact(library, np.c_[X, X @ third], rng.normal(size=12), rtol=rtol)
 
 
+@pytest.mark.every_rung
 def test_dependence_up_to_rounding(library, rng):
     feet, rooms, y = rng.uniform(500, 4000, 12), rng.normal(size=12), rng.normal(size=12)
     fit = library.run(nq.ridge, np.c_[feet, feet * 0.09290304, rooms], y, alpha=0.0)
@@ -109,11 +111,13 @@ def test_dependence_up_to_rounding(library, rng):
 
 
 @pytest.mark.parametrize("tiny", [1e-12, 1e-20])
+@pytest.mark.every_rung
 def test_least_norm_across_scales(library, rng, tiny):
     a, z, y = rng.normal(size=(3, 12))
     assert_exact(library, np.c_[a, a, tiny * z], y)
 
 
+@pytest.mark.every_rung
 def test_raw_powers_are_not_collinear(library, rng):
     x = np.linspace(0, 2000, 21)
     assert_exact(library, np.c_[x, x**2, x**3], rng.normal(size=21))

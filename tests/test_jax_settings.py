@@ -99,6 +99,23 @@ def exported(function, *shapes):
     return jax.export.export(jax.jit(function))(*specs)
 
 
+def test_only_a_program_for_one_cpu_that_is_not_saved_calls_numpy(tmp_path):
+    def calls_back(lowered):
+        return "callback" in lowered.as_text()
+
+    def traced():
+        return jax.jit(lambda X, y: nq.ols(X, y).coef).trace(*jax.device_put((X[0], y[0]), cpu))
+
+    cpu, before = jax.devices("cpu")[0], jax.config.jax_compilation_cache_dir
+    assert calls_back(traced().lower())
+    assert not calls_back(traced().lower(lowering_platforms=("cuda",)))
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    try:
+        assert not calls_back(traced().lower())
+    finally:
+        jax.config.update("jax_compilation_cache_dir", before)
+
+
 @pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="needs JAX 0.10")
 def test_an_export_of_any_number_of_tasks_opens_in_a_new_process():
     pytest.importorskip("flatbuffers")

@@ -128,6 +128,7 @@ def test_a_doubtful_answer_warns_at_the_callers_line(rng):
 
 @pytest.mark.filterwarnings("ignore::normeq_xp.AccuracyWarning")
 @TALL_AND_WIDE
+@pytest.mark.every_rung
 def test_failed_problems_leave_the_batch_alone(library, rng, shape):
     X, y = rng.normal(size=(6, *shape)), rng.normal(size=(6, shape[0]))
     weights = np.ones_like(y)

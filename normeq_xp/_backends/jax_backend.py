@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .jax_batches import CPU_BLOCK_ELEMENTS, batched, in_any_task, on_cpu
+from .jax_batches import CPU_BLOCK_ELEMENTS, batched, most_in_any_task, on_cpu
 from .jax_derivatives import refusing_zero, root_at, substitute
 from .jax_host import seldom
 from .jax_programs import call_compiled, join, split, standard_arithmetic
 from .jax_sharding import Shards, mesh_of, varying_alike
 from .portable import Backend
 from .portable.control import Work
+from .portable.derivatives import Map, same
 from .tree import Array, Result, Tree, arrays_in, first_array, map_arrays
 
 #: Blocks are rounded up to a multiple of this many rows, so that sums in runs have no ragged end
@@ -224,13 +225,18 @@ class JaxBackend(Backend):
         return lax.optimization_barrier(array)
 
     def if_any(self, needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
-        is_needed, kept = in_any_task(jnp.any(needed)), varying_alike(otherwise, needed)
+        is_needed, kept = most_in_any_task(jnp.any(needed)), varying_alike(otherwise, needed)
         return lax.cond(is_needed, lambda: varying_alike(work(), needed), lambda: kept)  # type: ignore[no-any-return]
 
     def implicit_root(
-        self, equations: Callable[[Array], Array], zero: Array, rough: Array, jacobian: Any = None
-    ) -> Array:
-        return root_at(equations, zero, rough, jacobian)
+        self,
+        equations: Map,
+        zero: Tree,
+        corrections: Array,
+        inverse: Map = same,
+        jacobian: Map | None = None,
+    ) -> Tree:
+        return root_at(equations, zero, corrections, inverse, jacobian)  # type: ignore[no-any-return]
 
 
 BACKEND = JaxBackend(jnp)

@@ -11,6 +11,7 @@ from jax import lax
 
 from .jax_programs import join, split, standard_arithmetic
 from .jax_sharding import by_device, mesh_of
+from .portable.derivatives import MOST_CORRECTIONS
 from .tree import Array, Result, map_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for XLA's own threads: 4 MB.
@@ -49,15 +50,18 @@ def batched(solver: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
-def in_any_task(needed: Array) -> Array:
-    """`needed`, but shared by the tasks of a `vmap`, so that a branch on it stays a branch."""
-    return needed
+def most_in_any_task(need: Array) -> Array:
+    """A flag or a count, shared by the tasks of a `vmap`, so that a branch on it stays a branch."""
+    return need
 
 
-@in_any_task.def_vmap  # type: ignore[untyped-decorator]
-def _(count: int, mapped: list[bool], needed: Array) -> tuple[Array, bool]:
-    is_spread = mesh_of([needed]) is not None  # devices would have to ask each other
-    return (needed, True) if is_spread else (in_any_task(jnp.any(needed)), False)
+@most_in_any_task.def_vmap  # type: ignore[untyped-decorator]
+def _(count: int, mapped: list[bool], need: Array) -> tuple[Array, bool]:
+    if (
+        mesh_of([need]) is not None
+    ):  # devices would have to ask each other, so they assume the worst
+        return jnp.asarray(MOST_CORRECTIONS, need.dtype), False
+    return most_in_any_task(jnp.max(need, initial=False)), False
 
 
 def _solve_tasks(solve: Callable[..., Result], mapped: list[bool], *arrays: Array) -> Result:

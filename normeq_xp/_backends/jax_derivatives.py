@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import ad, batching, mlir
 
-from .jax_batches import in_any_task
+from .jax_batches import most_in_any_task
 from .jax_programs import call_compiled, join, primitive_named, split
-from .tree import Array
+from .jax_sharding import varying_alike
+from .portable.derivatives import Map
+from .tree import Array, arrays_in, map_arrays
 
 # In JAX 0.10, differentiating a `scan` drops the custom rules in its body, and a second derivative
 # is then wrong. A rule directly inside a checkpoint survives, and this one recomputes nothing.
@@ -72,25 +74,44 @@ ad.primitive_transposes[_tangent] = lambda cotangent, _, **options: (
 )
 
 
-def root_at(equations: Callable[[Array], Array], zero: Array, rough: Array, given: Any) -> Array:
-    needed = in_any_task(jnp.any(rough))
+def root_at(equations: Map, zero: Any, corrections: Array, inverse: Map, given: Map | None) -> Any:
+    count = most_in_any_task(jnp.max(corrections)).astype(int)
 
-    def solve(jacobian: Callable[[Array], Array], b: Array) -> Array:
-        return lax.cond(needed, lambda: b + (b - (given or jacobian)(b)), lambda: b)
+    def solve(inverse: Map, jacobian: Map, b: Any) -> Any:
+        def misfit_of(now: Any) -> Any:
+            return map_arrays(jnp.subtract, b, (given or jacobian)(now))
 
-    def newton(equations: Callable[[Array], Array], zero: Array) -> Array:
+        def step(number: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+            now = map_arrays(jnp.add, state[0], inverse(state[1]))
+            return now, lax.cond(number < count, misfit_of, lambda _: state[1], now)
+
+        # The first step is in the loop too, so that `inverse` is compiled once.
+        start = varying_alike((map_arrays(jnp.zeros_like, b), b), corrections)
+        return lax.fori_loop(0, count + 1, step, start)[0]
+
+    def transposed(b: Any) -> Any:
+        return jax.linear_transpose(inverse, b)(b)[0]
+
+    def newton(equations: Map, zero: Any) -> Any:
         # Zero too, but with the root's derivative where JAX drops the rule of `custom_root`. The
         # misfit lends only its batch axes to the value, so XLA need not compute it.
-        misfit = equations(zero)
+        misfit = inverse(equations(zero))
         layout, arrays = split(misfit)
-        return substitute(_negated, layout, jnp.where(False, misfit, zero), arrays, None)
+        value = map_arrays(partial(jnp.where, False), misfit, zero)
+        return substitute(_negated, layout, value, arrays, None)
 
-    def root() -> Array:
-        linear_solve = partial(lax.custom_linear_solve, solve=solve, transpose_solve=solve)
-        return lax.custom_root(equations, zero, newton, linear_solve)
+    def tied(unknowns: Any) -> Any:
+        # JAX cannot transpose the solve unless all of the equations move, or seem to.
+        misfit = equations(unknowns)
+        knot = sum(a[:, :1, :] for a in arrays_in(misfit))
+        return map_arrays(partial(jnp.where, False, knot), misfit)
+
+    def root() -> Any:
+        solves = {"solve": partial(solve, inverse), "transpose_solve": partial(solve, transposed)}
+        return lax.custom_root(tied, zero, newton, partial(lax.custom_linear_solve, **solves))
 
     return _keeping_rules(root)()
 
 
-def _negated(misfit: Array, _: None) -> Array:
-    return -misfit
+def _negated(misfit: Any, _: None) -> Any:
+    return map_arrays(jnp.negative, misfit)

@@ -9,6 +9,7 @@ import torch
 from array_api_compat import torch as xp
 
 from .portable import Backend
+from .portable.derivatives import Map, same
 from .torch_derivatives import OnDemand, RefusingZero, Substitute
 from .tree import Array, Result, Tree, arrays_in, map_arrays, with_arrays
 
@@ -139,14 +140,22 @@ class TorchBackend(Backend):
         return RefusingZero.apply(a, message, forward, 0)
 
     def implicit_root(
-        self, equations: Callable[[Array], Array], zero: Array, rough: Array, jacobian: Any = None
-    ) -> Array:
-        root = zero
-        for _ in range(HIGHEST_DERIVATIVE):  # the later steps also correct the earlier ones
-            misfit = equations(root)
-            root = root - (misfit - misfit.detach())  # Newton, for the derivative only
+        self,
+        equations: Map,
+        zero: Tree,
+        corrections: Array,
+        inverse: Map = same,
+        jacobian: Map | None = None,
+    ) -> Tree:
+        root, steps = zero, max(HIGHEST_DERIVATIVE, 2 * int(corrections.max()))
+        # Newton, for the derivatives only. A step adds an order, or corrects one of the first two.
+        for _ in range(steps):
+            slopes = inverse(map_arrays(lambda a: a - a.detach(), equations(root)))
+            root = map_arrays(torch.sub, root, slopes)
         message = f"In PyTorch a fit has derivatives only up to order {HIGHEST_DERIVATIVE}."
-        return root - RefusingZero.apply(root, message, True, HIGHEST_DERIVATIVE)
+        return map_arrays(
+            lambda a: a - RefusingZero.apply(a, message, True, HIGHEST_DERIVATIVE), root
+        )
 
 
 BACKEND = TorchBackend(xp)

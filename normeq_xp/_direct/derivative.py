@@ -15,12 +15,15 @@ stays in the row space as that moves: the derivative is the one at constant rank
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends.portable.derivatives import MOST_CORRECTIONS
 from .._backends.tree import arrays_in
 from .._design.design import Design
 from .._design.form import MovingForm
 from .._design.plane import Columns, Plane
 from .._numerics.dense import (
     anywhere,
+    count,
+    epsilon,
     everywhere,
     finite,
     largest,
@@ -37,8 +40,17 @@ from .wide.graded import GradedFactor
 #: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
 WELL_CONDITIONED = 30
 
-#: The dual form loses the square of the ratio of its columns' sizes, and may lose this one's.
+#: The dual form loses `cond²` in a column that dwarfs the rest, and two corrections win back
+#: `(eps cond)²`. So once `cond` has cost this share of the digits, it gets this many.
+MORE_CORRECTIONS = {0.25: 2, 0.5: MOST_CORRECTIONS}
+
+#: They stall at an error of `eps³ ratio⁴`, which is large once the ratio has cost this share.
+HOPELESS_DIGITS = 2 / 3
+
+#: Where nothing is compiled, columns this uneven get the form that their units do not touch.
 UNEVEN_COLUMNS = 100
+
+Unknowns = tuple[Array, ...]
 
 
 class _Design(NamedTuple):
@@ -106,20 +118,26 @@ def _local_model(
     held = map_arrays(ops.stop_gradient, data)
     model = _tall
     if design.is_wide:
-        model = _wide_and_graded if design.penalty is not None or _is_graded(held) else _wide
+        is_graded = _is_known_to_be_graded(held, solution.inverse.whitener)
+        model = _wide_and_graded if design.penalty is not None or is_graded else _wide
     coef = model(data, held, solution)
     level = data.y_mean - data.x_offset @ coef
     return xp.where(answered, coef, 0.0), xp.where(answered, level, 0.0)
 
 
-def _is_graded(held: _Centred) -> bool:
-    """Whether a few columns are known to dwarf the rest. A compiled program would pay for both."""
-    ops, rows = backend_of(held.y), held.y.shape[1]
+def _is_known_to_be_graded(held: _Centred, whitener: Array) -> bool:
+    ops = backend_of(held.y)
     if ops.compiles or any(map(ops.is_traced, arrays_in(held))) or may_hold(held.alpha == 0):
         return False
-    sizes = ops.xp.sort(norm(held.terms.shifted).mT / ops.xp.sqrt(held.variances), axis=1)
-    others = ops.xp.maximum(sizes[:, -rows:, :][:, :1, :], ops.xp.sqrt(held.alpha))
-    return may_hold(sizes[:, -1:, :] > UNEVEN_COLUMNS * others)
+    return may_hold(_has_giants(held, whitener, UNEVEN_COLUMNS))
+
+
+def _has_giants(held: _Centred, whitener: Array, ratio: float) -> Array:
+    """Whether a few columns exceed the others, and the penalty, by this `ratio`."""
+    squares = held.weights.mT @ held.terms.shifted**2
+    sizes = namespace(squares).sqrt(squares.mT / held.metric_squared())
+    are_few = count(sizes * ratio > largest(sizes), sizes) < held.y.shape[1]
+    return are_few & (largest(sizes) * largest(norm(whitener, -1)) > ratio)
 
 
 def _centre(design: Design, alpha: Array, columns: Columns, answered: Array) -> _Centred:
@@ -184,12 +202,12 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
     xp, (root, whitener, dropped) = namespace(data.y), solution.inverse
     p = whitener.shape[-2]
 
-    def coef_of(unknowns: Array) -> Array:
-        change = whitener @ unknowns[:, p:, :] + dropped @ unknowns[:, :p, :]
-        return _known(solution.plane.coef, solution.plane.coef + change)
+    def coef_of(unknowns: Unknowns) -> Array:
+        drift, step = unknowns
+        return _known(solution.plane.coef, whitener @ step + dropped @ drift)
 
-    def equations(unknowns: Array) -> Array:
-        coef, drift = coef_of(unknowns), unknowns[:, :p, :]
+    def equations(unknowns: Unknowns) -> Unknowns:
+        coef, (drift, _) = coef_of(unknowns), unknowns
         pulled = xp.where(solution.verdict.rank < p, held.metric_squared() * (coef - drift), 0.0)
         source = whitener @ (whitener.mT @ pulled)
         dual = held.terms.times(source)
@@ -202,28 +220,29 @@ def _tall(data: _Centred, held: _Centred, solution: Solution) -> Array:
         # Less what a wrong drift adds to it, so that the Jacobian is the identity.
         excess = root.mT @ (root @ (dropped @ astray))
         gradient = data.penalty_times(coef) - pull - excess
-        return xp.concat([astray, whitener.mT @ gradient], axis=-2)
+        return astray, whitener.mT @ gradient
 
-    def jacobian(unknowns: Array) -> Array:
+    def jacobian(unknowns: Unknowns) -> Unknowns:
         """But for the drift's terms, which the factor's error hardly touches."""
-        change = whitener @ unknowns[:, p:, :]
+        change = whitener @ unknowns[1]
         pull = held.terms.transposed_times(held.weights * held.terms.times(change))
-        back = whitener.mT @ (pull + held.penalty_times(change))
-        return xp.concat([unknowns[:, :p, :], back], axis=-2)
+        return unknowns[0], whitener.mT @ (pull + held.penalty_times(change))
 
-    zero = xp.zeros_like(xp.concat([solution.plane.coef, solution.plane.coef], axis=-2))
+    zero = xp.zeros_like(solution.plane.coef)
     rough = solution.verdict.cond > WELL_CONDITIONED
-    return coef_of(backend_of(zero).implicit_root(equations, zero, rough, jacobian))
+    return coef_of(
+        backend_of(zero).implicit_root(equations, (zero, zero), rough, jacobian=jacobian)
+    )
 
 
 def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
     """`R` inverts `K + alpha`, and the equations are `y = A coef + alpha dual`.
 
-    The tall form would divide the rounding of the gradient by alpha. As there, the drift is an
-    unknown beside `u`.
+    The tall form would divide the rounding of the gradient by alpha. The unknowns are the changes
+    of `coef` and of two parts of `dual`, kept apart so that corrections can mend each.
     """
     ops, (root, whitener, dropped) = backend_of(data.y), solution.inverse
-    xp, coef, m = ops.xp, solution.plane.coef, held.y.shape[1]
+    xp, coef = ops.xp, solution.plane.coef
     present, roots = held.weights > 0, xp.sqrt(held.weights)
     over_alpha = xp.where(held.alpha > 0, 1 / or_one(held.alpha), 0.0)
     # Centring cancels one combination of the rows. It is no dependence, and is kept apart.
@@ -250,43 +269,49 @@ def _wide(data: _Centred, held: _Centred, solution: Solution) -> Array:
         idle = through(dropped - cancelled * (cancelled.mT @ dropped), misfit)
         return (xp.where(present, idle, unfitted) if held.is_weighted else idle) * over_alpha
 
-    def corrected() -> tuple[Array, Array]:
+    def corrected() -> tuple[Array, Array, Array]:
         misfit = held.y - fixed @ ops.cross(spread, first) - held.alpha * first
         residual = held.y - fixed @ coef
         dual = first + through(whitener, misfit) + outside(residual, residual)
-        return dual, residual - held.alpha * dual
+        is_hopeless = _has_giants(held, whitener, epsilon(dual) ** -HOPELESS_DIGITS)
+        return dual, residual - held.alpha * dual, is_hopeless
 
     cond = largest(norm(root)) * largest(norm(whitener, -1))  # of the rows, in the caller's units
     rough = (cond > WELL_CONDITIONED) | (solution.verdict.cond > WELL_CONDITIONED)
     rough = rough | anywhere(dropped != 0) | anywhere(~present)
     first = through(whitener, held.y)
-    dual, unfitted = ops.if_any(rough, corrected, (first, xp.zeros_like(first)))
+    easy = first, xp.zeros_like(first), xp.zeros_like(rough)
+    dual, unfitted, is_hopeless = ops.if_any(rough, corrected, easy)
 
-    def parts(unknowns: Array) -> tuple[Array, Array, Array]:
-        step, drift = unknowns[:, :m, :], unknowns[:, m:, :]
+    def equations(unknowns: Unknowns) -> Unknowns:
+        inside, idle, change = unknowns
+        moved = _known(dual, inside + idle)
+        astray = change - ops.cross(spread, inside) - ops.cross(turn, moved)
+        misfit = _known(unfitted, data.y - terms @ _known(coef, change) - data.alpha * moved)
+        # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
+        turned = through(whitener, fixed @ ops.cross(turn, misfit))
+        return misfit + xp.where(held.alpha > 0, 0.0, turned), xp.zeros_like(idle), astray
+
+    def inverse(values: Unknowns) -> Unknowns:
+        misfit, _, astray = values
+        step = -misfit - fixed @ astray
         level = through(cancelled, step)
         inside = through(whitener, step - level)
         change = ops.cross(spread, inside)
-        idle = outside(step, step - fixed @ change) + level * over_alpha
-        return _known(coef, coef + change + drift), _known(dual, dual + inside + idle), drift
+        return inside, outside(step, step - fixed @ change) + level * over_alpha, change + astray
 
-    def equations(unknowns: Array) -> Array:
-        coef, moved, drift = parts(unknowns)
-        astray = drift - ops.cross(turn, moved)
-        misfit = _known(unfitted, data.y - terms @ coef - data.alpha * moved)
-        # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
-        turned = through(whitener, fixed @ ops.cross(turn, misfit))
-        misfit = misfit + xp.where(held.alpha > 0, 0.0, turned)
-        return xp.concat([-misfit - fixed @ astray, astray], axis=1)
-
-    zero = xp.zeros_like(xp.concat([held.y, coef], axis=1))
-    return parts(ops.implicit_root(equations, zero, rough))[0]
+    corrections = xp.astype(rough, xp.int32)
+    for share, more in MORE_CORRECTIONS.items():
+        corrections = xp.where(cond > epsilon(cond) ** -share, more, corrections)
+    zero = map_arrays(xp.zeros_like, (held.y, held.y, coef))
+    *_, change = ops.implicit_root(equations, zero, corrections, inverse)
+    return _known(coef, change * xp.where(is_hopeless, xp.nan, xp.ones_like(cond)))
 
 
 def _wide_and_graded(data: _Centred, held: _Centred, solution: Solution) -> Array:
     """`coef` is an unknown beside `dual`, so that nothing is divided by a factor."""
     ops, first = backend_of(data.y), solution.plane.coef
-    xp, p = ops.xp, first.shape[-2]
+    xp = ops.xp
 
     def factors(data: _Centred) -> Array:
         given = data.penalty.change if data.penalty else xp.ones_like(first[..., :1])
@@ -296,12 +321,12 @@ def _wide_and_graded(data: _Centred, held: _Centred, solution: Solution) -> Arra
     factor = GradedFactor.of(terms, held.weights, factors(held), held.alpha, held.is_centred)
     _, first_dual = factor.solve(xp.zeros_like(first), held.y)
 
-    def equations(step: Array) -> Array:
-        coef, dual = first + step[:, :p, :], first_dual + step[:, p:, :]
+    def equations(steps: Unknowns) -> Unknowns:
+        coef, dual = first + steps[0], first_dual + steps[1]
         pull = factors(data) * coef - data.terms.transposed_times(data.weights * dual)
         level = factor.gauge * total(data.weights * dual) / or_one(total(data.weights))
         misfit = data.terms.times(coef) + data.alpha * dual + level - data.y
-        return xp.concat(factor.solve(pull, misfit), axis=-2)
+        return factor.solve(pull, misfit)
 
-    zero = xp.zeros_like(xp.concat([first, first_dual], axis=-2))
-    return first + ops.implicit_root(equations, zero, held.alpha >= 0)[:, :p, :]
+    zero = map_arrays(xp.zeros_like, (first, first_dual))
+    return first + ops.implicit_root(equations, zero, held.alpha >= 0)[0]

@@ -6,6 +6,15 @@ from typing import Any
 from ..tree import Array, Result, Tree, arrays_in, map_arrays
 from .arrays import Arrays
 
+#: An implicit root asks for no more: beyond this many, their own rounding is all that is left.
+MOST_CORRECTIONS = 4
+
+Map = Callable[[Any], Any]
+
+
+def same(tree: Tree) -> Tree:
+    return tree
+
 
 class Derivatives(Arrays):
     #: Whether the library takes derivatives. If so, it has `may_move` and `refusing_zero`.
@@ -65,11 +74,16 @@ class Derivatives(Arrays):
         return work()
 
     def implicit_root(
-        self, equations: Callable[[Array], Array], zero: Array, rough: Array, jacobian: Any = None
-    ) -> Array:
-        """`zero`, differentiable as the root of `equations`, whose Jacobian there is I.
+        self,
+        equations: Map,
+        zero: Tree,
+        corrections: Array,
+        inverse: Map = same,
+        jacobian: Map | None = None,
+    ) -> Tree:
+        """`zero`, differentiable as the root of `equations`, whose Jacobian `inverse` undoes.
 
-        Where `rough` it is only nearly I. Elsewhere a backend may skip the steps that correct that.
+        If it only nearly does, each problem asks for a number of `corrections`, and may get more.
         They may use `jacobian`, a symmetric map that is cheaper to compile than the true one.
         """
         return zero
