@@ -9,16 +9,13 @@ from typing import NamedTuple
 from ..._backends import Array, backend_of, namespace
 from ..._design.design import Block, Design, Model
 from ..._design.scaling import in_range
-from ..._design.scatter import Scatter, deviations, less_mean, scatter
+from ..._design.scatter import Scatter, deviations, nearly_centred
 from ..._numerics.dense import count, diagonal, everywhere, largest, norm, or_one, smallest, total
 from ..convergence import has_float64
 from .cond import FEWEST_ROWS_ITERATED, SIMILAR_NORMS
 
 #: The means may hold this many average rows' worth of the sum of squares. Chance gives them one.
 MOST_IN_MEANS = 2
-
-#: So many columns are looked at first, so that other tables lose little by the attempt.
-TRIAL_COLUMNS = 128
 
 
 class Products(NamedTuple):
@@ -33,14 +30,16 @@ class Products(NamedTuple):
     @staticmethod
     def of(design: Design, block: Block, *, with_kernel: bool) -> "Products":
         with_kernel = with_kernel and not design.has_metric
-        if (
-            with_kernel
-            and _is_large_and_plain(design, block)
-            and (made := _uncopied(design, block))
-        ):
-            return made
+        gram = backend_of(block.y).gram
+        if with_kernel and _is_large_and_plain(design, block):
+            terms, y, left, mean = nearly_centred(block)
+            sums = Scatter.of(terms, y, left, products=False)._replace(mean=mean)
+            if terms is not block.terms:
+                return Products(terms, y, sums, gram(terms.mT))
+            if _looks_standardised(sums, design.columns):
+                return Products(terms, y, sums, *_centred(gram(terms.mT)))
         terms, y, mean = deviations(block, design.model.intercept)
-        kernel = backend_of(y).gram(terms.mT) if with_kernel else None
+        kernel = gram(terms.mT) if with_kernel else None
         return Products(terms, y, Scatter.of(terms, y, mean, products=False), kernel)
 
 
@@ -91,19 +90,14 @@ def _is_large_and_plain(design: Design, block: Block) -> bool:
     return is_plain and is_large and backend_of(block.y).reads_freely and has_float64(block.y)
 
 
-def _uncopied(design: Design, block: Block) -> Products | None:
-    (terms, y, _), rows = block, block.y.shape[1]
-    for part in terms[..., :TRIAL_COLUMNS], terms:
-        sums = scatter(Design(part, y, None, design.model), centred=True, products=False)
-        if not _looks_standardised(sums, part.shape[-1]):
-            return None
-    kernel = backend_of(y).gram(terms.mT)
+def _centred(kernel: Array) -> tuple[Array, Array]:
+    """In place, and with its `blur`."""
+    rows = kernel.shape[-1]
     means = total(kernel, -1) / rows
     means -= total(means) / (2 * rows)
     kernel -= means
     kernel -= means.mT
-    blur = MOST_IN_MEANS * total(diagonal(kernel)) / rows**2
-    return Products(terms, less_mean(y, None, centred=True)[0], sums, kernel, blur)
+    return kernel, MOST_IN_MEANS * total(diagonal(kernel)) / rows**2
 
 
 def _looks_standardised(sums: Scatter, p: int) -> bool:
