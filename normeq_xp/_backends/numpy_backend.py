@@ -50,6 +50,9 @@ LONGEST_SHORT_ROW = 16
 #: Up to this many short rows, BLAS has a general product that packs nothing.
 LONGEST_SMALL_PRODUCT = 1024
 
+#: So many products of a vector with a wide table cost less than packing it for a general product.
+MOST_UNPACKED, NARROWEST_UNPACKED = 3, 1024
+
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -189,6 +192,8 @@ class NumPyBackend(Backend):
         return room
 
     def cross(self, a: Array, b: Array) -> Array:
+        if 1 < a.shape[-1] <= MOST_UNPACKED and b.shape[-1] > max(a.shape[-2], NARROWEST_UNPACKED):
+            return (a.mT[..., None, :] @ b[..., None, :, :])[..., 0, :]
         # `matmul` keeps the GIL when its result is small, however long the sums. `dot` never
         # does, but it copies operands that are not contiguous.
         if a.size > SMALLEST_BUFFER and len(a) == 1 and a.flags.forc and b.flags.forc:

@@ -264,7 +264,7 @@ class Wide:
         ops, y = backend_of(alphas), self.rows.y
         share = epsilon(y) / allowed_error(y)
         if ops.reads_freely and alphas.shape[1] <= FEW_ALPHAS and y.shape[1] >= FEWEST_FACTORED:
-            found = _Inverses.by_cholesky(self.kernel, y, alphas)
+            found = ops.solve_batch(_Inverses.by_cholesky, self.kernel, y, alphas)
             if ops.xp.all(is_clear := found.least > noise + share * found.top):
                 return found, is_clear
         found = _Inverses.by_eigenvectors(*self._eigenpairs, y, alphas)
@@ -286,7 +286,8 @@ class Wide:
             return None
         diagonals = diagonals - shares.mT / (typical + alphas)
         (batch, m, k), count = y.shape, alphas.shape[1]
-        path = xp.moveaxis(xp.reshape((duals.mT @ terms).mT, (batch, p, count, k)), 1, 2)
+        path = backend_of(y).cross(duals, terms).mT
+        path = xp.moveaxis(xp.reshape(path, (batch, p, count, k)), 1, 2)
         path = factors.path(path) if factors else path
         squares = squares_of(xp.reshape(duals, (batch, m, count, k)) / diagonals.mT[..., None])
         return RidgeScores(squares / sums.mean.weight, None, path), trusted
