@@ -68,6 +68,17 @@ def test_cond_of_a_wide_table(rng, shape, decades, alpha):
     assert cond / 5 < nq.ridge(X, rng.normal(size=shape[0]), alpha).cond < cond * 5
 
 
+@pytest.mark.parametrize("gap", [1, 1e-3, 1e-9])
+def test_cond_where_the_rows_are_too_uneven_to_tell(library, rng, gap):
+    X = rng.normal(size=(64, 70))
+    X[:, 0] = X[:, 1] + gap * X[:, 0]
+    X[:, :3] *= 1e9
+    rows = np.vstack([X - X.mean(axis=0), np.eye(70)])
+    cond = np.linalg.cond(rows / np.linalg.norm(rows, axis=0))
+    fit = nq.ridge(library.asarray(X), library.asarray(X[:, 5]), 1.0)
+    assert cond / 5 < float(fit.cond) < cond * 5
+
+
 @pytest.mark.parametrize("alpha", [0, 2**20])
 @pytest.mark.parametrize("kind", ["standard", "short row", "alike", "far", "one far", "signs"])
 def test_a_large_wide_table_with_or_without_a_centred_copy(rng, kind, alpha):
@@ -101,6 +112,12 @@ def test_a_few_alphas_on_a_wide_table(rng, gap):
             miss[row] = y[row] - y_mean - (X[row] - x_mean) @ coef
     expected = np.average(misses**2, 1, weights)
     assert_allclose(nq.ridge_cv(X, y, alphas, weights=weights, per_target=True).mse, expected, 1e-8)
+
+
+def test_the_path_of_a_long_wide_table(rng):
+    X, y, alphas = rng.normal(size=(2, 20, 1100)), rng.normal(size=(2, 20)), [1.0, 1e2, 1e4]
+    expected = np.stack([nq.ridge(X, y, alpha).coef for alpha in alphas], axis=1)
+    assert_allclose(nq.ridge_cv(X, y, alphas).path, expected, atol=1e-13)
 
 
 @pytest.mark.parametrize("shared", [0, 1], ids=["independent", "correlated"])

@@ -26,6 +26,7 @@ from ..._numerics.dense import (
     spectral_norm,
 )
 from ..convergence import TRUSTED_CONTRACTION
+from ..factor import GRAM_NOISE
 
 #: Column norms within this ratio change `cond` by less, so they need not be divided out.
 SIMILAR_NORMS = 4
@@ -176,8 +177,20 @@ def _least_by_rows(columns: _Columns, rows: Rows) -> tuple[Array, Array]:
 def _least_value(columns: _Columns) -> Array:
     """The smallest singular value of the least held columns, one more of them than rows."""
     terms, inverses, held, *_ = columns
-    xp, (_, rows, count) = namespace(terms), terms.shape
-    chosen = xp.argsort(held, axis=-2)[:, : min(rows + 1, count), :]
+    ops, (_, rows, count) = backend_of(terms), terms.shape
+    chosen = ops.xp.argsort(held, axis=-2)[:, : min(rows + 1, count), :]
     data = (pick_rows(terms.mT, chosen) * pick_rows(inverses, chosen)).mT
-    stacked = xp.concat([data, diagonal_matrix(pick_rows(held, chosen))], axis=-2)
+    held = pick_rows(held, chosen)
+    if ops.compiles or rows < FEWEST_ROWS_ITERATED:
+        return _least_by_svd(data, held)
+    inverse = ops.inverse_operator(ops.cholesky(ops.plus_diagonal(ops.gram(data), held * held)))
+    vector = arbitrary_column(held.shape[-2], held)
+    for _ in range(2):  # the choice of columns has used up some of the leeway of `cond`
+        vector = _dominant(lambda v: inverse @ (inverse.mT @ v), vector)
+    is_sure = GRAM_NOISE * epsilon(held) * held.shape[-2] * norm(vector) < 1
+    return ops.patch(~is_sure, norm(vector) ** -0.5, _least_by_svd, data, held)
+
+
+def _least_by_svd(data: Array, held: Array) -> Array:
+    stacked = namespace(data).concat([data, diagonal_matrix(held)], axis=-2)
     return singular_values(stacked)[..., -1:]
