@@ -148,3 +148,12 @@ def test_too_many_terms_are_not_ok():
     X = 1.7e9 + np.random.default_rng(0).normal(size=(16, 6))
     with pytest.warns(nq.ConvergenceWarning, match="centre it"):
         assert not nq.lasso(X, WAVE, 1e-3, degree=4, max_iter=300).ok
+
+
+def test_the_estimators_and_their_path():
+    estimators = pytest.importorskip("normeq_xp.sklearn")
+    (X, y), alphas = nearly_parallel(1e-9), [0.1, 1e-12]
+    _, path, _ = estimators.Lasso.path(X, y, alphas=alphas, l1_ratio=1.0)
+    fitted = estimators.Lasso(1e-12, fit_intercept=False).fit(X, y).coef_
+    for coef, alpha in zip([*path.T, fitted], [*alphas, 1e-12], strict=True):
+        assert_allclose(coef, optimum(coef, X, y, alpha, intercept=False)[0], rtol=1e-9)

@@ -211,14 +211,14 @@ def test_an_exact_matrix_keeps_eigenvalues_that_rounding_could_explain():
     check(np.eye(p), y, alpha / values[-1] * 100, penalty, intercept=False)
 
 
-@pytest.mark.parametrize(
-    ("alpha", "penalty"), [(1e40, roughness(P)), (1e-40, FACTORS)], ids=["stiff", "weak"]
-)
-def test_a_direction_lost_to_rounding_is_reported(alpha, penalty):
+def test_a_direction_lost_to_rounding_is_found_or_reported():
     X, y = table(14)
     X[:, 3] = X[:, 2]
     with pytest.warns(nq.AccuracyWarning):
-        assert not nq.ridge(X, y, alpha, penalty=penalty).ok
+        assert not nq.ridge(X, y, 1e40, penalty=roughness(P)).ok
+    fit = nq.ridge(X, y, 1e-40, penalty=FACTORS)
+    assert fit.ok
+    assert exact.ridge(X, y, 1e-40, penalty=FACTORS).error_of(fit) < 1e-12
 
 
 @SHAPES

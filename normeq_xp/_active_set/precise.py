@@ -4,16 +4,15 @@ The search is made again in decimals, one problem at a time. Among plain columns
 play take part: the ones that are not zero, and the ones that floats cannot vouch for staying so.
 """
 
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
-from .._backends.tree import Tree, first_array
 from .._design.design import Design
 from .._design.normal import MOST_WORK, normal_equations
 from .._design.plane import Local, Parameters
 from .._direct.far_fit import in_place_of
+from .._direct.last_resort import where_doubted
 from .._numerics.decimals import decimals
 from .._numerics.dense import anywhere, epsilon, everywhere, may_hold, or_one, total
 from .columns import DAMPING
@@ -54,28 +53,15 @@ def _again(
     bounds: Box | None,
     settings: Settings,
 ) -> tuple[Parameters, Outcome, Array]:
-    _, (coef, steps, optimality, finished), is_new = current
-    if (found := solve(design, alpha, bounds, settings, coef)) is None:
-        return current
-    xp = namespace(coef)
-    optimality = xp.full_like(optimality, epsilon(coef))  # it was exact until it was rounded
-    return found, Outcome(found.coef, steps, optimality, xp.ones_like(finished)), ~is_new
+    _, outcome, is_new = current
+    found = solve(design, alpha, bounds, settings, outcome.coef)
+    return current if found is None else (found, settled(outcome, found.coef), ~is_new)
 
 
-def where_doubted(doubted: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
-    """`redo(current, *args)` for each such problem alone. A program without a host goes without."""
-    ops, work = backend_of(doubted), (_one_by_one, redo, current, *args)
-    return ops.patch_seldom(
-        doubted, current, (lambda a: a, current) if ops.compiles else work, work
-    )
-
-
-def _one_by_one(redo: Callable[..., Tree], *args: Any) -> Tree:
-    like = first_array(args[0])
-    if like.shape[0] == 1:
-        return redo(*args)
-    each = (map_arrays(lambda a, i=i: a[i : i + 1, ...], args) for i in range(like.shape[0]))
-    return map_arrays(lambda *a: namespace(like).concat(a), *(redo(*one) for one in each))
+def settled(outcome: Outcome, coef: Array) -> Outcome:
+    """With the `coef` of `solve`, which met the conditions until it was rounded."""
+    xp, (_, steps, optimality, finished) = namespace(coef), outcome
+    return Outcome(coef, steps, xp.full_like(optimality, epsilon(coef)), xp.ones_like(finished))
 
 
 def solve(
@@ -156,7 +142,7 @@ def _path(
     box = [np.full(p, Decimal(end)) for end in ("-inf", "inf")]
     box = box if bounds is None else [decimals(a)[0, :, 0] for a in bounds]
     is_free = (factors == 0) | (grid == 0).any()
-    with normal_equations(design._replace(penalty=None), is_free, alphas[:, :1, :1]) as normal:
+    with normal_equations(design, is_free, alphas[:, :1, :1]) as normal:
         if normal is None:
             return None
         coef, weighed = np.empty((p, *grid.shape), object), factors * normal.metric

@@ -14,12 +14,12 @@ from itertools import product
 from math import comb, prod
 from typing import NamedTuple
 
-from .._backends import Array, host, namespace
+from .._backends import Array, host, map_arrays, namespace
 from .._numerics.decimals import combined, decimals, floats, sweep
 from .._numerics.dense import or_one, unit_for
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, LONGEST_SUM, Sliced, rounding
-from .design import Design, Units
+from .design import Block, Design, Model, Units
 from .plane import Local, Parameters
 from .polynomial import expand, terms_of
 from .residual import ExactRows
@@ -32,7 +32,7 @@ np = host.xp
 MOST_WORK = 2**22
 
 #: The damping lies this many digits under any eigenvalue that the data could hold.
-HIDDEN_DIGITS = 60
+HIDDEN_DIGITS = 80
 
 #: A product's feature is taken about its mean if that is this many deviations from zero. The others
 #: stay as they are, so that the dependences among their products stay exact.
@@ -46,6 +46,7 @@ class Normal(NamedTuple):
     """Means over the rows, of products about the terms' means if there is an intercept."""
 
     gram: Array  #: (p, p), damped, so that it is regular and ties go to the least norm
+    damping: Array  #: (p,), its part in the diagonal
     cross: Array  #: (p, k)
     metric: Array  #: (p,), that of the penalty
     weight: Decimal
@@ -72,58 +73,74 @@ class Normal(NamedTuple):
 
 
 @contextmanager
-def normal_equations(design: Design, is_free: Array, like: Array) -> Iterator[Normal | None]:
-    """With a context that has the digits to solve them. None if the sums are not finite.
+def normal_equations(design: Design, is_free: Array | None, like: Array) -> Iterator[Normal | None]:
+    """With a context that has the digits to solve them. None if the data are not valid.
 
-    Only among the terms that are free of a penalty can the input's rounding make a dependence.
+    The input's rounding can make a dependence among the terms that are free of a penalty. If
+    `is_free` is None it makes none, and the sums are exact, at `m p²` operations.
     """
-    xp, p, degree = namespace(like), design.columns, design.model.degree
-    plain = design.unexpanded
+    xp, p, degree, plain = namespace(like), design.columns, design.model.degree, design.unexpanded
     plain = plain._replace(model=replace(plain.model, intercept=True, standardize=False))
     scaling = Scaling.of(plain, 0 * like)  # which is safe in any units
-    mean = scaling.column_means.high
+    mean, zero = scaling.column_means.high, design.origin.high if design.origin else 0.0
     deviation = (scaling.spread / xp.sqrt(scaling.weight) / scaling.units.x).mT
-    zero = design.origin or Pair.of(0 * mean)
-    is_moved = (abs(mean - zero.high) > FAR * deviation) | (degree == 1)
-    origin = xp.where(is_moved, mean, zero.high)
-    reach = deviation + abs(mean - origin)
-    units = scaling.units._replace(x=unit_for(expand(or_one(reach), degree).mT))
-    sums = _sums(design._replace(origin=Pair.of(origin)), units)
-    if not (xp.all(xp.isfinite(sums.high)) and xp.all(scaling.is_valid)):
+    origin = xp.where((abs(mean - zero) > FAR * deviation) | (degree == 1), mean, zero)
+    reach = or_one(deviation + abs(mean - origin))
+    units = scaling.units._replace(x=unit_for(expand(reach, degree).mT))
+    about = design._replace(origin=Pair.of(origin), penalty=None)
+    pairs = None if is_free is None else _sums(about, units)
+    is_valid = scaling.is_valid & xp.isfinite(units.x) & (units.x > 0)  # powers may overflow
+    if not xp.all(is_valid) or (pairs and not xp.all(xp.isfinite(pairs.high))):
         yield None
         return
-    noise = input_rounding(design, like) * (1 + abs(mean - zero.high) / or_one(deviation))
     with localcontext(Context()) as context:
-        shift = decimals(origin)[0, 0] + (decimals(design.base)[0, 0] if design.base else 0)
-        to_unit = decimals(units.x)[0, :, 0]
-        distance = max(abs(shift) / decimals(or_one(reach))[0, 0] + 1).adjusted() + 1
-        span = (max(to_unit) / min(to_unit)).adjusted() + 1
-        digits = 2 * (span + 2 * degree * distance) + HIDDEN_DIGITS
+        to_unit, base = (
+            decimals(units.x)[0, :, 0],
+            decimals(design.base)[0, 0] if design.base else 0,
+        )
+        distance = max(abs(decimals(origin)[0, 0] + base) / decimals(reach)[0, 0] + 1).adjusted()
+        span = (max(to_unit) / min(to_unit)).adjusted()
+        digits = 2 * (span + 1 + 2 * degree * (distance + 1)) + HIDDEN_DIGITS
         context.prec = 2 * digits + HIDDEN_DIGITS  # a step may divide by the damping, and go back
-        shift = decimals(origin)[0, 0] + (decimals(design.base)[0, 0] if design.base else 0)
-        scales = np.concat([to_unit, [Decimal(1)], decimals(units.y)[0, 0]])
-        sums = decimals(sums)[0] / scales[:, None] / scales
-        total = sums[p, p] / decimals(units.row)[0, 0, 0] ** 2
-        sums = (sums + sums.T) / (2 * sums[p, p])
-        own = Decimal(rounding(like, FULL_DEPTH, p + 1)).sqrt()
-        shares = _shares(sums[: p + 1, : p + 1], own, _noise(noise, degree), is_free)
-        moved = _moved(shift, degree)
-        means, sizes = sums[p], np.sqrt(sums.diagonal())
-        raw = combined(shares, moved)
-        about = sums - np.outer(means, means)
-        spread = combined(combined(about[: p + 1, : p + 1], raw).T, raw)
-        levels, variances = means[: p + 1] @ raw, abs(spread.diagonal())
-        gram, cross = spread, combined(about[p + 1 :, : p + 1], raw).T
-        if not design.model.intercept:
-            gram, cross = gram + np.outer(levels, levels), cross + np.outer(levels, means[p + 1 :])
-        metric = np.full(p, Decimal(1))
-        if design.model.standardize:
-            metric = np.where(
-                variances > 0, np.sqrt(variances), np.where(levels, abs(levels), metric)
+        if pairs is None or is_free is None:
+            sums, own, noise = (
+                _exact_sums(about),
+                Decimal(1).scaleb(-context.prec // 4),
+                np.zeros(p, int),
             )
-        damping = (max(gram.diagonal() / metric**2) or Decimal(1)).scaleb(-digits)
-        gram = gram + np.diag(damping * metric**2)
-        yield Normal(gram, cross, metric, total, origin, moved, shares, means, sizes)
+        else:
+            scales = np.concat([to_unit, [Decimal(1)], decimals(units.y)[0, 0]])
+            scales = scales * decimals(units.row)[0, 0, 0]
+            sums = decimals(pairs)[0] / scales[:, None] / scales
+            own = Decimal(rounding(like, FULL_DEPTH, p + 1)).sqrt()
+            noise = input_rounding(design, like) * (1 + abs(mean - zero) / or_one(deviation))
+            noise = np.where(is_free, _noise(noise, degree), 0)
+        weight, sums = sums[p, p], (sums + sums.T) / (2 * sums[p, p])
+        shift = decimals(origin)[0, 0] + (decimals(design.base)[0, 0] if design.base else 0)
+        shares, moved = _shares(sums[: p + 1, : p + 1], own, noise), _moved(shift, degree)
+        is_constant = decimals(expand(xp.astype(~scaling.varies.mT, like.dtype), degree))[0, 0] > 0
+        gram, cross, metric = _in_raw_terms(
+            sums, combined(shares, moved), is_constant, design.model
+        )
+        damping = metric**2 * (max(gram.diagonal() / metric**2) or Decimal(1)).scaleb(-digits)
+        centred = origin, moved, shares, sums[p], np.sqrt(sums.diagonal())
+        yield Normal(gram + np.diag(damping), damping, cross, metric, weight, *centred)
+
+
+def _in_raw_terms(
+    sums: Array, raw: Array, is_constant: Array, model: Model
+) -> tuple[Array, Array, Array]:
+    """`gram`, `cross` and `metric`, where `raw` has the raw terms by the independent ones."""
+    p, means = len(is_constant), sums[len(is_constant)]
+    about, levels = sums - np.outer(means, means), means[: p + 1] @ raw
+    gram = combined(combined(about[: p + 1, : p + 1], raw).T, raw)
+    cross, metric = combined(about[p + 1 :, : p + 1], raw).T, np.full(p, Decimal(1))
+    if model.standardize:
+        varies, metric = (gram.diagonal() > 0) & ~is_constant, np.where(levels, abs(levels), metric)
+        metric = np.where(varies, np.sqrt(abs(gram.diagonal())), metric)
+    if not model.intercept:
+        gram, cross = gram + np.outer(levels, levels), cross + np.outer(levels, means[p + 1 :])
+    return gram, cross, metric
 
 
 def _sums(design: Design, units: Units) -> Pair:
@@ -139,23 +156,37 @@ def _sums(design: Design, units: Units) -> Pair:
     return design.fold(kernel, Pair.plus, LONGEST_SUM)
 
 
+def _exact_sums(design: Design) -> Array:
+    """`_sums`, in the caller's units."""
+
+    def joined(*blocks: Block) -> Block:
+        return map_arrays(lambda *a: namespace(a[0]).concat(a, axis=1), *blocks)
+
+    rows = design.unexpanded.fold(lambda rows: rows.block().with_weights(), joined)
+    X, y, weights = (decimals(a)[0] for a in rows)
+    X = X - decimals(design.origin)[0]
+    terms = [X[:, term].prod(axis=1) for term in terms_of(X.shape[1], design.model.degree)]
+    columns = np.column_stack([*terms, np.full(len(X), Decimal(1)), y])
+    return columns.T @ (weights * columns)
+
+
 def _noise(of_features: Array, degree: int) -> Array:
     """The share of each term's spread that may be the rounding of the input."""
     noise = decimals(of_features)[0, 0]
     return np.array([sum(noise[list(term)]) for term in terms_of(len(noise), degree)])
 
 
-def _shares(gram: Array, own: Decimal, noise: Array, is_free: Array) -> Array:
-    """`N`, with `C = C N`. The constant is kept first, then the free terms and the low ones."""
+def _shares(gram: Array, own: Decimal, noise: Array) -> Array:
+    """`N`, with `C = C N`. The constant is kept first, then terms with `noise`, then low ones."""
     p, table, sizes = len(noise), gram.copy(), np.sqrt(gram.diagonal())
     shares, kept = np.diag(np.full(p + 1, Decimal(1))), [p]
     sweep(table, p)
     given = np.minimum(noise, Decimal(LARGEST_NOISE)) * np.sqrt(abs(table.diagonal()[:p]))
     given = np.concat([given, [0]])
-    for j in sorted(range(p), key=lambda j: not is_free[j]):
+    for j in sorted(range(p), key=lambda j: noise[j] == 0):
         parts = table[kept, j]
         limit = own * (sizes[j] + abs(parts) @ sizes[kept])
-        if is_free[j]:
+        if noise[j]:
             limit += given[j] + abs(parts) @ given[kept]
         if table[j, j] > limit**2:
             sweep(table, j)

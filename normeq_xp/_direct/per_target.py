@@ -9,7 +9,7 @@ from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
 from .._design.plane import Local, Parameters, parameters_of
 from .._numerics.dense import as_columns, capped, count, everywhere, floored, map_columns, pick_rows
-from . import far_fit, methods, one_pass, spectral
+from . import far_fit, last_resort, methods, one_pass, spectral
 from .derivative import differentiable
 from .solution import Answer, Verdict
 
@@ -33,9 +33,11 @@ def solve(design: Design, alpha: Array, method: str) -> Answer:
         about = design if origin is None else design._replace(origin=origin)
         parameters = parameters_of(about, plane, solution.columns, solution.low)
         answer = Answer(parameters, solution.verdict)
-        if design.model.degree == 1 or method != "auto":
+        if method != "auto":
             return answer
-        return far_fit.improved(answer, design, alpha, None, one_pass.solution_of)
+        if design.model.degree > 1:
+            answer = far_fit.improved(answer, design, alpha, None, one_pass.solution_of)
+        return last_resort.improved(answer, design, alpha)
     parameters, verdict = ops.solve_batch(_solve_in_groups, design, alpha, method)
     return Answer(like_exact(parameters, design, alpha, method), verdict)
 

@@ -15,6 +15,7 @@ from .._design.plane import Local
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, all_sums
 from .._design.sparse import Centred, block_of
+from .._direct.last_resort import where_doubted
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
 from .._numerics.pair import Pair
@@ -57,7 +58,7 @@ def score(
     outcome = doubted(design, outcome)
     wanted, problem = precise.is_doubted(outcome), (design, bounds, folds, settings)
     current = scores, xp.zeros_like(wanted)
-    scores, rescored = precise.where_doubted(wanted, current, _rescored, *problem)
+    scores, rescored = where_doubted(wanted, current, _rescored, *problem)
     return scores, outcome._replace(coef=_best_coef(scores)), scaling, rescored
 
 

@@ -1,0 +1,95 @@
+"""A small problem that the ladder could not certify, solved on exact sums in decimals.
+
+Its least norm, or its answer under a weak penalty, hangs on digits that no factor in floats keeps.
+Or it has a penalty matrix on raw powers of far columns.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from .._backends import Array, backend_of, host, map_arrays, namespace
+from .._backends.tree import Tree, first_array
+from .._design.design import Design
+from .._design.normal import MOST_WORK, normal_equations
+from .._numerics.decimals import decimals, sweep
+from .._numerics.dense import epsilon, may_hold
+from .far_fit import ENOUGH_DIGITS, in_place_of
+from .solution import WORST_OK_ERROR, Answer
+
+np = host.xp
+
+
+def where_doubted(doubted: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
+    """`redo(current, *args)` for each such problem alone. A program without a host goes without."""
+    ops, work = backend_of(doubted), (_one_by_one, redo, current, *args)
+    return ops.patch_seldom(
+        doubted, current, (lambda a: a, current) if ops.compiles else work, work
+    )
+
+
+def _one_by_one(redo: Callable[..., Tree], *args: Any) -> Tree:
+    like = first_array(args[0])
+    if like.shape[0] == 1:
+        return redo(*args)
+    each = (map_arrays(lambda a, i=i: a[i : i + 1, ...], args) for i in range(like.shape[0]))
+    return map_arrays(lambda *a: namespace(like).concat(a), *(redo(*one) for one in each))
+
+
+def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
+    """`answer`, or if that is not `ok` the exact one, which has NaN for derivatives."""
+    ops, model, error = backend_of(alpha), design.model, answer.verdict.error
+    p = design.columns
+    if design.has_penalty_matrix:  # on plain columns it fails only where its rounding decides
+        if model.degree == 1:
+            return answer
+    elif not (design.is_wide or ops.reads_freely):  # spares a tall fit the wait for a device
+        return answer
+    if not max(design.y.shape[1], p) * (p + design.y.shape[2]) ** 2 <= MOST_WORK:
+        return answer
+    doubted = error > WORST_OK_ERROR[model.result_bits]
+    if design.is_wide and design.penalty is None:  # the corrections may have overflowed
+        doubted |= ops.xp.isnan(error) & (alpha >= 0) & ops.xp.isfinite(alpha)
+    wanted = doubted
+    if model.degree > 1 and design.has_penalty_matrix and not model.intercept:
+        eps = epsilon(error)  # it predicts by the raw terms, which cancel
+        wanted = doubted | (eps * answer.verdict.cond > eps**ENOUGH_DIGITS)
+    if not may_hold(wanted):
+        return answer
+    new, verdict = ops.solve_batch(where_doubted, wanted, answer, _exactly, design, alpha)
+    is_new = doubted & (verdict.error <= 2 * epsilon(error))
+    return Answer(in_place_of(answer.parameters, new, model.degree, is_new), verdict)
+
+
+def _exactly(answer: Answer, design: Design, alpha: Array) -> Answer:
+    xp, p, old = namespace(alpha), design.columns, answer.verdict
+    with normal_equations(design, None, alpha) as normal:
+        if normal is None:
+            return answer
+        form = np.full((p, 1), 1) if design.penalty is None else decimals(design.penalty)[0]
+        form = (form + form.T) / 2 if design.has_penalty_matrix else np.diag(form[:, 0])
+        strength = decimals(alpha)[0, 0, 0] / normal.weight
+        table = normal.gram + strength * form * np.outer(normal.metric, normal.metric)
+        sizes = np.sqrt(abs(table.diagonal()))[:, None]
+        for j in range(p):
+            if not table[j, j] > 0:  # a penalty matrix may be indefinite by its rounding
+                return answer
+            sweep(table, j)
+        coef = -table @ normal.cross
+        moved = abs(sizes * (table @ (normal.damping[:, None] * coef))).sum(axis=0)
+        is_exact = moved <= Decimal(epsilon(alpha)) * abs(sizes * coef).max(axis=0)
+        rank = p + round(table.diagonal() @ normal.damping)
+        # Without a penalty, a direction that the ladder took for rounding must stay dropped.
+        is_same = strength > 0 or rank == int(old.rank[0, 0, 0])
+        if not (is_exact.all() and (is_same or _was_lost(old.error, design, rank))):
+            return answer
+        found = normal.parameters(design, coef, np.arange(coef.shape[1]))
+    cond = xp.where(xp.isnan(old.cond), 1 / epsilon(alpha), old.cond)
+    rank, error = (xp.full_like(alpha, a) for a in (rank, epsilon(alpha)))
+    return Answer(found, old._replace(rank=rank, cond=cond, error=error))
+
+
+def _was_lost(error: Array, design: Design, rank: int) -> bool:
+    """Whether the ladder left no rank to go by, and the exact one has nothing to drop."""
+    xp = namespace(error)
+    return bool(xp.all(xp.isnan(error) & (design.freedom(error) == rank)))

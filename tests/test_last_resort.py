@@ -1,0 +1,70 @@
+"""Small problems that no factor in floats can certify, against rational arithmetic."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import normeq_xp as nq
+
+from . import exact
+from .libraries import to_numpy
+from .test_far_fits import HOURS, ROWS, TABLES, WAVE, predictions_of
+
+
+def graded_wide(seed):
+    """Nearly dependent rows, one of them huge; two nearly parallel columns; and unlike units."""
+    rng = np.random.default_rng(seed)
+    X = np.linalg.qr(rng.normal(size=(5, 5)))[0] * np.logspace(0, -6, 5) @ rng.normal(size=(5, 7))
+    X[:, 1] = X[:, 0] * (3 + 1e-10 * rng.normal(size=5))
+    X[0] *= 1e7
+    return X * np.logspace(18, -18, 7), rng.normal(size=5)
+
+
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"alpha": 1e-30}], ids=str)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wide_table_with_one_huge_row(seed, options):
+    (X, y), options = graded_wide(seed), {"alpha": 0.0, **options}
+    fit, truth = nq.ridge(X, y, **options), exact.ridge(X, y, **options)
+    assert (fit.ok, fit.rank) == (True, truth.rank)
+    assert truth.error_of(fit) <= 10 * fit.error
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": False, "weights": ROWS % 5}], ids=["plain", "through zero"]
+)
+@pytest.mark.parametrize("table", TABLES)
+def test_a_penalty_matrix_on_powers_of_far_columns(table, options):
+    X, degree = TABLES[table]
+    p = nq.polynomial_features(X, degree).shape[1]
+    steps = np.diff(np.eye(p), axis=0)
+    options = {"penalty": steps.T @ steps + np.eye(p), "degree": degree, **options}
+    fit, truth = nq.ridge(X, WAVE, 1.0, **options), exact.ridge(X, WAVE, 1.0, **options)
+    assert fit.ok
+    assert truth.error_of(fit) <= 10 * fit.error
+    assert_allclose(fit.predict(X), predictions_of(truth, X, degree), atol=1e-10)
+
+
+def fit_and_predict(X, y):
+    fit = nq.ridge(X, y, 1.0, degree=5, penalty=np.eye(5))
+    return fit.ok, fit.predict(X)
+
+
+@pytest.mark.eager
+def test_each_problem_of_a_batch_is_judged_alone(library):
+    X = np.stack([ROWS / 16, HOURS])[..., None]
+    ok, predicted = library.run(fit_and_predict, X, np.stack([WAVE, WAVE]))
+    assert to_numpy(ok).all()
+    for x, found in zip(X, to_numpy(predicted), strict=True):
+        assert_allclose(
+            found, predictions_of(exact.ridge(x, WAVE, 1.0, degree=5), x, 5), atol=1e-10
+        )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ridge_on_dependent_columns_far_from_zero(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.integers(0, 9, (12, 3)) + np.array([1e14, 1e13, 1e3]), rng.normal(size=12)
+    X = np.c_[X, X[:, 0] + 2 * X[:, 2] + 7]
+    fit, truth = nq.ridge(X, y, 1.0, intercept=False), exact.ridge(X, y, 1.0, intercept=False)
+    assert (fit.ok, fit.rank) == (True, 4)
+    assert truth.error_of(fit) < 1e-12
