@@ -123,7 +123,7 @@ class SparseTable:
     def __matmul__(self, vectors: Array) -> Array:
         return _product(self.matrix, vectors)
 
-    @property
+    @cached_property
     def mT(self) -> "SparseTable":
         """A view, for products alone."""
         return SparseTable(self.matrix.T, (1, *self.matrix.shape[::-1]), self.dtype)
