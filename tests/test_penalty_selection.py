@@ -7,12 +7,13 @@ from scipy import sparse
 
 import normeq_xp as nq
 from examples import smoothing
+from normeq_xp._direct.wide import refine
 from normeq_xp._selection import lean, leave_one_out
 
 from . import exact
 from .libraries import to_numpy
 from .refits import assert_equals_refits, one_by_one, refit_errors, splits_of
-from .test_penalty import FACTORS, KINDS, PENALTIES, P, roughness, splines, table
+from .test_penalty import FACTORS, KINDS, PENALTIES, P, assert_exact, roughness, splines, table
 
 SHAPES = pytest.mark.parametrize("rows", [14, 7], ids=["tall", "wide"])
 ALPHAS = np.array([1.0, 1e-6, 1e4, 1e18])
@@ -46,6 +47,17 @@ def test_leave_one_out_equals_refits(rows, kind):
 def test_folds_equal_refits_and_alpha_0_ignores_the_penalty(rows, kind):
     check(*table(rows), ALPHAS, cv=3, penalty=PENALTIES[kind], standardize=True)
     check(*table(rows), np.array([0, 2.0]), penalty=PENALTIES[kind])
+
+
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+@pytest.mark.parametrize("kind", ["factors", "free"])
+def test_a_wide_fit_shares_the_kernel_of_the_scores(kind, alpha, monkeypatch):
+    (X, y), options, made = table(7), {"penalty": PENALTIES[kind]}, []
+    factorise = refine.factorise
+    monkeypatch.setattr(refine, "factorise", lambda *a: made.append(a[3]) or factorise(*a))
+    fit = nq.ridge_cv(X, y, [alpha], **options).fit
+    assert_exact(fit, exact.ridge(X, y, alpha, **options))
+    assert (made[0] is not None and made[0].kernel is not None) == (alpha > 0)
 
 
 @pytest.mark.usefixtures("route")

@@ -25,6 +25,7 @@ from typing import Any
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import Plane
+from .._numerics.dense import may_hold
 from . import float32_gram, lean, precise
 from .convergence import has_float64, tolerance_at
 from .solution import Solution
@@ -39,7 +40,7 @@ Rung = Callable[[Design, Array, Any], Any]
 def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solution:
     """Unless it `keeps_factor`, the solution's `inverse` may be too rough to use."""
     if free.is_worth_trying(design, alpha):
-        return free.solve(solve, partial(precise.solve_wide, _=None), design, alpha)
+        return resume(design, alpha, None)
     rungs = _rungs_for(design, alpha)
     if not keeps_factor and float32_gram.is_worth_trying(design, alpha):
         rungs = float32_gram.solve, *rungs
@@ -48,6 +49,10 @@ def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solutio
 
 def resume(design: Design, alpha: Array, made: Any) -> Solution:
     """From what the first rung would make before it looks at alpha."""
+    if free.is_worth_trying(design, alpha):
+        return free.solve(solve, partial(precise.solve_wide, _=None), design, alpha, made)
+    if design.penalty is not None and may_hold(alpha * design.penalty == 0):
+        made = None  # its kernel is not that of this problem's metric
     return _climb(_rungs_for(design, alpha), design, alpha, made)
 
 

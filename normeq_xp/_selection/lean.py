@@ -44,15 +44,32 @@ Shared = Scatter | Products | None
 
 
 def shared_with_fit(design: Design, folds: Folds | None) -> Shared:
-    """The products of a lone, plain table, which are most of the work of its final fit too."""
+    """The products of a lone table, which are most of the work of its final fit too."""
     ops = backend_of(design.X)
-    if design.has_metric or design.is_sparse or design.model.degree > 1 or design.y.shape[0] > 1:
+    if (
+        design.model.standardize
+        or design.is_sparse
+        or design.model.degree > 1
+        or design.y.shape[0] > 1
+    ):
         return None
     if ops.compiles or (ops.differentiates and any(map(ops.may_move, arrays_in(design)))):
         return None
     if not design.is_wide:
-        return ops.solve_batch(all_sums, design)
-    return Products.of(design, design.block(), with_kernel=True) if folds is None else None
+        return None if design.has_metric else ops.solve_batch(all_sums, design)
+    return _products(design) if folds is None else None
+
+
+def _products(design: Design) -> Products:
+    """With factors, the kernel is that of the penalised columns over the roots of those."""
+    made, ops = Products.of(design, design.block(), with_kernel=True), backend_of(design.y)
+    if design.penalty is None:
+        return made
+    return made._replace(kernel=ops.gram(made.terms.mT * _scales(design.penalty)))
+
+
+def _scales(factors: Array) -> Array:
+    return namespace(factors).where(factors == 0, 0.0, 1 / namespace(factors).sqrt(factors))
 
 
 def start(design: Design, folds: Folds | None, made: Any) -> "Tall | Wide | None":
@@ -222,6 +239,7 @@ class Wide:
     sums: Scatter
     rows: Block  #: centred, and times the roots of their weights
     kernel: Array
+    removed: Array  #: the trace that it had in those directions, whose rounding it keeps
     typical: Array
     shares: Array  #: (batch, m, 1), each row's leverage in those directions
     factors: "_Factors | None"
@@ -229,27 +247,28 @@ class Wide:
     @staticmethod
     def of(design: Design, made: Products | None) -> "Wide":
         block, ops = design.block(), backend_of(design.y)
-        terms, y, sums, kernel, _ = made or Products.of(design, block, with_kernel=True)
+        terms, y, sums, kernel, _ = made or _products(design)
         xp, mean = ops.xp, sums.mean
         weights = block.with_weights().weights
         shares = weights * float(design.model.intercept) / mean.weight
         level, freedom, factors = xp.sqrt(shares), design.freedom(mean.weight), None
         if design.penalty is not None:
-            factors, free, terms = _Factors.of(design, sums, terms, y)
-            level, freedom = xp.concat([level, free], axis=-1), freedom - free.shape[-1]
+            factors = _Factors.of(design, sums, terms, y)
+            level = xp.concat([level, factors.basis], axis=-1)
+            freedom = freedom - factors.basis.shape[-1]
             shares = total(level * level, -1)
 
-        kernel = ops.gram(terms.mT) if kernel is None else kernel
-        # One product takes from both sides what the rounding of the mean has left along `level`.
+        # One product takes from both sides what the free columns and the mean's rounding explain.
         left = kernel @ level
         within = level.mT @ left
-        typical = (total(diagonal(kernel)) - total(diagonal(within))) / freedom
+        removed = total(diagonal(within))
+        typical = (total(diagonal(kernel)) - removed) / freedom
         half = (level @ within + typical * level) / 2 - left
         kernel = kernel + xp.concat([level, half], axis=-1) @ xp.concat([half, level], axis=-1).mT
         if block.weights is not None:
             kernel = ops.plus_diagonal(kernel, xp.where(weights == 0, typical, 0.0))
         rows = Block(terms, y - level @ (level.mT @ y), weights)
-        return Wide(design, sums, rows, kernel, typical, shares, factors)
+        return Wide(design, sums, rows, kernel, removed, typical, shares, factors)
 
     @cached_property
     def _eigenpairs(self) -> tuple[Array, Array]:
@@ -263,6 +282,7 @@ class Wide:
         """With whether every direction is clear of `noise`, and of the kernel's own rounding."""
         ops, y = backend_of(alphas), self.rows.y
         share = epsilon(y) / allowed_error(y)
+        noise = noise + share * self.removed
         if ops.reads_freely and alphas.shape[1] <= FEW_ALPHAS and y.shape[1] >= FEWEST_FACTORED:
             found = ops.solve_batch(_Inverses.by_cholesky, self.kernel, y, alphas)
             if ops.xp.all(is_clear := found.least > noise + share * found.top):
@@ -286,7 +306,8 @@ class Wide:
             return None
         diagonals = diagonals - shares.mT / (typical + alphas)
         (batch, m, k), count = y.shape, alphas.shape[1]
-        path = backend_of(y).cross(duals, terms).mT
+        beyond = duals - factors.basis @ (factors.basis.mT @ duals) if factors else duals
+        path = backend_of(y).cross(beyond, terms).mT
         path = xp.moveaxis(xp.reshape(path, (batch, p, count, k)), 1, 2)
         path = factors.path(path) if factors else path
         squares = squares_of(xp.reshape(duals, (batch, m, count, k)) / diagonals.mT[..., None])
@@ -298,40 +319,34 @@ class _Factors(NamedTuple):
 
     scales: Array  #: (batch, p, 1), 0 for a free column
     places: Array  #: (p, free), with a 1 for each
-    of_terms: Array  #: the free columns' coefficients in a fit of each scaled term
+    basis: Array  #: (batch, m, free), orthonormal
+    of_terms: Array  #: the free columns' coefficients in a fit of each term
     of_y: Array
     trusted: Array
 
     @staticmethod
-    def of(
-        design: Design, sums: Scatter, terms: Array, y: Array
-    ) -> tuple["_Factors", Array, Array]:
-        """Also an orthonormal basis of the free columns, and the plain problem's terms."""
+    def of(design: Design, sums: Scatter, terms: Array, y: Array) -> "_Factors":
         ops, factors = backend_of(y), cast(Array, design.penalty)
-        xp, (_, m, p) = ops.xp, terms.shape
-        scales = xp.where(factors == 0, 0.0, 1 / xp.sqrt(factors))
+        xp, (_, m, p), scales = ops.xp, terms.shape, _scales(factors)
         chosen = xp.nonzero(factors[0, :, 0] == 0)[0]
         trusted = (sums.mean.weight > 0) & (chosen.shape[0] < m // 2)
         chosen = chosen[: min(chosen.shape[0], m // 2)]
         places = xp.astype(ops.arange(p, y)[:, None] == xp.astype(chosen, y.dtype), y.dtype)
-        scaled = terms * scales.mT
         if not chosen.shape[0]:
-            none = _Factors(scales, places, scaled[:, :0, :], y[:, :0, :], trusted)
-            return none, y[..., :0], scaled
+            return _Factors(scales, places, y[..., :0], terms[:, :0, :], y[:, :0, :], trusted)
         basis, root = xp.linalg.qr(terms @ places)
         inverse, sizes = ops.invert_upper(root), xp.sqrt(sums.raw_squares[..., :p] @ places).mT
         lengths = xp.sqrt(sums.squares[..., :p] @ places).mT
         trusted &= frobenius(sizes * inverse) * _rounding(design, y) < 1
         trusted &= GRAM_NOISE * epsilon(y) * frobenius(lengths * inverse) ** 2 < allowed_error(y)
-        shares = basis.mT @ scaled
-        before, scaled = frobenius(scaled), scaled - basis @ shares
-        trusted &= epsilon(y) * before**2 < allowed_error(y) * frobenius(scaled) ** 2
-        found = _Factors(scales, places, inverse @ shares, inverse @ (basis.mT @ y), trusted)
-        return found, basis, scaled
+        fit = inverse @ basis.mT
+        return _Factors(scales, places, basis, fit @ terms, fit @ y, trusted)
 
-    def path(self, plain: Array) -> Array:
-        free = self.of_y[:, None, ...] - self.of_terms[:, None, ...] @ plain
-        return self.scales[:, None, ...] * plain + self.places @ free
+    def path(self, pulls: Array) -> Array:
+        """From the products of the terms with the duals."""
+        held = (self.scales * self.scales)[:, None, ...] * pulls
+        free = self.of_y[:, None, ...] - self.of_terms[:, None, ...] @ held
+        return held + self.places @ free
 
 
 def _centred(rows: Design, sums: Scatter) -> Block:
