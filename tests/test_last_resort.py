@@ -68,3 +68,13 @@ def test_ridge_on_dependent_columns_far_from_zero(seed):
     fit, truth = nq.ridge(X, y, 1.0, intercept=False), exact.ridge(X, y, 1.0, intercept=False)
     assert (fit.ok, fit.rank) == (True, 4)
     assert truth.error_of(fit) < 1e-12
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 1e-9])
+@pytest.mark.parametrize("rows", [12, 40])
+def test_moments_keep_a_weak_ridge_within_the_span_of_the_rows(rows, alpha):
+    i = np.arange(rows)
+    X, y = nq.polynomial_features(np.c_[np.eye(3)[i % 3], 1e5 * (1 + i * i % 23)], 2), i % 7.0
+    with pytest.warns(nq.AccuracyWarning):  # only the rows could vouch for the dependences
+        fit = nq.Moments.of(X, y).ridge(alpha)
+    assert exact.ridge(X, y, alpha).error_of(fit) < 1e-12

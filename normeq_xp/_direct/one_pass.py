@@ -5,13 +5,15 @@ there is no refinement, so the error is that of QR, `eps (cond + cond² |r| / |f
 merge adds to it.
 """
 
+from dataclasses import replace
+
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design, Model, Units
 from .._design.form import MovingForm
 from .._design.penalty import standard_metric
 from .._design.plane import Local, Parameters, Plane, parameters_of
 from .._design.rounding import Resolution
-from .._design.scaling import least_ranges, scaling_of
+from .._design.scaling import Scaling, least_ranges, scaling_of
 from .._design.scatter import Mean
 from .._design.stream import Stream
 from .._design.triangle import Triangle, square_factor
@@ -22,12 +24,16 @@ from .._numerics.dense import (
     finite,
     largest,
     map_columns,
+    norm,
+    or_one,
     unit_for,
+    where_each,
+    worst,
 )
 from .._numerics.pair import Pair
 from . import expansion, far_fit
 from .draft import Draft
-from .solution import Answer, Solution, Verdict
+from .solution import WORST_OK_ERROR, Answer, Solution, Verdict
 from .stable import qr, svd
 
 #: This many merges can round as much as `STABLE_NOISE` allows for one factorisation. The growth
@@ -165,7 +171,29 @@ def solution_of(design: Design, alpha: Array, stream: Stream) -> Solution:
         scaling.is_valid & ~sure, draft, by_svd, design, reduced, draft, stream.merges
     )
     solution = draft.unrefined(design)
-    return solution.with_error(solution.verdict.error * growth)
+    solution = solution.with_error(solution.verdict.error * growth)
+    if not model.penalised or design.penalty is not None:
+        return solution
+    doubtful = (alpha > 0) & (solution.verdict.error > WORST_OK_ERROR[model.result_bits])
+    work = _within_rows, solution, design, scaling, sums, further
+    redo = (lambda a: a, solution) if ops.compiles else work
+    return ops.patch_seldom(doubtful, solution, redo, work)
+
+
+def _within_rows(
+    solution: Solution, design: Design, scaling: Scaling, sums: Triangle, units: Units
+) -> Solution:
+    """A weak penalty lets the factor's rounding into the answer, unless dependences are exact.
+
+    They nearly always are. But the rows are gone and cannot vouch for it, so the doubt stays.
+    """
+    bare = design._replace(model=replace(design.model, penalised=False))
+    coef, rank = svd.row_space_ridge(design, qr.reduce_triangle(bare, scaling, sums, units))
+    to_caller = scaling.units.x / scaling.units.y
+    moved = norm(scaling.norms * (coef - solution.plane.coef / to_caller))
+    error = solution.verdict.error + worst(moved / or_one(norm(scaling.norms * coef)))
+    new = solution._replace(plane=scaling.plane(coef * to_caller)).with_error(error)
+    return where_each((rank < design.columns) & (error >= 0), new, solution)
 
 
 def _expanded(stream: Stream, design: Design) -> tuple[Triangle, Array]:

@@ -165,6 +165,16 @@ def row_space_whitener(design: Design, scaling: Scaling, root: Array) -> tuple[A
     return ops.patch(rank < design.columns, whitener, in_row_space, design, scaling, spectrum), rank
 
 
+def row_space_ridge(design: Design, data: Reduced) -> tuple[Array, Array]:
+    """The scaled ridge answer within the span of the rows, and their rank, from `data` alone."""
+    scaling, root, target, _ = data
+    spectrum, roots = spectrum_of(design, scaling, root, scaling.spread), scaling.penalty.roots
+    answer, _ = _solve_in_row_space(
+        design, scaling, spectrum, spectrum.left.mT @ target, roots, None
+    )
+    return answer.coef, count(spectrum.kept, root)
+
+
 def _solve_in_row_space(
     design: Design,
     scaling: Scaling,
