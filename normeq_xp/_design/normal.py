@@ -28,7 +28,7 @@ from .scaling import Scaling
 
 np = host.xp
 
-#: A job of more operations than this is not begun: some seconds, or 160 terms solved once.
+#: A job of more operations than this is not begun: 160 terms solved once, in 20 seconds or so.
 MOST_WORK = 2**22
 
 #: The damping lies this many digits under any eigenvalue that the data could hold.
