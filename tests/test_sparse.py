@@ -249,6 +249,12 @@ def test_rows_of_a_wide_table_that_depend_to_their_rounding(dtype):
         assert_same_fit(fit, dense)
 
 
+def test_rows_that_differ_by_little_more_than_rounding_keep_their_rank():
+    X, y = awkward_wide("plain")
+    X[1] = X[0] * (1 + 3e-12 * np.cos(np.arange(400)))
+    assert nq.ols(sparse.csr_array(X), y).rank == nq.ols(X, y).rank == 39
+
+
 @np.errstate(divide="ignore")
 def test_a_tiny_last_pivot_is_found_without_trying_every_column():
     rows = np.random.default_rng(0).normal(size=(1, 2000, 4)) * [1, 1, 1, 1e-10]

@@ -96,8 +96,9 @@ def solve(design: Design, scaling: Scaling, dense: Solver) -> tuple[Array, Verdi
     error = (verdict.error + epsilon(alpha)) * floored(of_totals, 1.0) + of_left + tilt
     if alpha > 0:  # the penalty has that rounding too
         error += worst(norm(norms * step) / size)
-    error = xp.where(verdict.rank == len(shares.pivots), error, xp.inf)
-    return coef / metric, verdict._replace(cond=shares.cond, error=error)
+    rank = xp.full_like(error, len(shares.pivots))
+    error = xp.where(verdict.rank == rank, error, xp.inf)
+    return coef / metric, Verdict(rank, shares.cond, error, verdict.factorisation)
 
 
 def _blocks(columns: Array, rows: int) -> list[Array]:

@@ -6,8 +6,8 @@ ladder solves this problem. Under a penalty, exact gradients of the caller's own
 answer. Without one, it is solved again for what rounding made `L` miss of `S`.
 
 `L` is a Cholesky factor, for `m³`. If that leaves doubt, the columns in use are solved as one dense
-block, or if they are too many by `pivoted`. A named method, or a problem that is still in doubt,
-gets `L` from QR of blocks, for `m² p`. Its error grows with the condition number of `S`.
+block, or if they are too many by `pivoted`. A named method then gets `L` from QR of blocks, for
+`m² p`, and an error that grows with the condition number of `S`.
 """
 
 from collections.abc import Callable, Iterator
@@ -133,20 +133,22 @@ def solve(given: Design, alpha: Array, dense: Solver, *, refines: bool) -> Solut
     def attempts() -> Iterator[tuple[Array, Verdict, bool]]:
         """Each with whether its `cond` is that of the caller's columns."""
         span = Span.of(design, scaling, stably=False)
-        if span.cond < HIGHEST_COND or alpha > 0:
+        # A larger misfit may be a direction that the rank rule would keep.
+        if (span.cond < HIGHEST_COND and span.misfit < RANK_CUTOFF * epsilon(alpha)) or alpha > 0:
             yield *_through(span, design, scaling, dense), False
         del span
         if 0 < len(used) * design.y.shape[1] <= LARGEST_DENSE_PART:
             solution, whole = dense(dense_part(given, used), alpha), ops.xp.zeros_like(coef)
             whole[:, used, :] = solution.plane.coef
             yield whole, solution.verdict, alpha == 0
-            return
-        if refines and scaling.varies.any():
+        elif refines and scaling.varies.any():
             yield *pivoted.solve(design, scaling, dense), alpha == 0
-        yield *_through(Span.of(design, scaling, stably=True), design, scaling, dense), False
+        else:
+            yield *_through(Span.of(design, scaling, stably=True), design, scaling, dense), False
 
     for attempt in attempts() if scaling.is_valid else ():
-        if not (refines and verdict.error < ops.xp.fmin(attempt[1].error, ops.xp.inf)):
+        is_worse = verdict.error < ops.xp.fmin(attempt[1].error, ops.xp.inf)
+        if not (refines and is_worse and (alpha > 0 or verdict.rank == attempt[1].rank)):
             coef, verdict, has_cond = attempt
         if verdict.error <= ACCEPTED_ERROR:
             break
