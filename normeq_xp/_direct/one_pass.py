@@ -87,6 +87,8 @@ def _answer(stream: Stream, alpha: Array, model: Model, penalty: Array | None) -
     if model.intercept:
         parameters = parameters._replace(local=_through_means(parameters.local, stream, model))
     answer = Answer(parameters, solution.verdict)
+    if stream.excess is not None:  # summed in raw terms, so no rotation brings back its digits
+        return answer
     return far_fit.improved(answer, design, alpha, stream, solution_of)
 
 
