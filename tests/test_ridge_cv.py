@@ -206,6 +206,16 @@ def test_problems_of_a_batch_are_independent(library, cv):
         assert_allclose(to_numpy(batch.fit.coef)[i], alone.fit.coef, rtol=1e-10)
 
 
+@pytest.mark.parametrize("alphas", [[0.0, 1.0], [0.0, 1.0, 10.0]])
+def test_a_batch_of_easy_and_hard_problems(alphas):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3, 30, 4)), rng.normal(size=(3, 30))
+    X[1, :, 0] = X[1, :, 1]
+    batch = nq.ridge_cv(X, y, alphas)
+    for i in range(3):
+        assert_allclose(batch.path[i], nq.ridge_cv(X[i], y[i], alphas).path, rtol=1e-9)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_default_grid_spans_the_spectrum(library, shape):
     X, y, _ = table(shape, spread=1)

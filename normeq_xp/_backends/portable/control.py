@@ -68,9 +68,12 @@ class Control(Arrays):
         chosen = xp.nonzero(needed[:, 0, 0])[0]
         redone = redo(*map_arrays(lambda a: xp.take(a, chosen, axis=0), args))
         place = xp.clip(counts - 1, 0, None)
-        return map_arrays(
-            lambda old, new: xp.where(needed, xp.take(new, place, axis=0), old), current, redone
-        )
+
+        def merged(old: Array, new: Array) -> Array:
+            marks = xp.reshape(needed, (-1,) + (1,) * (new.ndim - 1))
+            return xp.where(marks, xp.take(new, place, axis=0), old)
+
+        return map_arrays(merged, current, redone)
 
     def patch_seldom(self, needed: Array, current: Tree, redo: Work, on_host: Work) -> Tree:
         """`patch`, for work that is seldom needed and slow to compile.
