@@ -161,3 +161,16 @@ def test_a_long_one_hot_table_keeps_its_dependences(library, rng, rows):
     for fit in library.run(nq.ols, X, y, method="svd"), library.run(nq.Moments.of, X, y).ols():
         assert int(fit.rank) == 5
         assert_allclose(to_numpy(fit.coef), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("rows", [49, 333, 20_001, 40_000])
+@pytest.mark.parametrize("level", [1, 7])
+def test_a_constant_among_integers_gets_no_coefficient(rng, rows, level):
+    """Its centred squares are the rounding of its mean, which its type does not explain."""
+    X = rng.integers(-5, 5, (rows, 3))
+    X[:, 0], y = level, X[:, 1] + rng.normal(size=rows)
+    expected = np.r_[0, np.linalg.lstsq(X, y)[0][1:]]
+    for fit in nq.ols(X, y), nq.ols(X, y, bounds=(-5, 5)), nq.lasso(X, y, 0.0):
+        assert fit.ok
+        assert_allclose(fit.coef, expected, atol=1e-12)
+    assert nq.Scaler.of(X).scale[0] == 1

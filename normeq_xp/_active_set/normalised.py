@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.penalty import Penalty
-from .._design.rounding import coarsest_rounding
+from .._design.rounding import least_spread
 from .._design.scaling import Scaling, centred_rows, in_range, sparse_rows, survey, unscaled
 from .._design.scatter import Scatter, all_sums, scatter
 from .._design.sparse import Centred
@@ -105,7 +105,7 @@ def _plain_scaling(design: Design, sums: Scatter) -> Scaling | None:
         return None
     xp, (weight, shift, offset) = ops.xp, sums.mean
     squares = sums.raw_squares
-    varies = sums.squares > coarsest_rounding(design) ** 2 * squares
+    varies = sums.squares > least_spread(design, weight) ** 2 * squares
     if not xp.all(varies & in_range(squares) & in_range(weight)):
         return None
     spread, size, units = xp.sqrt(sums.squares), xp.sqrt(squares), unscaled(design, weight)

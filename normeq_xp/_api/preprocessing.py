@@ -11,7 +11,7 @@ from .._design.design import Block, Design
 from .._design.extent import Extent
 from .._design.plane import from_origin
 from .._design.polynomial import expand, term_names
-from .._design.rounding import input_rounding
+from .._design.rounding import input_rounding, least_spread
 from .._design.scaling import in_range
 from .._design.scatter import scatter
 from .._inputs.arrays import as_arrays, float_type, known_to_fail, to_host
@@ -153,7 +153,7 @@ def _learn(problem: Problem, robust: bool) -> tuple[Array, Array, Array]:
 def _plainly(design: Design) -> tuple[Array, Array, Array] | None:
     """From one pass, if that shows that every column varies, and is of a safe size."""
     center, variance = _mean_and_variance(design)
-    xp, rounding = namespace(center), input_rounding(design, center)
+    xp, rounding = namespace(center), least_spread(design, center)
     deviation, is_safe = xp.sqrt(variance), in_range(variance)
     varies = deviation > rounding * xp.abs(center)
     return None if may_hold(~(is_safe & varies)) else (center, deviation, xp.all(is_safe))

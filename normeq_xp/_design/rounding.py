@@ -46,6 +46,14 @@ def coarsest_rounding(design: Design) -> float:
     return max(rounding) if isinstance(rounding, tuple) else rounding
 
 
+def least_spread(design: Design, like: Array) -> float:
+    """The share of its mean under which a deviation from sums may be that of a constant.
+
+    Integers have no rounding, but the sums of a constant one do not cancel exactly.
+    """
+    return max(coarsest_rounding(design), design.model.degree * epsilon(like))
+
+
 def worst_eps(design: Design, like: Array) -> float:
     """The eps for `negligible` that covers the rounding of the input as well as ours."""
     return max(epsilon(like), 2 * coarsest_rounding(design) / RANK_CUTOFF)

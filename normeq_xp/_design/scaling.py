@@ -29,7 +29,7 @@ from .extent import Extent
 from .form import Form
 from .penalty import Penalty, standard_metric
 from .plane import Columns, Plane
-from .rounding import LARGEST_NOISE, Resolution, coarsest_rounding, input_rounding, stored_origin
+from .rounding import LARGEST_NOISE, Resolution, input_rounding, least_spread, stored_origin
 from .scatter import Scatter, scatter
 from .sparse import Centred, block_of
 from .triangle import Triangle
@@ -210,8 +210,7 @@ def is_safe(design: Design, alpha: Array, sums: Scatter) -> Array:
     squares = xp.concat([sums.squares + between, weight], axis=-1)
     # A column that vanishes beside its penalty, such as a dead unit's, needs no closer look.
     held = squares[..., :p] if design.has_metric else squares[..., :p] + alpha
-    rounding = max(coarsest_rounding(design), design.model.degree * epsilon(alpha))
-    varies = sums.squares[..., :p] >= rounding**2 * between[..., :p]
+    varies = sums.squares[..., :p] >= least_spread(design, alpha) ** 2 * between[..., :p]
     return everywhere(varies & in_range(held)) & everywhere(in_range(squares[..., p:]))
 
 

@@ -13,7 +13,7 @@ from .._design.form import Form
 from .._design.penalty import Penalty, standard_metric
 from .._design.plane import Columns, Plane
 from .._design.residual import plain_products
-from .._design.rounding import coarsest_rounding
+from .._design.rounding import least_spread
 from .._design.scaling import least_ranges
 from .._design.scatter import Scatter, scatter
 from .._numerics.dense import epsilon, may_hold, or_one, smallest, smallest_normal, worst
@@ -62,7 +62,7 @@ def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Atte
     limits = (
         sqrt(smallest_normal(root)),
         trusted_contraction(root),
-        model.degree * coarsest_rounding(design),
+        model.degree * least_spread(design, root),
     )
     trusted = ops.pointwise(_is_trusted, least, factor.contraction, *factor.gains[1:], *limits)
     columns = Columns(centre, sizes.offset, deviations)
@@ -138,9 +138,7 @@ def _penalty(design: Design, alpha: Array, sums: Scatter) -> tuple[Penalty | Non
     if model.standardize:
         # A column that may be a constant gets NaN, and a closer look from the next rung.
         levels = namespace(alpha).abs(sums.mean.shift[..., :p])
-        doubtful = (
-            deviations < max(coarsest_rounding(design), model.degree * epsilon(alpha)) * levels
-        )
+        doubtful = deviations < least_spread(design, alpha) * levels
         metric = standard_metric(alpha, deviations.mT, levels.mT)
         metric = namespace(alpha).where(doubtful.mT, nan, metric)
         return Penalty.of(alpha, metric, form=Form.of(design.penalty)), deviations
