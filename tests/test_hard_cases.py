@@ -174,3 +174,4 @@ def test_a_constant_among_integers_gets_no_coefficient(rng, rows, level):
         assert fit.ok
         assert_allclose(fit.coef, expected, atol=1e-12)
     assert nq.Scaler.of(X).scale[0] == 1
+    assert_allclose(nq.summary(X, y).stderr[2:], nq.summary(X[:, 1:], y).stderr[1:], rtol=1e-10)

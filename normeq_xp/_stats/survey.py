@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design, Units
 from .._design.polynomial import recentred
-from .._design.rounding import LARGEST_NOISE, coarsest_rounding, input_rounding, stored_origin
+from .._design.rounding import (
+    LARGEST_NOISE,
+    coarsest_rounding,
+    input_rounding,
+    least_spread,
+    stored_origin,
+)
 from .._design.scaling import unscaled
 from .._design.scatter import Scatter, scatter
 from .._direct.convergence import FLOAT32_TOLERANCE
@@ -107,7 +113,7 @@ def plain(design: Design, levels: Array | None, sums: Scatter | None = None) -> 
     magnification = times(raw[..., :p], inflation) - (p - 1)
 
     limit = max(PLAIN_TOLERANCE, FLOAT32_TOLERANCE * model.result_eps) / epsilon(gram)
-    rounding = model.degree * coarsest_rounding(design) / SURE_RANK
+    rounding = model.degree * least_spread(design, gram) / SURE_RANK
     if levels is not None or design.origin:
         features = design.X.shape[-1]
         stored = stored_origin(design) if levels is None else levels
