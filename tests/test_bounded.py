@@ -253,3 +253,12 @@ def test_a_bad_problem_spoils_no_other():
 def test_bad_bounds_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         nq.ols(*table("tall")[:2], **arguments)
+
+
+@pytest.mark.parametrize("rows", [333, 1000, 5000])
+def test_a_constant_target_rests_at_zero(rows):
+    """Its pulls are only rounding, which must not release one coefficient after another."""
+    X = np.random.default_rng(0).normal(size=(rows, 5))
+    fit = nq.ols(X, np.broadcast_to([0.1, 1.0, 3.3, 7.0], (rows, 4)), bounds=(0, np.inf))
+    assert fit.ok
+    assert_allclose(fit.coef, 0, atol=1e-25)

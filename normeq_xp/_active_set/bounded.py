@@ -77,11 +77,13 @@ def _solve_all(design: Design, alpha: Array, bounds: Box) -> tuple[Face, Verdict
     problem, scaling = Normalised.of(design, bounds)
 
     def of_target(target: tuple[Array, ...]) -> tuple[Face, Verdict]:
-        alpha, y, correlations, y_scale = target
+        alpha, y, correlations, y_scale, least = target
         one = problem._replace(correlations=correlations, y_scale=y_scale)
-        return _Target(design._replace(y=y), alpha, bounds, one, scaling).solve()
+        return _Target(design._replace(y=y), alpha, bounds, one, scaling, least).solve()
 
-    targets = alpha, design.y, problem.correlations, problem.y_scale
+    per_norm = problem.y_scale / scaling.units.y / scaling.weight**0.5
+    least = epsilon(alpha) * scaling.y_size * per_norm
+    targets = alpha, design.y, problem.correlations, problem.y_scale, least
     found, verdicts = map_columns(of_target, targets)
     return map_arrays(as_columns, found), verdicts.worst_of_stack(), scaling
 
@@ -90,12 +92,19 @@ class _Target:
     """The fit of one target, in the caller's units and in those of the search."""
 
     def __init__(
-        self, design: Design, alpha: Array, bounds: Box, problem: Normalised, scaling: Scaling
+        self,
+        design: Design,
+        alpha: Array,
+        bounds: Box,
+        problem: Normalised,
+        scaling: Scaling,
+        least: Array,
     ) -> None:
+        """As in `error`, no answer counts as smaller than `least`, the target's rounding."""
         per_weight = alpha * scaling.units.row / scaling.weight * scaling.units.row
         if design.has_penalty_matrix:
             problem, per_weight = _with_matrix(problem, per_weight), 0 * alpha
-        self.design, self.alpha, self.bounds = design, alpha, bounds
+        self.design, self.alpha, self.bounds, self.least = design, alpha, bounds, least
         self.problem, self.scaling, self.varies = problem, scaling, problem.x_scale > 0
         self.lasso = problem.lasso(per_weight, l1_ratio=float(not design.model.penalised))
         self.to_search = namespace(alpha).where(self.varies, problem.y_scale / problem.x_scale, 0.0)
@@ -125,7 +134,8 @@ class _Target:
         if self.design.has_penalty_matrix:
             goal, verdict = tied.corrected(self.design, self.alpha, Face(goal, free), verdict)
         sizes = self.to_search * xp.sqrt(1 + self.lasso.ridge)
-        doubt = capped(verdict.error + eps, WIDEST_SNAP * eps) * norm(goal * sizes)
+        scale = xp.maximum(norm(goal * sizes), self.least)
+        doubt = capped(verdict.error + eps, WIDEST_SNAP * eps) * scale
         for bound in bounds:
             goal = xp.where((xp.abs(goal - bound) * sizes <= doubt) & self.varies, bound, goal)
         nearest, is_outside = bounds.nearest(goal), (goal < bounds.lower) | (goal > bounds.upper)
