@@ -235,6 +235,19 @@ def test_columns_too_uneven_for_a_compiled_wide_derivative_give_nan():
         assert all(np.isfinite(jacobian).all() == has_digits for jacobian in found)
 
 
+@pytest.mark.parametrize(
+    ("name", "others"), [("y", {}), ("alpha", {}), ("penalty", {"penalty": np.ones(6)})]
+)
+def test_a_wide_second_derivative_in_one_argument_alone_traces(name, others):
+    jax = pytest.importorskip("jax")
+    given = {"X": np.ones((4, 6)), "y": np.ones(4), "alpha": np.float64(1), **others}
+    slope = jax.grad(
+        lambda a: (nq.ridge(**given | {name: a}).coef ** (2 if name == "y" else 1)).sum()
+    )
+    second = (jax.jacfwd if name == "y" else jax.jacrev)(slope)
+    assert jax.eval_shape(second, given[name]).shape == 2 * given[name].shape
+
+
 def ridge_coef(X, y, alpha):
     return nq.ridge(X, y, alpha).coef
 

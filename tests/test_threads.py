@@ -67,9 +67,21 @@ def test_concurrent_calls(table):
 def test_a_fit_on_a_native_thread_leaves_later_fits_their_threads(table):
     """XLA runs callbacks on such threads, of which `threading` knows nothing."""
     fits = SimpleQueue()
-    _thread.start_new_thread(lambda: fits.put(nq.ols(*table)), ())
+    _thread.start_new_thread(lambda: fits.put(threading.current_thread() and nq.ols(*table)), ())
     assert fits.get(timeout=60).ok
     assert threads._is_alone()
+
+
+def test_a_callback_holds_blas_to_one_thread_and_restores_it():
+    def callback():
+        with threads.blas_threads_borrowed(in_callback=True):
+            held = threads._allowed_threads()
+        seen.put((held, threads._allowed_threads()))
+
+    seen = SimpleQueue()
+    with threadpool_limits(2, user_api="blas"):
+        _thread.start_new_thread(callback, ())
+        assert seen.get(timeout=60) == (1, 2)
 
 
 def test_another_thread_never_sees_our_limit(table, on_each_block):

@@ -74,12 +74,14 @@ ad.primitive_transposes[_tangent] = lambda cotangent, _, **options: (
 )
 
 
-def root_at(equations: Map, zero: Any, corrections: Array, inverse: Map, given: Map | None) -> Any:
+def root_at(
+    equations: Map, zero: Any, corrections: Array, inverse: Map, cheaper: Map | None
+) -> Any:
     count = most_in_any_task(jnp.max(corrections)).astype(int)
 
     def solve(inverse: Map, jacobian: Map, b: Any) -> Any:
         def misfit_of(now: Any) -> Any:
-            return map_arrays(jnp.subtract, b, (given or jacobian)(now))
+            return map_arrays(jnp.subtract, b, (cheaper or jacobian)(now))
 
         def step(number: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
             now = map_arrays(jnp.add, state[0], inverse(state[1]))
@@ -100,15 +102,15 @@ def root_at(equations: Map, zero: Any, corrections: Array, inverse: Map, given: 
         value = map_arrays(partial(jnp.where, False), misfit, zero)
         return substitute(_negated, layout, value, arrays, None)
 
-    def tied(unknowns: Any) -> Any:
-        # JAX cannot transpose the solve unless all of the equations move, or seem to.
-        misfit = equations(unknowns)
-        knot = sum(a[:, :1, :] for a in arrays_in(misfit))
-        return map_arrays(partial(jnp.where, False, knot), misfit)
+    def tied(parts: Any) -> Any:
+        # JAX cannot differentiate or transpose the solve unless all parts move, or seem to.
+        knot = sum(a[:, :1, :] for a in arrays_in(parts))
+        return map_arrays(partial(jnp.where, False, knot), parts)
 
     def root() -> Any:
         solves = {"solve": partial(solve, inverse), "transpose_solve": partial(solve, transposed)}
-        return lax.custom_root(tied, zero, newton, partial(lax.custom_linear_solve, **solves))
+        linear = partial(lax.custom_linear_solve, **solves)
+        return tied(lax.custom_root(lambda a: tied(equations(tied(a))), zero, newton, linear))
 
     return _keeping_rules(root)()
 

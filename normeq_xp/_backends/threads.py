@@ -31,7 +31,7 @@ class _Loan(threading.local):
     threads: int | None = None  #: how many this thread may run, while it has borrowed BLAS's
 
 
-_loan = _Loan()
+_loan, _lent = _Loan(), threading.Lock()
 
 
 @cache
@@ -44,14 +44,14 @@ def blas_processors() -> set[str | None]:
     return {getattr(library, "architecture", None) for library in _blas().lib_controllers}
 
 
-def _is_alone() -> bool:
+def _is_alone(in_callback: bool = False) -> bool:
     main = threading.main_thread()  # not alive at shutdown, when no thread can start
-    # `current_thread` would list a native thread, such as XLA's in a callback, for good.
-    is_main = threading.get_ident() == main.ident and main.is_alive()
+    is_main = (in_callback or threading.get_ident() == main.ident) and main.is_alive()
     # Dask's default pool works only for the main thread, and only while that waits for it.
     dask_pool = getattr(sys.modules.get("dask.threaded"), "default_pool", None)
     others = set(threading.enumerate()).difference(getattr(dask_pool, "_threads", ()))
-    return is_main and others <= _HOST_THREADS
+    # A native thread that has once run Python, such as XLA's in a callback, is listed for good.
+    return is_main and all(isinstance(t, threading._DummyThread) for t in others - _HOST_THREADS)
 
 
 def _allowed_threads() -> int:
@@ -62,13 +62,17 @@ def _allowed_threads() -> int:
 
 
 @contextmanager
-def blas_threads_borrowed() -> Iterator[int]:
-    """Hold BLAS to one thread if that is safe, and yield how many may run in its place."""
-    if _loan.threads or not _is_alone():
+def blas_threads_borrowed(*, in_callback: bool = False) -> Iterator[int]:
+    """Hold BLAS to one thread if that is safe, and yield how many may run in its place.
+
+    A callback from a compiled program works for the main thread, and starts none of its own.
+    """
+    if _loan.threads or not _is_alone(in_callback):
         yield _loan.threads or 1
         return
-    threads = _allowed_threads()
-    with _blas().limit(limits=None):  # sets nothing, so that Ctrl-C cannot come before the restorer
+    # The limit sets nothing, so that Ctrl-C cannot come before its restorer.
+    with _lent, _blas().limit(limits=None):
+        threads = 1 if in_callback else _allowed_threads()
         try:
             for library in _blas().lib_controllers:
                 library.set_num_threads(1)

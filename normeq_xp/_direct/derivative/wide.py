@@ -3,14 +3,14 @@
 from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._backends.portable.derivatives import MOST_CORRECTIONS
 from ..._backends.tree import arrays_in
-from ..._numerics.dense import anywhere, count, epsilon, largest, may_hold, norm, or_one, total
+from ..._numerics.dense import anywhere, epsilon, largest, may_hold, norm, or_one, total
 from ..solution import Solution
 from ..wide.graded import GradedFactor
 from .centred import WELL_CONDITIONED, Centred, Unknowns, known
 
-#: The dual form loses `cond²` in a column that dwarfs the rest, and two corrections win back
-#: `(eps cond)²`. So once `cond` has cost this share of the digits, it gets this many.
-MORE_CORRECTIONS = {0.25: 2, 0.5: MOST_CORRECTIONS}
+#: The dual form loses `ratio²` in a column that dwarfs the rest, and two corrections win back
+#: `(eps ratio)²`. So it gets all there are once the ratio has cost this share of the digits.
+GRADED_DIGITS = 1 / 4
 
 #: They stall at an error of `eps³ ratio⁴`, which is large once the ratio has cost this share.
 HOPELESS_DIGITS = 2 / 3
@@ -32,19 +32,20 @@ def _is_known_to_be_graded(held: Centred, whitener: Array) -> bool:
     return may_hold(_has_giants(held, whitener, UNEVEN_COLUMNS))
 
 
-def _has_giants(held: Centred, whitener: Array, ratio: float) -> Array:
-    """Whether a few columns exceed the others, and the penalty, by this `ratio`."""
-    squares = held.weights.mT @ held.terms.shifted**2
-    sizes = namespace(squares).sqrt(squares.mT / held.metric_squared())
-    are_few = count(sizes * ratio > largest(sizes), sizes) < held.y.shape[1]
+def _has_giants(held: Centred, whitener: Array, ratio: Array | float) -> Array:
+    """Whether a few columns exceed the others, and the penalty, by each `ratio`."""
+    xp, squares = namespace(whitener), held.weights.mT @ held.terms.shifted**2
+    sizes = xp.sqrt(squares.mT / held.metric_squared())
+    are_few = total(xp.astype(sizes * ratio > largest(sizes), sizes.dtype)) < held.y.shape[1]
     return are_few & (largest(sizes) * largest(norm(whitener, -1)) > ratio)
 
 
 def _by_dual(data: Centred, held: Centred, solution: Solution) -> Array:
     """`R` inverts `K + alpha`, and the equations are `y = A coef + alpha dual`.
 
-    The tall form would divide the rounding of the gradient by alpha. The unknowns are the changes
-    of `coef` and of two parts of `dual`, kept apart so that corrections can mend each.
+    The tall form would divide the rounding of the gradient by alpha. The unknowns are kept apart,
+    so that corrections can mend each: the `change` of `coef`, and those of `dual` that move it
+    (`inside`) and that do not (`idle`). Beside the misfit, `coef` must not go `astray` of `S dual`.
     """
     ops, (root, whitener, dropped) = backend_of(data.y), solution.inverse
     xp, coef = ops.xp, solution.plane.coef
@@ -54,7 +55,7 @@ def _by_dual(data: Centred, held: Centred, solution: Solution) -> Array:
     cancelled = roots / or_one(norm(roots)) * float(held.is_centred)
     terms = data.terms.shifted - data.terms.offset
     fixed = ops.stop_gradient(terms)
-    # `Sᵀ`, and `Sᵀ - S₀ᵀ` with each difference taken first: `dual` can reach 1 / alpha.
+    # `S₀ᵀ`, and `Sᵀ - S₀ᵀ` with each difference taken first: `dual` can reach 1 / alpha.
     spread, turn = fixed, terms - fixed
     if held.is_weighted:
         spread = held.weights * fixed
@@ -74,19 +75,20 @@ def _by_dual(data: Centred, held: Centred, solution: Solution) -> Array:
         idle = through(dropped - cancelled * (cancelled.mT @ dropped), misfit)
         return (xp.where(present, idle, unfitted) if held.is_weighted else idle) * over_alpha
 
-    def corrected() -> tuple[Array, Array, Array]:
+    def corrected() -> tuple[Array, ...]:
         misfit = held.y - fixed @ ops.cross(spread, first) - held.alpha * first
         residual = held.y - fixed @ coef
         dual = first + through(whitener, misfit) + outside(residual, residual)
-        is_hopeless = _has_giants(held, whitener, epsilon(dual) ** -HOPELESS_DIGITS)
-        return dual, residual - held.alpha * dual, is_hopeless
+        ratios = [[[epsilon(dual) ** -share for share in (GRADED_DIGITS, HOPELESS_DIGITS)]]]
+        giants = _has_giants(held, whitener, ops.asarray(ratios, dual, dual.dtype))
+        return dual, residual - held.alpha * dual, giants[..., :1], giants[..., 1:]
 
     cond = largest(norm(root)) * largest(norm(whitener, -1))  # of the rows, in the caller's units
     rough = (cond > WELL_CONDITIONED) | (solution.verdict.cond > WELL_CONDITIONED)
     rough = rough | anywhere(dropped != 0) | anywhere(~present)
     first = through(whitener, held.y)
-    easy = first, xp.zeros_like(first), xp.zeros_like(rough)
-    dual, unfitted, is_hopeless = ops.if_any(rough, corrected, easy)
+    easy = first, xp.zeros_like(first), *[xp.zeros_like(rough)] * 2
+    dual, unfitted, is_graded, is_hopeless = ops.if_any(rough, corrected, easy)
 
     def equations(unknowns: Unknowns) -> Unknowns:
         inside, idle, change = unknowns
@@ -105,9 +107,7 @@ def _by_dual(data: Centred, held: Centred, solution: Solution) -> Array:
         change = ops.cross(spread, inside)
         return inside, outside(step, step - fixed @ change) + level * over_alpha, change + astray
 
-    corrections = xp.astype(rough, xp.int32)
-    for share, more in MORE_CORRECTIONS.items():
-        corrections = xp.where(cond > epsilon(cond) ** -share, more, corrections)
+    corrections = xp.where(is_graded, MOST_CORRECTIONS, xp.astype(rough, xp.int32))
     zero = map_arrays(xp.zeros_like, (held.y, held.y, coef))
     *_, change = ops.implicit_root(equations, zero, corrections, inverse)
     return known(coef, change * xp.where(is_hopeless, xp.nan, xp.ones_like(cond)))

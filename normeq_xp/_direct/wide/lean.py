@@ -90,6 +90,8 @@ def _cond(terms: Array, norms: Array, alpha: Array, needed: Array) -> tuple[Arra
     """An estimate, and whether the bounds behind it are close.
 
     Some null vector lies within any `needed` columns, and the penalty holds the largest least.
+    So the columns are counted by octaves below the largest, and each octave that is `short` of so
+    many lowers the estimate.
     """
     ops, most = backend_of(alpha), largest(norms)
     xp, octaves = ops.xp, CLOSE_BOUNDS.bit_length() - 1
