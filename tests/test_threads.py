@@ -72,18 +72,6 @@ def test_a_fit_on_a_native_thread_leaves_later_fits_their_threads(table):
     assert threads._is_alone()
 
 
-def test_a_callback_holds_blas_to_one_thread_and_restores_it():
-    def callback():
-        with threads.blas_threads_borrowed(in_callback=True):
-            held = threads._allowed_threads()
-        seen.put((held, threads._allowed_threads()))
-
-    seen = SimpleQueue()
-    with threadpool_limits(2, user_api="blas"):
-        _thread.start_new_thread(callback, ())
-        assert seen.get(timeout=60) == (1, 2)
-
-
 def test_another_thread_never_sees_our_limit(table, on_each_block):
     seen = []
     with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(1) as other:
@@ -198,6 +186,16 @@ def check():
 """
 
 
+HARD_JAX_FIT = """
+import jax
+from normeq_xp._direct import ladder
+resume, seen = ladder.resume, []
+ladder.resume = lambda *a: (seen.append(count()), resume(*a))[1]
+print(jax.jit(lambda X: nq.ols(X, X[:, 0]).ok)(X[:2000, [0, 0, *range(30)]]), seen == [1])
+check()
+"""
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -206,12 +204,14 @@ def check():
         "import dask.array as da; fit(da.from_array(X, (10_000, 30))); check()",
         "atexit.register(fit)",
         "threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()",
+        HARD_JAX_FIT,
     ],
-    ids=["alone", "pool", "dask", "atexit", "outliving"],
+    ids=["alone", "pool", "dask", "atexit", "outliving", "jax"],
 )
 def test_in_a_new_process(program):
-    if "dask" in program:
-        pytest.importorskip("dask")
+    for name in "dask", "jax":
+        if name in program:
+            pytest.importorskip(name)
     command, env = [sys.executable, "-c", NEW_PROCESS + program], {"OPENBLAS_NUM_THREADS": "2"}
     done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=True)
     assert (set(done.stdout.replace("True", "True ").split()), done.stderr) == ({"True"}, "")

@@ -43,8 +43,10 @@ def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
     if design.has_penalty_matrix:  # on plain columns it fails only where its rounding decides
         if model.degree == 1:
             return answer
-    elif ops.compiles or not (design.is_wide or ops.reads_freely):
-        return answer  # no training step should wait for decimals, nor a tall fit for its device
+    elif (
+        not ops.reads_freely
+    ):  # no training step should wait for decimals, nor a fit for its device
+        return answer
     if not max(design.y.shape[1], p) * (p + design.y.shape[2]) ** 2 <= MOST_WORK:
         return answer
     doubted = error > WORST_OK_ERROR[model.result_bits]
