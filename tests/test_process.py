@@ -92,7 +92,8 @@ def test_a_well_conditioned_fit_seldom_waits_for_the_device(monkeypatch, shape, 
         read = getattr(type(X), name)
         monkeypatch.setattr(type(X), name, lambda a, read=read: (waits.append(a), read(a))[1])
     nq.ridge(X, y, alpha, weights=weights)
-    assert 1 <= len(waits) <= 5
+    most = 5 + (shape[-1] > shape[-2] and alpha == 0)  # the first wide rung needs a penalty
+    assert 1 <= len(waits) <= most
     waits.clear()
     nq.ridge(X, y, device_alpha, weights=weights)
-    assert len(waits) <= 6  # one more, to refuse a negative alpha
+    assert len(waits) <= most + 1  # one more, to refuse a negative alpha

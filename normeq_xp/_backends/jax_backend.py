@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .jax_batches import CPU_BLOCK_ELEMENTS, batched, most_in_any_task, on_cpu
+from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
 from .jax_derivatives import refusing_zero, root_at, substitute
 from .jax_host import seldom
 from .jax_programs import call_compiled, join, split, standard_arithmetic
@@ -223,10 +223,6 @@ class JaxBackend(Backend):
 
     def stored(self, array: Array) -> Array:
         return lax.optimization_barrier(array)
-
-    def if_any(self, needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
-        is_needed, kept = most_in_any_task(jnp.any(needed)), varying_alike(otherwise, needed)
-        return lax.cond(is_needed, lambda: varying_alike(work(), needed), lambda: kept)  # type: ignore[no-any-return]
 
     def implicit_root(
         self,

@@ -51,7 +51,7 @@ def batched(solver: Callable[..., Any]) -> Callable[..., Any]:
 
 @jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
 def most_in_any_task(need: Array) -> Array:
-    """A flag or a count, shared by the tasks of a `vmap`, so that a branch on it stays a branch."""
+    """A count of corrections, shared by the tasks of a `vmap`, so that they share one loop."""
     return need
 
 

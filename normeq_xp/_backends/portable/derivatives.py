@@ -69,10 +69,6 @@ class Derivatives(Arrays):
         """Zeros like `a`, whose derivative raises `message`: in forward mode only if `forward`."""
         raise NotImplementedError
 
-    def if_any(self, needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
-        """`work()`, which is right for every problem, unless none `needed` it."""
-        return work()
-
     def implicit_root(
         self,
         equations: Map,

@@ -24,7 +24,7 @@ from ..._numerics.dense import (
 from ..convergence import trusted_contraction
 from ..factor import GRAM_NOISE
 from ..solution import Inverse, Solution, Verdict, code_of, constant_like
-from .cond import CLOSE_BOUNDS
+from .cond import CLOSE_BOUNDS, FEWEST_ROWS_ITERATED
 from .products import Products, Stack, is_in_range
 
 
@@ -97,5 +97,8 @@ def _cond(terms: Array, norms: Array, alpha: Array, needed: Array) -> tuple[Arra
     xp, octaves = ops.xp, CLOSE_BOUNDS.bit_length() - 1
     within = total(xp.astype(norms * 2 ** (1 + ops.arange(octaves, alpha)) >= most, alpha.dtype))
     short = count(within < needed, alpha)
-    top = floored(spectral_norm(terms, 1 / norms), 1.0)
-    return top * most / xp.sqrt(alpha * 2 ** (short + 1)), short < octaves
+    if (rows := terms.shape[1]) < FEWEST_ROWS_ITERATED:  # between Frobenius's, and that over √rows
+        top = xp.sqrt(total(1 - alpha / (norms * norms))) / rows**0.25
+    else:
+        top = spectral_norm(terms, 1 / norms)
+    return floored(top, 1.0) * most / xp.sqrt(alpha * 2 ** (short + 1)), short < octaves
