@@ -184,7 +184,9 @@ class JaxBackend(Backend):
         return jnp.sum(a.mT * b, axis=-2, keepdims=True)
 
     def cross(self, a: Array, b: Array) -> Array:
-        return jnp.einsum("bij,bik->bjk", a, b)  # XLA would copy `a.mT`
+        if b.shape[-1] < a.shape[-1]:  # XLA is slow to multiply by a transpose, unless it is small
+            return (b.mT @ a).mT
+        return jnp.einsum("bij,bik->bjk", a, b)  # it would copy `a.mT`
 
     def cholesky(self, a: Array) -> Array:
         return lax.linalg.cholesky(a, symmetrize_input=False).mT

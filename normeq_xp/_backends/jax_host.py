@@ -5,7 +5,6 @@ The choice is made as the program is lowered, when it is known what the program 
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -21,10 +20,6 @@ from .jax_programs import join, primitive_named, split, standard_arithmetic
 from .portable.control import Work
 from .threads import blas_threads_borrowed
 from .tree import Array, Tree
-
-#: BLAS's threads and XLA's fight for the cores, which costs some 10 ms: more than BLAS's threads
-#: save on a table of up to this many numbers.
-LARGEST_ON_ONE_THREAD = 2**20
 
 
 def seldom(patch: Callable[..., Tree], needed: Array, current: Tree, *works: Work) -> Tree:
@@ -53,10 +48,9 @@ def _compiled(*arrays: Array, patch: Any, layout: Any, **_: Any) -> Sequence[Arr
 def _by_numpy(*arrays: Array, layout: Any, **_: Any) -> Sequence[Array]:
     needed, current, _redo, on_host = join(layout, arrays)
     (layout, given), kept = split((needed, current, *on_host)), split(current)[1]
-    is_small = max(a.size for a in given) <= LARGEST_ON_ONE_THREAD
 
     def fill(_: Any, results: Sequence[Any], *buffers: Any) -> None:
-        with blas_threads_borrowed(in_callback=True) if is_small else nullcontext():
+        with blas_threads_borrowed(in_callback=True):  # or they would fight XLA's for the cores
             patched = host.call(host.patch, *join(layout, [np.asarray(a) for a in buffers]))
         for result, values in zip(results, split(patched)[1], strict=True):
             np.copyto(np.asarray(result), values)

@@ -65,14 +65,14 @@ def _allowed_threads() -> int:
 def blas_threads_borrowed(*, in_callback: bool = False) -> Iterator[int]:
     """Hold BLAS to one thread if that is safe, and yield how many may run in its place.
 
-    A callback from a compiled program works for the main thread, and starts none of its own.
+    A callback from a compiled program works for the main thread, which as a rule waits for it.
     """
     if _loan.threads or not _is_alone(in_callback):
         yield _loan.threads or 1
         return
     # The limit sets nothing, so that Ctrl-C cannot come before its restorer.
     with _lent, _blas().limit(limits=None):
-        threads = 1 if in_callback else _allowed_threads()
+        threads = _allowed_threads()
         try:
             for library in _blas().lib_controllers:
                 library.set_num_threads(1)

@@ -92,12 +92,13 @@ def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) ->
     # Raw powers need the digits of their coefficients that rounding to float32 would take.
     if design.model.degree > 1 and not has_float64(alpha):
         return ops.patch(failed, solution, higher, design, alpha, made)  # type: ignore[no-any-return]
-    redo, on_host = (higher, design, alpha, made), (_in_float64, design, alpha)
+    redo = higher, design, alpha, made
+    on_host = redo if has_float64(alpha) else (_in_float64, design, alpha)
     return ops.patch_seldom(failed, solution, redo, on_host)  # type: ignore[no-any-return]
 
 
 def _in_float64(design: Design, alpha: Array) -> Solution:
-    """The whole ladder, for a problem from a library that may have had only float32."""
+    """The whole ladder, for a problem from a library that had only float32."""
     xp, given = namespace(alpha), design.model.dtype
     alpha, *small = map_arrays(lambda a: xp.astype(a, xp.float64), (alpha, *design[4:]))
     design = Design(*design[:3], replace(design.model, dtype=alpha.dtype), *small)
