@@ -66,6 +66,7 @@ def pytest_generate_tests(metafunc):
             "quick_jax" in marks and "export" not in name and name != "jax"
         )
         wanted = {"slow": not quick, "eager_jax": name == "jax", "jitted_jax": name[:4] == "jax-"}
+        wanted["exported_jax"] = "export" in name
         return [getattr(pytest.mark, mark) for mark in wanted if wanted[mark]]
 
     params = [pytest.param(name, marks=tier(name)) for name in names]

@@ -65,6 +65,18 @@ def test_shard_map_sums_the_gradient_of_a_shared_alpha():
     assert_allclose(found, (above - below) / 2e-4, rtol=1e-6)
 
 
+@pytest.mark.slow
+def test_shard_map_runs_the_upper_rungs_of_a_wide_fit_and_its_gradient():
+    rows, targets = X[:, :3] * [1, 1e7, 1], y[:, :3]
+    traced = in_shard_map(loss, rows, targets)
+    found = traced.lower().compile()(0.5, *spread("Explicit", rows, targets))
+    above, below = (
+        sum(loss(0.5 + step, *task) for task in zip(rows, targets, strict=True))
+        for step in (1e-4, -1e-4)
+    )
+    assert_allclose(found, (above - below) / 2e-4, rtol=1e-6)
+
+
 @pytest.mark.parametrize("rows", [3, 12, 200_000], ids=["wide", "tall", "in blocks"])
 def test_every_rung_passes_the_type_checks_of_shard_map(rows):
     assert in_shard_map(loss, np.zeros((4, rows, 3)), np.zeros((4, rows))).out_info.shape == ()

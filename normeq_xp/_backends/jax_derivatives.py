@@ -83,13 +83,14 @@ def root_at(
         def misfit_of(now: Any) -> Any:
             return map_arrays(jnp.subtract, b, (cheaper or jacobian)(now))
 
-        def step(number: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-            now = map_arrays(jnp.add, state[0], inverse(state[1]))
-            return now, lax.cond(number < count, misfit_of, lambda _: state[1], now)
+        def step(state: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
+            left, now, misfit = state
+            now = map_arrays(jnp.add, now, inverse(misfit))
+            return left - 1, now, lax.cond(left > 0, misfit_of, lambda _: misfit, now)
 
         # The first step is in the loop too, so that `inverse` is compiled once.
-        start = varying_alike((map_arrays(jnp.zeros_like, b), b), corrections)
-        return lax.fori_loop(0, count + 1, step, start)[0]
+        start = count, *varying_alike((map_arrays(jnp.zeros_like, b), b), corrections)
+        return lax.while_loop(lambda state: state[0] >= 0, step, start)[1]
 
     def transposed(b: Any) -> Any:
         return jax.linear_transpose(inverse, b)(b)[0]
