@@ -65,6 +65,7 @@ def pytest_generate_tests(metafunc):
         quick = not name.startswith("jax") or (
             "quick_jax" in marks and "export" not in name and name != "jax"
         )
+        quick &= not (name.startswith("strict") and "optimised" in marks)  # the long sweeps
         wanted = {"slow": not quick, "eager_jax": name == "jax", "jitted_jax": name[:4] == "jax-"}
         wanted["exported_jax"] = "export" in name
         return [getattr(pytest.mark, mark) for mark in wanted if wanted[mark]]
