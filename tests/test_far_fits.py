@@ -86,13 +86,13 @@ def test_an_alpha_for_each_target():
             assert_allclose(fit.predict(HOURS)[:, i], predictions_of(truth, HOURS, 5), atol=1e-10)
 
 
-def fit_and_predict(X, y):
-    fit = nq.ridge(X, y, 1.0, degree=5)
-    return fit.ok, fit.predict(X)
-
-
 @pytest.mark.eager
-def test_each_problem_of_a_batch_is_judged_alone(library):
+@pytest.mark.parametrize("penalty", [None, np.eye(5)], ids=["rotated", "in decimals"])
+def test_each_problem_of_a_batch_is_judged_alone(library, penalty):
+    def fit_and_predict(X, y):
+        fit = nq.ridge(X, y, 1.0, degree=5, penalty=penalty)
+        return fit.ok, fit.predict(X)
+
     X = np.stack([ROWS / 16, HOURS])[..., None]
     ok, predicted = library.run(fit_and_predict, X, np.stack([WAVE, WAVE]))
     assert to_numpy(ok).all()

@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose
 import normeq_xp as nq
 
 from . import exact
-from .libraries import to_numpy
-from .test_far_fits import HOURS, ROWS, TABLES, WAVE, predictions_of
+from .test_far_fits import ROWS, TABLES, WAVE, predictions_of
 
 
 def graded_wide(seed):
@@ -42,22 +41,6 @@ def test_a_penalty_matrix_on_powers_of_far_columns(table, options):
     assert fit.ok
     assert truth.error_of(fit) <= 10 * fit.error
     assert_allclose(fit.predict(X), predictions_of(truth, X, degree), atol=1e-10)
-
-
-def fit_and_predict(X, y):
-    fit = nq.ridge(X, y, 1.0, degree=5, penalty=np.eye(5))
-    return fit.ok, fit.predict(X)
-
-
-@pytest.mark.eager
-def test_each_problem_of_a_batch_is_judged_alone(library):
-    X = np.stack([ROWS / 16, HOURS])[..., None]
-    ok, predicted = library.run(fit_and_predict, X, np.stack([WAVE, WAVE]))
-    assert to_numpy(ok).all()
-    for x, found in zip(X, to_numpy(predicted), strict=True):
-        assert_allclose(
-            found, predictions_of(exact.ridge(x, WAVE, 1.0, degree=5), x, 5), atol=1e-10
-        )
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -11,7 +11,7 @@ from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.design import Design
 from .._design.normal import MOST_WORK, normal_equations
 from .._design.plane import Local, Parameters
-from .._direct.far_fit import in_place_of
+from .._direct.doubt import in_place_of
 from .._direct.last_resort import where_doubted
 from .._numerics.decimals import decimals
 from .._numerics.dense import anywhere, epsilon, everywhere, may_hold, or_one, total

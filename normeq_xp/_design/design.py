@@ -7,7 +7,7 @@ from operator import add
 from sys import float_info
 from typing import Any, NamedTuple, TypeVar
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._backends.sparse import is_sparse
 from .._numerics.dense import total
 from .._numerics.pair import Pair, exact_sum
@@ -155,6 +155,12 @@ class Design(NamedTuple):
         """With the origin that undoes `base`, if there are products for that to change."""
         base = self.base if self.model.degree > 1 else None
         return self._replace(origin=base and Pair(-base.high, -base.low))
+
+    def in_float64(self) -> "Design":
+        """For the rows of a library that had only float32, once they are on the host."""
+        xp = namespace(self.y)
+        small = map_arrays(lambda a: xp.astype(a, xp.float64), self[4:])
+        return Design(*self[:3], replace(self.model, dtype=host.widest_float(self.y)), *small)
 
     def freedom(self, like: Array) -> Array:
         """The rows that have weight, less one for an intercept. `like` is `(batch, 1, 1)`."""

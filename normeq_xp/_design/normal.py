@@ -20,8 +20,8 @@ from .._numerics.dense import or_one, unit_for
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, LONGEST_SUM, Sliced, rounding
 from .design import Block, Design, Model, Units
-from .plane import Local, Parameters
-from .polynomial import expand, terms_of
+from .plane import ENOUGH_DIGITS, Local, Parameters
+from .polynomial import FAR, expand, terms_of
 from .residual import ExactRows
 from .rounding import LARGEST_NOISE, input_rounding
 from .scaling import Scaling
@@ -33,13 +33,6 @@ MOST_WORK = 2**22
 
 #: The damping lies this many digits under any eigenvalue that the data could hold.
 HIDDEN_DIGITS = 80
-
-#: A product's feature is taken about its mean if that is this many deviations from zero. The others
-#: stay as they are, so that the dependences among their products stay exact.
-FAR = 4
-
-#: A dependent term is left out of predictions if its rounding would cost this share of the digits.
-SPARED_DIGITS = 0.7
 
 
 class Normal(NamedTuple):
@@ -63,7 +56,7 @@ class Normal(NamedTuple):
         rest = self.means[p + 1 + targets] - self.means[: p + 1] @ whole
         intercept = rest * int(design.model.intercept)
         # A dependent term adds nothing on the data, where a huge one would cost their digits.
-        allowed = Decimal(eps ** (SPARED_DIGITS - 1)) * self.sizes[p + 1 + targets]
+        allowed = Decimal(eps ** (ENOUGH_DIGITS - 1)) * self.sizes[p + 1 + targets]
         huge = np.where(abs(whole) * self.sizes[: p + 1, None] > allowed, whole, 0 * whole)
         near = whole - huge + combined(huge.T, self.shares.T).T
         near[p] += intercept

@@ -7,10 +7,13 @@ remembers its polynomial about a point among the data.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import anywhere, times
+from .._numerics.dense import anywhere, may_hold, times
 from .._numerics.pair import Pair
 from .design import Design
 from .polynomial import recentred
+
+#: An answer, or a form to predict by, needs no second thought if it keeps this share of the digits.
+ENOUGH_DIGITS = 0.7
 
 
 class Columns(NamedTuple):
@@ -73,27 +76,35 @@ def parameters_of(
         origin, near = centre, coef
         if base:
             intercept = intercept - times(base.low, coef) - times(base.high, coef)
+    elif (moved := _far_means(design, columns)) is None:
+        origin = backend_of(coef).full((coef.shape[0], 1, design.X.shape[-1]), 0.0, coef)
+        near, level = coef, intercept
     else:
         params = namespace(coef).concat([coef, intercept], axis=1)
-        origin, both = _raw_and_near(design, params, low, columns)
+        origin, both = _raw_and_near(design, params, low, moved)
         (coef, intercept), (near, level) = ((a[:, :-1, :], a[:, -1:, :]) for a in both)
     origin, origin_low = base.plus(origin) if base else (origin, None)
     return Parameters(coef, intercept, Local(origin, origin_low, near, level))
 
 
+def _far_means(design: Design, columns: Columns) -> Array | None:
+    """Those of the features, with 0 for near ones. None if it is plain that raw terms will do."""
+    ops, (centre, offset, deviations) = backend_of(columns.centre), columns
+    mean, features = centre + offset, (..., slice(design.X.shape[-1]))
+    is_far = (abs(mean) > deviations)[features]
+    has_moved = is_far | (design.origin.high != 0) if design.origin else is_far
+    if ops.reads_freely and not (design.base or may_hold(has_moved)):
+        return None
+    return ops.xp.where(is_far, mean[features], 0.0)
+
+
 def _raw_and_near(
-    design: Design, params: Array, low: Array | None, columns: Columns
+    design: Design, params: Array, low: Array | None, moved: Array
 ) -> tuple[Array, tuple[Array, Array]]:
     """A point among the rows of X, and the polynomials `params` about zero and about that."""
     ops, degree, base = backend_of(params), design.model.degree, design.base
-    xp, features = ops.xp, design.X.shape[-1]
-    centre, offset, deviations = (a[..., :features] for a in columns)
-    mean = centre + offset
-    moved = xp.where(xp.abs(mean) > deviations, mean, 0.0)
-    zero = Pair(*[ops.full(mean.shape, 0.0, mean)] * 2)
+    xp, zero = ops.xp, Pair(*[ops.full(moved.shape, 0.0, moved)] * 2)
     used = design.origin or zero
-    if ops.reads_freely and not (base or xp.any(moved) or xp.any(used.high)):
-        return moved, (params, params)
     raw_zero = zero.minus(base) if base else zero
     origin = used.plus(moved).high
     shifts = raw_zero.minus(used), Pair.of(origin).minus(used)

@@ -13,10 +13,15 @@ from .._numerics.pair import Pair, exact_product
 #: An array, or a `Pair` of them.
 Number = TypeVar("Number")
 
+#: A feature is multiplied about its mean if that is this many deviations from zero. The others stay
+#: as they are, so that the dependences among their products stay exact.
+FAR = 4
+
 #: The steps of a product of this many elements, 128 kB, stay in cache.
 PIECE = 2**14
 
 
+@lru_cache(maxsize=16)
 def column_count(features: int, degree: int, interaction_only: bool = False) -> int:
     if interaction_only:
         return sum(comb(features, order) for order in range(1, min(degree, features) + 1))
@@ -43,11 +48,12 @@ def expand(X: Number, degree: int, interaction_only: bool = False) -> Number:
     if degree == 1:
         return X
     levels, like = [X], first_array(X)
-    ops = backend_of(like)
-    shape = like.shape[-1], degree, interaction_only
-    terms = map_arrays(lambda a: ops.with_room(a, column_count(*shape)), X)
-    if first_array(terms) is not None:
-        return _filled(terms, _runs(*shape), max(PIECE // max(prod(like.shape[:-1]), 1), 1))
+    ops, shape = backend_of(like), (like.shape[-1], degree, interaction_only)
+    width = column_count(*shape)
+    if (room := ops.with_room(like, width)) is not None:
+        terms: Any = Pair(room, ops.with_room(X.low, width)) if isinstance(X, Pair) else room
+        _fill(terms, _runs(*shape, max(PIECE // max(prod(like.shape[:-1]), 1), 1)))
+        return terms  # type: ignore[no-any-return]
     for recipe in _recipes(*shape):
         lower, feature = (partial(ops.chosen, columns=ops.asarray(a, like)) for a in recipe)
         levels.append(_times(map_arrays(lower, levels[-1]), map_arrays(feature, X)))
@@ -86,34 +92,26 @@ def recentred(params: Number, shift: Number, degree: int) -> Number:
     return result
 
 
-def _filled(terms: Number, runs: Sequence[tuple[int, ...]], longest: int) -> Number:
-    """Each run of products is written in place, at most `longest` columns at a time."""
-    plain: Array = terms
-    for place, feature, first, end in runs:
-        for start in range(first, end, longest):
-            lower = slice(start, min(start + longest, end))
-            new = ..., slice(place + start - first, place + lower.stop - first)
-            operands = (..., lower), (..., slice(feature, feature + 1))
-            if isinstance(terms, Pair):
-                a, b = (Pair(terms.high[at], terms.low[at]) for at in operands)
-                terms.high[new], terms.low[new] = a.times(b)
-            else:
-                plain[new] = plain[operands[0]] * plain[operands[1]]
-    return terms
+def _fill(terms: Any, runs: Sequence[tuple[Any, ...]]) -> None:
+    """Each run of products is written in place."""
+    for new, lower, feature in runs:
+        if isinstance(terms, Pair):
+            a, b = (Pair(terms.high[at], terms.low[at]) for at in (lower, feature))
+            terms.high[new], terms.low[new] = a.times(b)
+        else:
+            terms[new] = terms[lower] * terms[feature]
 
 
 @lru_cache(maxsize=16)
-def _runs(features: int, degree: int, interaction_only: bool) -> list[tuple[int, ...]]:
-    """The terms from a place on are one feature times those from a first place to an end."""
-    runs: list[tuple[int, ...]] = []
-    below, place = 0, features
+def _runs(features: int, degree: int, interaction_only: bool, most: int) -> list[tuple[Any, ...]]:
+    """The indices of up to `most` terms, of as many lower ones, and of the feature between them."""
+    runs, below, start = [], 0, features
     for lower, multipliers in _recipes(features, degree, interaction_only):
-        start = 0
-        for feature, run in groupby(multipliers):
-            length, first = len(list(run)), below + lower[start]
-            runs.append((place + start, feature, first, first + length))
-            start += length
-        below, place = place, place + start
+        for (feature, _), run in groupby(enumerate(multipliers), lambda a: (a[1], a[0] // most)):
+            (i, _), *rest = run
+            spans = (start + i, len(rest)), (below + lower[i], len(rest)), (feature, 0)
+            runs.append(tuple((..., slice(first, first + more + 1)) for first, more in spans))
+        below, start = start, start + len(lower)
     return runs
 
 

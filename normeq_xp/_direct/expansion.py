@@ -26,10 +26,8 @@ from .._numerics.dense import (
 )
 from .._numerics.pair import Pair
 from .convergence import tolerance
+from .doubt import DOUBTFUL_DIGITS
 from .solution import Solution
-
-#: A raw fit is in doubt once its `cond` or its `error` has cost this share of the digits.
-DOUBTFUL_DIGITS = 0.4
 
 #: Raw powers may have lost a direction if the top one keeps under this share of the digits
 #: of the features' spread. The rest is a margin for the conditioning of the centred powers.

@@ -6,13 +6,12 @@ factor of the rows, so it costs one pass and `p³`, and is as accurate as QR of 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.penalty import standard_metric
-from .._design.plane import Local, Parameters
+from .._design.plane import ENOUGH_DIGITS, Local, Parameters
 from .._design.rounding import input_rounding
 from .._design.scatter import Mean
 from .._design.stream import DISTINCT_MEANS, Stream
@@ -31,13 +30,10 @@ from .._numerics.dense import (
     worst,
 )
 from .convergence import tolerance_at
-from .expansion import DOUBTFUL_DIGITS
+from .doubt import DOUBTFUL_DIGITS, in_place_of, patch_uncompiled
 from .factor import FEW_COLUMNS, STABLE_NOISE
 from .far_terms import Centred, Rotation, is_far, linear, spread_of
 from .solution import Answer, Solution, Verdict
-
-#: With few terms a second fit is cheap, and is made unless the first kept this share of the digits.
-ENOUGH_DIGITS = 0.7
 
 #: The elimination takes `p` steps on `p²` pairs, which is some seconds for this many terms.
 MOST_TERMS = 600
@@ -62,33 +58,20 @@ def improved(
     return Answer(in_place_of(parameters, new, design.model.degree, is_lost), verdict)
 
 
-def in_place_of(old: Parameters, new: Parameters, degree: int, is_lost: Array) -> Parameters:
-    """`new`, with the derivatives of `old`, or NaN for them."""
-    ops = backend_of(new.coef)
-    constants = new.local, ops.xp.where(is_lost, ops.xp.nan, ops.xp.ones_like(new.intercept))
-    moving = ops.with_derivatives(new.by_target, _as_raw, (old, degree), constants)
-    return Parameters.of_targets(moving, new.local)
-
-
-def _as_raw(inputs: tuple[Parameters, int], constants: tuple[Local, Array]) -> tuple[Array, ...]:
-    (parameters, degree), (near, slope) = inputs, constants
-    return tuple(a * slope for a in parameters.about(near, degree).by_target)
-
-
 def _reconsidered(
     raw: Answer, design: Design, alpha: Array, stream: Stream | None, solve: Solver
 ) -> Answer:
-    ops, eps, (_, cond, error, _) = backend_of(alpha), epsilon(alpha), raw.verdict
+    eps, (_, cond, error, _) = epsilon(alpha), raw.verdict
+    # With few terms a second fit is cheap.
     digits = ENOUGH_DIGITS if design.columns <= FEW_COLUMNS else DOUBTFUL_DIGITS
     doubtful = ~((error <= eps**digits) | (error <= tolerance_at(design, cond)))
     if not design.model.intercept:  # it predicts by the raw terms, which cancel
         doubtful |= eps * cond > eps**digits
 
     problem = raw, design, alpha, stream, solve
-    # The rotation takes far longer to compile than the fit, so a program that must stand alone
-    # goes without, and says so by its `error`.
-    redo = (lambda raw: raw, raw) if ops.compiles else (_if_far, *problem)
-    return ops.patch_seldom(doubtful, raw, redo, (_if_far if stream else _in_float64, *problem))
+    # The rotation takes far longer to compile than the fit. Without it, `error` tells of the loss.
+    on_host = _if_far if stream else _in_float64
+    return patch_uncompiled(doubtful, raw, (_if_far, *problem), (on_host, *problem))
 
 
 def _in_float64(raw: Answer, design: Design, alpha: Array, *rest: Any) -> Answer:
@@ -98,9 +81,8 @@ def _in_float64(raw: Answer, design: Design, alpha: Array, *rest: Any) -> Answer
     def cast(tree: Any, dtype: Any) -> Any:
         return map_arrays(lambda a: xp.astype(a, dtype), tree)
 
-    raw, alpha, *small = cast((raw, alpha, *design[4:]), xp.float64)
-    design = Design(*design[:3], replace(design.model, dtype=alpha.dtype), *small)
-    parameters, verdict = _if_far(raw, design, alpha, *rest)
+    raw, alpha = cast((raw, alpha), xp.float64)
+    parameters, verdict = _if_far(raw, design.in_float64(), alpha, *rest)
     origin, low = parameters.local[:2]
     high = cast(origin, given)
     low = low if low is None else cast(origin - high + low, given)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design, Model
-from .._design.polynomial import expand, recentred
+from .._design.polynomial import FAR, expand, recentred
 from .._design.rounding import allowance, negligible
 from .._design.scatter import feature_spread
 from .._design.stream import Stream
@@ -34,13 +34,8 @@ from .stable import qr
 from .stable.pivots import choose_pivots
 from .stable.rank import spectrum_of
 
-#: A feature is taken about its mean if that is this many deviations from zero. The others stay as
-#: they are, so that the dependences among their products stay exact.
-FAR = 4
-
 #: A share is taken for a round number if that is this many times coarser than the share's error.
 ROUND_MARGIN = 2**10
-
 
 #: Each order makes a term this much less wanted as one of the independent ones.
 ORDER_COST = 16.0

@@ -17,7 +17,6 @@ overflow leave it without an answer. Past `cond` 1e12 the error grows, and says 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from math import nan
 from typing import Any
@@ -100,9 +99,7 @@ def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) ->
 def _in_float64(design: Design, alpha: Array) -> Solution:
     """The whole ladder, for a problem from a library that had only float32."""
     xp, given = namespace(alpha), design.model.dtype
-    alpha, *small = map_arrays(lambda a: xp.astype(a, xp.float64), (alpha, *design[4:]))
-    design = Design(*design[:3], replace(design.model, dtype=alpha.dtype), *small)
-    solution = resume(design, alpha, None)
+    solution = resume(design.in_float64(), xp.astype(alpha, xp.float64), None)
     (centre, coef, level), columns = solution.plane, solution.columns
     # The plane must stay where it is when its centre is rounded.
     rounding = xp.astype(centre, given) - centre

@@ -12,9 +12,10 @@ from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._backends.tree import Tree, first_array
 from .._design.design import Design
 from .._design.normal import MOST_WORK, normal_equations
+from .._design.plane import ENOUGH_DIGITS
 from .._numerics.decimals import decimals, sweep
 from .._numerics.dense import epsilon, may_hold
-from .far_fit import ENOUGH_DIGITS, in_place_of
+from .doubt import in_place_of, patch_uncompiled
 from .solution import WORST_OK_ERROR, Answer
 
 np = host.xp
@@ -22,10 +23,7 @@ np = host.xp
 
 def where_doubted(doubted: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
     """`redo(current, *args)` for each such problem alone. A program without a host goes without."""
-    ops, work = backend_of(doubted), (_one_by_one, redo, current, *args)
-    return ops.patch_seldom(
-        doubted, current, (lambda a: a, current) if ops.compiles else work, work
-    )
+    return patch_uncompiled(doubted, current, (_one_by_one, redo, current, *args))
 
 
 def _one_by_one(redo: Callable[..., Tree], *args: Any) -> Tree:
@@ -40,20 +38,16 @@ def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
     """`answer`, or if that is not `ok` the exact one, which has NaN for derivatives."""
     ops, model, error = backend_of(alpha), design.model, answer.verdict.error
     p = design.columns
-    if design.has_penalty_matrix:  # on plain columns it fails only where its rounding decides
-        if model.degree == 1:
-            return answer
-    elif (
-        not ops.reads_freely
-    ):  # no training step should wait for decimals, nor a fit for its device
-        return answer
-    if not max(design.y.shape[1], p) * (p + design.y.shape[2]) ** 2 <= MOST_WORK:
+    # On plain columns, a penalty matrix fails only where its own rounding decides. And no training
+    # step should wait for decimals, nor a plain fit for its device.
+    may_help = model.degree > 1 if design.has_penalty_matrix else ops.reads_freely
+    if not may_help or max(design.y.shape[1], p) * (p + design.y.shape[2]) ** 2 > MOST_WORK:
         return answer
     doubted = error > WORST_OK_ERROR[model.result_bits]
     if design.is_wide and design.penalty is None:  # the corrections may have overflowed
         doubted |= ops.xp.isnan(error) & (alpha >= 0) & ops.xp.isfinite(alpha)
     wanted = doubted
-    if model.degree > 1 and design.has_penalty_matrix and not model.intercept:
+    if design.has_penalty_matrix and not model.intercept:
         eps = epsilon(error)  # it predicts by the raw terms, which cancel
         wanted = doubted | (eps * answer.verdict.cond > eps**ENOUGH_DIGITS)
     if not may_hold(wanted):

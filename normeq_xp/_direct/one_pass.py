@@ -11,7 +11,7 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design, Model, Units
 from .._design.form import MovingForm
 from .._design.penalty import standard_metric
-from .._design.plane import Local, Parameters, Plane, parameters_of
+from .._design.plane import Local, Parameters, Plane
 from .._design.rounding import Resolution
 from .._design.scaling import Scaling, least_ranges, scaling_of
 from .._design.scatter import Mean
@@ -32,6 +32,7 @@ from .._numerics.dense import (
 )
 from .._numerics.pair import Pair
 from . import expansion, far_fit
+from .doubt import is_easy, patch_uncompiled
 from .draft import Draft
 from .solution import WORST_OK_ERROR, Answer, Solution, Verdict
 from .stable import qr, svd
@@ -66,9 +67,9 @@ def solve(stream: Stream, alpha: Array, model: Model, penalty: Array | None = No
         parameters, verdict = _answer(alone, target[0], model, penalty)
         return parameters.about(near, model.degree).by_target, verdict
 
-    found, (rank, *others) = map_columns(one, (alpha, *(a[..., p:] for a in columns)))
-    verdict = Verdict(xp.min(rank, axis=0), *(xp.max(a, axis=0) for a in others))
-    return Answer(Parameters.of_targets(map_arrays(as_columns, found), near), verdict)
+    found, verdicts = map_columns(one, (alpha, *(a[..., p:] for a in columns)))
+    parameters = Parameters.of_targets(map_arrays(as_columns, found), near)
+    return Answer(parameters, verdicts.worst_of_stack())
 
 
 def _answer(stream: Stream, alpha: Array, model: Model, penalty: Array | None) -> Answer:
@@ -80,14 +81,14 @@ def _answer(stream: Stream, alpha: Array, model: Model, penalty: Array | None) -
     solution, origin = ops.solve_batch(_located, design, alpha, stream)
     plane, inputs = solution.plane, (alpha, penalty, model)
     moving = ops.with_derivatives(plane[1:], _in_penalty, inputs, (solution, origin, stream))
-    plane, about = Plane(plane.centre, *moving), design._replace(origin=origin)
-    parameters = parameters_of(about, plane, solution.columns, solution.low)
+    answer = solution.answer(design._replace(origin=origin), Plane(plane.centre, *moving))
     if model.degree == 1:
-        return Answer(parameters, solution.verdict)
+        return answer
     if model.intercept:
-        parameters = parameters._replace(local=_through_means(parameters.local, stream, model))
-    answer = Answer(parameters, solution.verdict)
-    if stream.excess is not None:  # summed in raw terms, so no rotation brings back its digits
+        local = _through_means(answer.parameters.local, stream, model)
+        answer = answer._replace(parameters=answer.parameters._replace(local=local))
+    # With an `excess` it was summed in raw terms, and no rotation brings back its digits.
+    if stream.excess is not None or is_easy(answer.verdict):
         return answer
     return far_fit.improved(answer, design, alpha, stream, solution_of)
 
@@ -178,8 +179,7 @@ def solution_of(design: Design, alpha: Array, stream: Stream) -> Solution:
         return solution
     doubtful = (alpha > 0) & (solution.verdict.error > WORST_OK_ERROR[model.result_bits])
     work = _within_rows, solution, design, scaling, sums, further
-    redo = (lambda a: a, solution) if ops.compiles else work
-    return ops.patch_seldom(doubtful, solution, redo, work)
+    return patch_uncompiled(doubtful, solution, work)
 
 
 def _within_rows(

@@ -7,10 +7,11 @@ A problem fails if any of its targets does.
 
 from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
-from .._design.plane import Local, Parameters, parameters_of
+from .._design.plane import Local, Parameters
 from .._numerics.dense import as_columns, capped, count, everywhere, floored, map_columns, pick_rows
 from . import far_fit, last_resort, methods, one_pass, spectral
 from .derivative import differentiable
+from .doubt import is_easy
 from .solution import Answer, Verdict
 
 #: Targets solved at once, as a share of the columns: more would cost more than the Gram matrix.
@@ -31,9 +32,8 @@ def solve(design: Design, alpha: Array, method: str) -> Answer:
         solution, origin = ops.solve_batch(methods.solve, design, alpha, method, False)
         plane = differentiable(design, origin, alpha, solution)
         about = design if origin is None else design._replace(origin=origin)
-        parameters = parameters_of(about, plane, solution.columns, solution.low)
-        answer = Answer(parameters, solution.verdict)
-        if method != "auto":
+        answer = solution.answer(about, plane)
+        if method != "auto" or is_easy(answer.verdict):
             return answer
         if design.model.degree > 1:
             answer = far_fit.improved(answer, design, alpha, None, one_pass.solution_of)
@@ -115,5 +115,4 @@ def _solve_in_groups(design: Design, alpha: Array, method: str) -> Answer:
 def _solve_at_once(design: Design, alpha: Array) -> tuple[Array, Answer]:
     """The targets that are still waiting, and the answer of the others."""
     solution, certified = spectral.solve(design, alpha.mT)
-    parameters = parameters_of(design, solution.plane, solution.columns, solution.low)
-    return ~certified.mT, Answer(parameters, solution.verdict)
+    return ~certified.mT, solution.answer(design)
