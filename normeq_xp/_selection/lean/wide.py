@@ -1,24 +1,16 @@
-"""The scores of an easy problem, from one factorisation in the caller's units, with a certificate.
-
-Overflow, NaN, a leverage near 1 and any doubt about rank or digits simply fail it.
-"""
+"""Leave-one-out scores of an easy wide problem, from the matrix of its rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
-from .._backends import Array, backend_of, namespace
-from .._backends.tree import arrays_in
-from .._design.design import Block, Design
-from .._design.form import Form
-from .._design.penalty import Penalty
-from .._design.rounding import coarsest_rounding
-from .._design.scaling import in_range
-from .._design.scatter import Scatter, all_sums
-from .._direct.factor import GRAM_NOISE
-from .._direct.wide.products import Products
-from .._inputs.folds import Folds
-from .._numerics.dense import (
+from ..._backends import Array, backend_of, namespace
+from ..._design.design import Block, Design
+from ..._design.scaling import in_range
+from ..._design.scatter import Scatter
+from ..._direct.factor import GRAM_NOISE
+from ..._direct.wide.products import Products
+from ..._numerics.dense import (
     diagonal,
     eigh,
     epsilon,
@@ -27,40 +19,18 @@ from .._numerics.dense import (
     largest,
     may_hold,
     smallest,
-    smallest_normal,
     total,
 )
-from .leave_one_out import WIDEST_GAP
-from .ridge_path import SCORE_MARGIN, Anchor, against_penalty, allowed_error, stiffness_of
-from .scores import RidgeScores, by_runs, cross_validate, longest_block, misfits, squares_of
+from ..leave_one_out import WIDEST_GAP
+from ..ridge_path import allowed_error
+from ..scores import RidgeScores, squares_of
+from .certificate import Attempt, rounding_share
 
 #: Up to this many alphas, and from this many rows, a factor for each costs less than eigenvectors.
 FEW_ALPHAS, FEWEST_FACTORED = 5, 64
 
-#: The scores, and for which problems they hold. None if for none.
-Attempt = tuple[RidgeScores, Array] | None
 
-Shared = Scatter | Products | None
-
-
-def shared_with_fit(design: Design, folds: Folds | None) -> Shared:
-    """The products of a lone table, which are most of the work of its final fit too."""
-    ops = backend_of(design.X)
-    if (
-        design.model.standardize
-        or design.is_sparse
-        or design.model.degree > 1
-        or design.y.shape[0] > 1
-    ):
-        return None
-    if ops.compiles or (ops.differentiates and any(map(ops.may_move, arrays_in(design)))):
-        return None
-    if not design.is_wide:
-        return None if design.has_metric else ops.solve_batch(all_sums, design)
-    return _products(design) if folds is None else None
-
-
-def _products(design: Design) -> Products:
+def products(design: Design) -> Products:
     """With factors, the kernel is that of the penalised columns over the roots of those."""
     made, ops = Products.of(design, design.block(), with_kernel=True), backend_of(design.y)
     if design.penalty is None:
@@ -70,131 +40,6 @@ def _products(design: Design) -> Products:
 
 def _scales(factors: Array) -> Array:
     return namespace(factors).where(factors == 0, 0.0, 1 / namespace(factors).sqrt(factors))
-
-
-def start(design: Design, folds: Folds | None, made: Any) -> "Tall | Wide | None":
-    """None if it is not worth trying. A compiler would only get more to compile."""
-    if design.model.standardize or backend_of(design.X).compiles:
-        return None
-    if not design.is_wide:
-        return Tall(design, made or all_sums(design), folds)
-    return Wide.of(design, made) if folds is None else None
-
-
-class Tall(NamedTuple):
-    design: Design
-    sums: Scatter
-    folds: Folds | None
-
-    def spectrum(self) -> tuple[Array, Array]:
-        """The eigenvalues of the Gram matrix, and its diagonal."""
-        gram = against_penalty(self.sums.gram, Form.of(self.design.penalty))
-        return eigh(gram)[0], diagonal(gram)
-
-    def score(self, alphas: Array) -> Attempt:
-        (design, sums, folds), ops = self, backend_of(alphas)
-        form = Form.of(design.penalty)
-        form = form and form.rooted()
-        anchor, trusted, least = _anchor(design, sums, alphas, form)
-        if not may_hold(trusted):
-            return None
-        if folds is None:
-            squares, leverage = _leave_one_out(design, sums, anchor, alphas)
-            trusted &= (leverage < 1 - WIDEST_GAP) & _resolves(squares, least)
-            return RidgeScores(squares / sums.mean.weight, None, anchor.path(alphas)), trusted
-
-        def errors_of(_: Design, sums: Scatter, test: Design) -> tuple[Array, Array]:
-            anchor, trusted, least = _anchor(design, sums, alphas, form)
-            squares = _held_out(test, sums, anchor, alphas)
-            return squares, trusted & _resolves(squares, least)
-
-        errors, each = cross_validate(design, sums, folds, ops.xp.ones_like(least), errors_of)
-        trusted &= ops.xp.all(each, axis=1)
-        return RidgeScores(errors.mse, errors, anchor.path(alphas)), trusted
-
-
-def _anchor(
-    design: Design, sums: Scatter, alphas: Array, form: Form | None
-) -> tuple[Anchor, Array, Array]:
-    """At the least alpha; whether it serves all; and the least squared errors that it resolves."""
-    ops, p, lowest = backend_of(alphas), design.columns, smallest(alphas)
-    penalty = Penalty.plain(lowest, p, form)
-    whitener = ops.invert_upper(ops.cholesky(penalty.added_to(sums.gram)))
-    stiffness, axes, softest = stiffness_of(whitener, form, ops.xp.ones_like(lowest))
-    basis, gains = whitener @ axes, total(whitener * whitener, -1)
-    anchor = Anchor(lowest, basis, basis.mT @ sums.cross, stiffness, None, None, None, softest)
-    limit = allowed_error(alphas)
-    trusted, magnified = ops.pointwise(
-        _certificate,
-        (sums.squares[..., :p] + penalty.diagonal.mT) @ gains * (2 * GRAM_NOISE * epsilon(alphas)),
-        sums.raw_squares[..., :p] @ gains * _rounding(design, alphas) ** 2,
-        largest(gains),
-        sums.mean.weight,
-        lowest,
-        limit,
-        smallest_normal(alphas) ** 0.5,
-    )
-    return anchor, trusted & anchor.reaches(largest(alphas)), magnified * sums.squares[..., p:]
-
-
-def _certificate(
-    _: Any,
-    contraction: Array,
-    rounding: Array,
-    gain: Array,
-    weight: Array,
-    alpha: Array,
-    limit: float,
-    tiny: float,
-) -> tuple[Array, Array]:
-    """Overflow has left NaN by now, and underflow a huge `gain`."""
-    is_safe = (gain < 1 / tiny) & (gain > tiny) & (weight > tiny) & (weight < 1 / tiny)
-    # The closer the fit, the more digits its residuals need of the coefficients.
-    share = contraction / (SCORE_MARGIN * limit)
-    return is_safe & (contraction < limit) & (rounding < 1) & (alpha >= 0), share * share
-
-
-def _resolves(squares: Array, least: Array) -> Array:
-    return everywhere((squares > least) & in_range(squares))
-
-
-def _leave_one_out(
-    design: Design, sums: Scatter, anchor: Anchor, alphas: Array
-) -> tuple[Array, Array]:
-    """The weighted sums of squared residuals, and the highest leverage."""
-    ops, filters, intercept = backend_of(alphas), anchor.filters(alphas), design.model.intercept
-
-    def kernel(rows: Design) -> tuple[Array, Array]:
-        terms, y, weights = _centred(rows, sums)
-        whitened = terms @ anchor.basis
-        squared = whitened * whitened
-        of_mean = (1.0 if weights is None else weights) * float(intercept) / sums.mean.weight
-
-        def of_run(run: Array) -> Array:
-            residuals = misfits(whitened, anchor.coordinates(run), y)
-            residuals /= ((1 - of_mean) - squared @ run.mT)[..., None]
-            return squares_of(residuals)
-
-        leverages = of_mean + squared @ ops.full((whitened.shape[-1], 1), 1.0, y)
-        return by_runs(of_run, y.shape[-1], filters), largest(leverages)
-
-    def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        return a[0] + b[0], ops.xp.maximum(a[1], b[1])
-
-    return design.fold(kernel, merge, longest_block(design, alphas.shape[1]))
-
-
-def _held_out(test: Design, sums: Scatter, anchor: Anchor, alphas: Array) -> Array:
-    filters = anchor.filters(alphas)
-
-    def kernel(rows: Design) -> Array:
-        terms, y, _ = _centred(rows, sums)
-        whitened, k = terms @ anchor.basis, y.shape[-1]
-        return by_runs(
-            lambda f: squares_of(misfits(whitened, anchor.coordinates(f), y)), k, filters
-        )
-
-    return test.sum(kernel, longest_block(test, alphas.shape[1]))
 
 
 class _Inverses(NamedTuple):
@@ -247,7 +92,7 @@ class Wide:
     @staticmethod
     def of(design: Design, made: Products | None) -> "Wide":
         block, ops = design.block(), backend_of(design.y)
-        terms, y, sums, kernel, _ = made or _products(design)
+        terms, y, sums, kernel, _ = made or products(design)
         xp, mean = ops.xp, sums.mean
         weights = block.with_weights().weights
         shares = weights * float(design.model.intercept) / mean.weight
@@ -295,7 +140,7 @@ class Wide:
         xp, lowest, p, shares = namespace(y), smallest(alphas), self.design.columns, self.shares
         raw = sums.raw_squares[..., :p]
         raw = total(raw * factors.scales.mT**2 if factors else raw, -1)
-        noise = _rounding(self.design, y) ** 2 * raw
+        noise = rounding_share(self.design, y) ** 2 * raw
         (diagonals, duals, *_), trusted = self._inverses(alphas, noise)
         trusted &= lowest >= 0
         trusted &= _is_in_range(sums, p, typical) & (largest(shares) < 1 - WIDEST_GAP)
@@ -337,7 +182,7 @@ class _Factors(NamedTuple):
         basis, root = xp.linalg.qr(terms @ places)
         inverse, sizes = ops.invert_upper(root), xp.sqrt(sums.raw_squares[..., :p] @ places).mT
         lengths = xp.sqrt(sums.squares[..., :p] @ places).mT
-        trusted &= frobenius(sizes * inverse) * _rounding(design, y) < 1
+        trusted &= frobenius(sizes * inverse) * rounding_share(design, y) < 1
         trusted &= GRAM_NOISE * epsilon(y) * frobenius(lengths * inverse) ** 2 < allowed_error(y)
         fit = inverse @ basis.mT
         return _Factors(scales, places, basis, fit @ terms, fit @ y, trusted)
@@ -347,18 +192,6 @@ class _Factors(NamedTuple):
         held = (self.scales * self.scales)[:, None, ...] * pulls
         free = self.of_y[:, None, ...] - self.of_terms[:, None, ...] @ held
         return held + self.places @ free
-
-
-def _centred(rows: Design, sums: Scatter) -> Block:
-    """The rows less the means of `sums`, times the roots of their weights."""
-    parts, p = sums.mean[1:], rows.columns
-    return rows.block().centred([a[..., :p] for a in parts], [a[..., p:] for a in parts])
-
-
-def _rounding(design: Design, like: Array) -> float:
-    """The share of the raw columns that every direction must pass: for its rank, or its digits."""
-    of_products = epsilon(like) / allowed_error(like) if design.model.degree > 1 else 0.0
-    return max(2 * coarsest_rounding(design), of_products, epsilon(like))
 
 
 def _is_in_range(sums: Scatter, p: int, added: Array) -> Array:
