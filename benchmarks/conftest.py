@@ -96,10 +96,11 @@ def library(request):
 
 @pytest.fixture
 def race(benchmark, pytestconfig):
-    """`harness.race`, given `benchmark` and `seconds`."""
+    """`harness.race`, given `benchmark` and its time."""
+    is_large = pytestconfig.getoption("--large")
     if (seconds := pytestconfig.getoption("--seconds")) is None:
-        seconds = SECONDS_IF_LARGE if pytestconfig.getoption("--large") else SECONDS
-    yield partial(harness.race, benchmark, seconds=seconds)
+        seconds = SECONDS_IF_LARGE if is_large else SECONDS
+    yield partial(harness.race, benchmark, seconds=seconds, patient=is_large)
     _save_so_far(pytestconfig._benchmarksession)
 
 

@@ -39,10 +39,13 @@ LONG_CALL = 3
 
 #: A peer leaves the race once the spread of its ratio is this small, or its time is up.
 SETTLED = 0.05
-FEWEST_ROUNDS, FEWEST_TO_SETTLE, MOST_ROUNDS = 3, 7, 31
+FEWEST_ROUNDS, FEWEST_TO_SETTLE, MOST_ROUNDS = 3, 7, 101
 
-#: A contestant that has used this many times its seconds stops short of `FEWEST_ROUNDS`.
-OVERTIME = 2
+#: A patient race goes into overtime until the spread is this small.
+REPEATABLE = 0.1
+
+#: Overtime ends at this many times a contestant's seconds, even short of `FEWEST_ROUNDS`.
+OVERTIME, PATIENT_OVERTIME = 2, 12
 
 #: The process is at rest if it uses under this share of a core, in a nap as long as a clock tick.
 IDLE_SHARE, NAP, MOST_NAPS = 0.2, 0.01, 30
@@ -90,15 +93,14 @@ class Contestant:
         return float(middle), float(np.sqrt(high / low) - 1) if len(ratios) > 1 else None
 
 
-def alternate(ours, peers, seconds, effort=1.0, fewest_calls=1):
+def alternate(ours, peers, seconds, effort=1.0, fewest_calls=1, patient=False):
     """Run rounds until no peer is left. Each contestant has about `effort * seconds` in all."""
 
     def is_done(peer):
-        spent = max(peer.spent, ours.spent)
-        if rounds < FEWEST_ROUNDS:
-            return spent > OVERTIME * seconds
-        settled = rounds >= FEWEST_TO_SETTLE and peer.against(ours)[1] <= SETTLED
-        return settled or spent > effort * seconds
+        spent, spread = max(peer.spent, ours.spent), peer.against(ours)[1]
+        if rounds < FEWEST_ROUNDS or (patient and spread > REPEATABLE):
+            return spent > (PATIENT_OVERTIME if patient else OVERTIME) * seconds
+        return (rounds >= FEWEST_TO_SETTLE and spread <= SETTLED) or spent > effort * seconds
 
     for rounds in range(1, MOST_ROUNDS + 1):
         for contestant in ours, *peers:

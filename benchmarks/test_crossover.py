@@ -24,7 +24,7 @@ ERROR_MARGIN = 2
 #: A race has up to 17 contestants, and a crossover needs less precision than a headline.
 EFFORT = 0.15
 
-#: On a CPU it takes minutes, so only NumPy runs it, once, and only to the finer error.
+#: On a CPU it takes minutes, so it is run once, and only to the finer error.
 HUGE = Case("generated", 5)
 
 DIRECT = "normeq_xp cholesky"
@@ -119,8 +119,6 @@ def test_crossover(race, library, pytestconfig, table, degree):
     case = Case(table, degree)
     on_gpu = library.name.endswith("cuda")
     slow = case == HUGE and not on_gpu
-    if slow and library.name != "numpy":
-        pytest.skip("timed on NumPy")
     both_errors = on_gpu or (library.name == "numpy" and not slow)
     X, y = map(library.asarray, crossover.data(case))
     runs = list(planned_runs(case, ERRORS if both_errors else [min(ERRORS)]))
@@ -134,4 +132,5 @@ def test_crossover(race, library, pytestconfig, table, degree):
         lambda name, answer: checks[name](answer) | facts,
         compiles=[name for name, *_ in starts if not (slow and name == DIRECT)],
         effort=EFFORT,
+        patient=False,
     )

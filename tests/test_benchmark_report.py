@@ -57,6 +57,15 @@ def test_noise_takes_more_rounds_and_shows_in_the_spread(monkeypatch):
     assert (len(slow.times), slow.against(ours)[1]) == (1, None)
 
 
+def test_a_patient_race_goes_on_until_its_ratios_repeat(monkeypatch):
+    ours, peer, slow = map(Machine(monkeypatch, noise=0.2).contestant, (0.04, 0.08, 3.0))
+    harness.alternate(ours, [peer], seconds=0.5, patient=True)
+    assert peer.spent > 0.5
+    assert peer.against(ours)[1] <= harness.REPEATABLE
+    harness.alternate(ours, [slow], seconds=1, patient=True)
+    assert len(slow.times) >= harness.FEWEST_ROUNDS
+
+
 def entry(group, name, seconds, **facts):
     return {
         "group": group,
