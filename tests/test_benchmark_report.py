@@ -59,10 +59,10 @@ def test_noise_takes_more_rounds_and_shows_in_the_spread(monkeypatch):
 
 def test_a_patient_race_goes_on_until_its_ratios_repeat(monkeypatch):
     ours, peer, slow = map(Machine(monkeypatch, noise=0.2).contestant, (0.04, 0.08, 3.0))
-    harness.alternate(ours, [peer], seconds=0.5, patient=True)
-    assert peer.spent > 0.5
+    harness.alternate(ours, [peer], seconds=1, patient=True)
+    assert peer.spent > 2
     assert peer.against(ours)[1] <= harness.REPEATABLE
-    harness.alternate(ours, [slow], seconds=1, patient=True)
+    harness.alternate(ours, [slow], seconds=2, patient=True)
     assert len(slow.times) >= harness.FEWEST_ROUNDS
 
 
