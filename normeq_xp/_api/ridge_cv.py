@@ -85,9 +85,10 @@ def ridge_cv(
 
 
 def _scored(problem: Problem, *settings: Any) -> Selected:
-    ops, given = backend_of(problem.X), arrays_in((problem, settings))
+    ops = backend_of(problem.X)
+    compiles_rotation = ops.compiles and problem.model.degree > 1
     # An eager call can see that no rotation is needed, and so need not compile it.
-    if ops.compiles and problem.model.degree > 1 and not any(map(ops.is_traced, given)):
+    if compiles_rotation and not any(map(ops.is_traced, arrays_in((problem, settings)))):
         alpha, fields, _ = ops.call(_select, problem, *settings, False)
         if not (ops.is_traced(alpha) or known_to_fail(alpha >= 0)):
             return alpha, fields, None

@@ -11,7 +11,7 @@ from scipy.linalg import get_lapack_funcs, qr
 
 from .numpy_batches import cholesky_across, invert_upper_across
 from .numpy_buffers import SMALLEST_BUFFER, buffer_like, buffer_of, shared_buffers
-from .numpy_gram import gains_from_panels, gram_by_panels
+from .numpy_gram import gains_from_panels, gram_by_panels, has_unpacked_product
 from .numpy_inverse import SMALLEST_IMPLICIT, ImplicitInverse
 from .numpy_namespace import NAMESPACE
 from .numpy_pointwise import pointwise
@@ -204,7 +204,7 @@ class NumPyBackend(Backend):
         _, rows, columns = a.shape
         if columns > LONGEST_SHORT_ROW or rows > LONGEST_SMALL_PRODUCT:
             return gram_by_panels(a) if gains_from_panels(a) else self.cross(a, a)
-        return a.mT @ a.copy("K")  # a copy hides the symmetry
+        return a.mT @ (a.copy("K") if has_unpacked_product() else a)  # a copy hides the symmetry
 
     def less_row(self, a: Array, row: Array) -> Array:
         batch, rows, columns = a.shape

@@ -24,7 +24,7 @@ RUN, PANEL = 256, 16
 def gains_from_panels(a: Array) -> bool:
     batch, rows, columns = a.shape
     is_narrow = rows >= FEWEST_ROWS and NARROWEST <= columns <= WIDEST and batch == 1
-    return bool(is_narrow and a.flags.forc and _has_unpacked_product())
+    return bool(is_narrow and a.flags.forc and has_unpacked_product())
 
 
 def gram_by_panels(a: Array) -> Array:
@@ -40,6 +40,6 @@ def gram_by_panels(a: Array) -> Array:
 
 
 @cache
-def _has_unpacked_product() -> bool:
+def has_unpacked_product() -> bool:
     found = blas_processors()
     return bool(found) and found <= UNPACKED_ON

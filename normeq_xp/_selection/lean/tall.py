@@ -67,10 +67,16 @@ def _anchor(
     ops, p, lowest = backend_of(alphas), design.columns, smallest(alphas)
     penalty = Penalty.plain(lowest, p, form)
     whitener = ops.invert_upper(ops.cholesky(penalty.added_to(sums.gram)))
-    stiffness, axes, softest = stiffness_of(whitener, form, ops.xp.ones_like(lowest))
-    basis, gains = whitener @ axes, total(whitener * whitener, -1)
+    gains, highest, limit = ops.row_squares(whitener), largest(alphas), allowed_error(alphas)
+    # Eigenvectors square the error of the SVD, but take half its time.
+    squared_error = (highest - lowest) * total(gains) * (GRAM_NOISE * epsilon(alphas))
+    if is_short := form is None and ops.reads_freely and ops.xp.all(squared_error < limit):
+        values, axes = eigh(whitener.mT @ whitener)
+        stiffness, softest = values.mT, None
+    else:
+        stiffness, axes, softest = stiffness_of(whitener, form, ops.xp.ones_like(lowest))
+    basis = whitener @ axes
     anchor = Anchor(lowest, basis, basis.mT @ sums.cross, stiffness, None, None, None, softest)
-    limit = allowed_error(alphas)
     trusted, magnified = ops.pointwise(
         _certificate,
         (sums.squares[..., :p] + penalty.diagonal.mT) @ gains * (2 * GRAM_NOISE * epsilon(alphas)),
@@ -81,7 +87,8 @@ def _anchor(
         limit,
         smallest_normal(alphas) ** 0.5,
     )
-    return anchor, trusted & anchor.reaches(largest(alphas)), magnified * sums.squares[..., p:]
+    trusted = trusted if is_short else trusted & anchor.reaches(highest)
+    return anchor, trusted, magnified * sums.squares[..., p:]
 
 
 def _certificate(
