@@ -43,6 +43,22 @@ def test_a_penalty_matrix_on_powers_of_far_columns(table, options):
     assert_allclose(fit.predict(X), predictions_of(truth, X, degree), atol=1e-10)
 
 
+def test_standardize_leaves_the_least_norm_alone_at_alpha_zero():
+    X = np.c_[ROWS % 7, 1e6 + ROWS % 2, 2000 + ROWS % 3]
+    options = {"degree": 2, "standardize": True, "penalty": np.eye(9)}
+    fit = nq.ridge(X, WAVE, 0.0, **options)
+    assert fit.ok
+    assert exact.ridge(X, WAVE, degree=2).error_of(fit) <= 10 * fit.error
+
+
+def test_a_weak_singular_matrix_on_powers_of_a_far_flag():
+    X, steps = np.c_[ROWS % 7, 1.7e9 + ROWS % 2], np.diff(np.eye(9), axis=0)
+    options = {"degree": 3, "penalty": steps.T @ steps}
+    fit = nq.ridge(X, WAVE, 1e-20, **options)
+    assert fit.ok
+    assert exact.ridge(X, WAVE, 1e-20, **options).error_of(fit) <= 10 * fit.error
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_ridge_on_dependent_columns_far_from_zero(seed):
     rng = np.random.default_rng(seed)

@@ -5,6 +5,7 @@ Or it has a penalty matrix on raw powers of far columns.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -44,8 +45,8 @@ def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
     if not may_help or max(design.y.shape[1], p) * (p + design.y.shape[2]) ** 2 > MOST_WORK:
         return answer
     doubted = error > WORST_OK_ERROR[model.result_bits]
-    if design.is_wide and design.penalty is None:  # the corrections may have overflowed
-        doubted |= ops.xp.isnan(error) & (alpha >= 0) & ops.xp.isfinite(alpha)
+    if design.has_penalty_matrix or (design.is_wide and design.penalty is None):
+        doubted |= ops.xp.isnan(error) & (alpha >= 0) & ops.xp.isfinite(alpha)  # as by overflow
     wanted = doubted
     if design.has_penalty_matrix and not model.intercept:
         eps = epsilon(error)  # it predicts by the raw terms, which cancel
@@ -59,6 +60,10 @@ def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
 
 def _exactly(answer: Answer, design: Design, alpha: Array) -> Answer:
     xp, p, old = namespace(alpha), design.columns, answer.verdict
+    if design.penalty is not None and not xp.all(xp.isfinite(design.penalty)):
+        return answer
+    if xp.all(alpha == 0):  # the least norm is then in the caller's units
+        design = design._replace(model=replace(design.model, standardize=False))
     with normal_equations(design, None, alpha) as normal:
         if normal is None:
             return answer
