@@ -238,6 +238,16 @@ def test_a_doubtful_wide_table_of_many_blocks_gets_all_digits(monkeypatch, case)
         assert 0.1 < fit.cond / truth.cond < 10 or truth.cond > 1e12
 
 
+def test_the_error_of_a_small_pivot_reaches_nearly_parallel_large_columns():
+    rows = [[-0.9, -0.9, 1, 0, 0.2, -0.8, 0, 0.9], [0, 0, 0, 0, 0.4, -2.1, 0.3, 1]]
+    X = np.repeat(rows, [2, 1], axis=0) + np.array([0, 0, 1.7e9, 2e3, 2e3, 1.7e9, 1e6, 1e6])
+    X[1, :2] -= 1e-11
+    y = 1e6 + np.array([1, -1, -1])
+    fit = nq.ridge(sparse.csr_array(X), y, 1.0, intercept=False)
+    assert fit.ok
+    assert exact.ridge(X, y, 1.0, intercept=False).error_of(fit) < 10 * fit.error
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_rows_of_a_wide_table_that_depend_to_their_rounding(dtype):
     """Without a penalty that rounding is dropped, and a weak one lets it count."""

@@ -20,6 +20,7 @@ from ..._design.scaling import Scaling, sparse_rows
 from ..._design.sparse import block_of, exact_product
 from ..._design.triangle import square_factor
 from ..._numerics.dense import (
+    arbitrary_column,
     capped,
     count,
     epsilon,
@@ -80,20 +81,27 @@ def solve(design: Design, scaling: Scaling, dense: Solver) -> tuple[Array, Verdi
     (_, totals, _), verdict = dense(
         Design(terms * lift.mT, y, weights, model, penalty=penalty), alpha
     )[:2]
-    left = totals = scales * (totals[..., :k] - totals[..., k:] if alpha > 0 else totals)
+    totals = scales * (totals[..., :k] - totals[..., k:] if alpha > 0 else totals)
 
+    # A small pivot's error may pass to large columns. A last target measures by how much.
+    norms = scaling.norms / scaling.units.x * scaling.units.y / metric
+    probe = arbitrary_column(len(shares.pivots), alpha)
+    left = xp.concat([totals, probe / norm(probe) / norms[:, shares.pivots, :1]], axis=-1)
+    found = xp.concat([coef, 0 * coef[..., :1]], axis=-1)
     for _ in range(2):  # the second pass corrects for the rounding of `gram`
-        dual, step = root @ (root.mT @ left), xp.zeros_like(coef)
+        dual, step = root @ (root.mT @ left), xp.zeros_like(found)
         for columns, block, *_ in shares.blocks():
             step[:, columns, :] = block @ dual
             left = left - block.mT @ step[:, columns, :]
-        coef += step
-    norms = scaling.norms / scaling.units.x * scaling.units.y / metric
+        found += step
+    coef, step, left = (a[..., :k] for a in (found, step, left))
+    gain = floored(norm(norms[..., :1] * found[..., k:]), 1.0)
     size = or_one(xp.maximum(norm(norms * coef), model.result_eps * scaling.y_size))
     of_totals, of_left = (
         worst(norm(norms[:, shares.pivots, :] * a) / size) for a in (totals, left)
     )
-    error = (verdict.error + epsilon(alpha)) * floored(of_totals, 1.0) + of_left + tilt
+    error = (verdict.error + epsilon(alpha)) * floored(gain * of_totals, 1.0)
+    error += gain * of_left + tilt
     if alpha > 0:  # the penalty has that rounding too
         error += worst(norm(norms * step) / size)
     rank = xp.full_like(error, len(shares.pivots))

@@ -44,7 +44,7 @@ from ..._numerics.pair import Pair
 from ..._numerics.sliced import FULL_DEPTH
 from ..convergence import SLOWEST_CONTRACTION, goal
 from ..factor import GRAM_NOISE, STABLE_NOISE
-from ..solution import Inverse, Solution, Verdict
+from ..solution import WORST_OK_ERROR, Inverse, Solution, Verdict
 from . import pivoted
 from .pivoted import Solver, dense_part
 
@@ -147,7 +147,9 @@ def solve(given: Design, alpha: Array, dense: Solver, *, refines: bool) -> Solut
             yield *_through(Span.of(design, scaling, stably=True), design, scaling, dense), False
 
     for attempt in attempts() if scaling.is_valid else ():
-        is_worse = verdict.error < ops.xp.fmin(attempt[1].error, ops.xp.inf)
+        # An estimate in doubt is too rough to outweigh a later answer that is `ok`.
+        error = ops.xp.fmin(attempt[1].error, ops.xp.inf)
+        is_worse = verdict.error < error and error > WORST_OK_ERROR[64]
         if not (refines and is_worse and (alpha > 0 or verdict.rank == attempt[1].rank)):
             coef, verdict, has_cond = attempt
         if verdict.error <= ACCEPTED_ERROR:
