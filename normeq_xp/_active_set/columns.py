@@ -136,11 +136,8 @@ def put(a: Array, places: Array, values: Array) -> Array:
     order = xp.argsort(places, stable=False)
     nearest = xp.searchsorted(xp.take(places, order)[:-1], numbers)
     nearest = xp.take(order, nearest)
-    isput, values = (
-        xp.take(places, nearest) == numbers,
-        xp.take(xp.reshape(values, (-1,)), nearest),
-    )
-    return xp.reshape(xp.where(isput, values, xp.reshape(a, (-1,))), a.shape)
+    is_put, values = xp.take(places, nearest) == numbers, xp.reshape(values, (-1,))
+    return xp.reshape(xp.where(is_put, xp.take(values, nearest), xp.reshape(a, (-1,))), a.shape)
 
 
 def repeated(a: Array, times: int) -> Array:

@@ -29,12 +29,9 @@ class Search:
         for _ in range(most_steps):
             if self._arrives(threshold):
                 gradient = self._gradient()
-                up = np.where(
-                    coef < self.upper, gradient - np.where(coef < 0, -1, 1) * threshold, 0
-                )
-                down = np.where(
-                    coef > self.lower, np.where(coef > 0, 1, -1) * threshold - gradient, 0
-                )
+                rise, fall = np.where(coef < 0, -1, 1), np.where(coef > 0, 1, -1)  # of `abs(coef)`
+                up = np.where(coef < self.upper, gradient - rise * threshold, 0)
+                down = np.where(coef > self.lower, fall * threshold - gradient, 0)
                 breach = np.maximum(up, down)
                 noise = abs(self.pulls) + abs(self.matrix) @ abs(coef)
                 noise *= Decimal(1).scaleb(-int(NOISE_DIGITS * getcontext().prec))

@@ -161,10 +161,8 @@ def _descended(problem: Lasso, start: Array) -> Array:
         return start
     rate = BOLDNESS / (top + problem.ridge)
     kept = ops.plus_diagonal(-rate * gram, 1 - rate * problem.ridge)
-    pull, allowed = (
-        rate * problem.correlations,
-        Box(-rate * problem.threshold, rate * problem.threshold),
-    )
+    pull = rate * problem.correlations
+    allowed = Box(-rate * problem.threshold, rate * problem.threshold)
     coef = ahead = start
     for _ in range(DESCENT_STEPS):
         last, moved = coef, kept @ ahead + pull
@@ -251,10 +249,8 @@ def _allowed_pulls(problem: Lasso, coef: Array) -> tuple[Array, Array]:
     """The least and the greatest gradient under which each coefficient is optimal."""
     xp, threshold, box = namespace(coef), problem.threshold, problem.box
     negative = -threshold
-    least, greatest = (
-        xp.where(coef > 0, threshold, negative),
-        xp.where(coef < 0, negative, threshold),
-    )
+    least = xp.where(coef > 0, threshold, negative)
+    greatest = xp.where(coef < 0, negative, threshold)
     if box is None:
         return least, greatest
     return xp.where(coef > box.lower, least, -inf), xp.where(coef < box.upper, greatest, inf)
@@ -268,9 +264,8 @@ def _step(problem: Lasso, now: _Search) -> _Search:
     ops, before, box = backend_of(now.slope), now.course, problem.box
     xp, coef, breach = ops.xp, before.coef, ops.xp.abs(now.slope)
     moving = ~rests(box, coef)
-    enters = (before.active | (before.arrived | (before.steps < HASTY_STEPS))) & (
-        breach > now.noise
-    )
+    may_enter = before.active | (before.arrived | (before.steps < HASTY_STEPS))
+    enters = may_enter & (breach > now.noise)
     slope, crowded = now.slope, None
     if problem.capacity < coef.shape[1]:
         room = problem.capacity - count(moving, coef)

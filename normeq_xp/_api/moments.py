@@ -16,7 +16,7 @@ from .._inputs.frames import by_target
 from .._inputs.options import check_not_negative, checked_columns, whole_number
 from .._inputs.penalty import in_order
 from .._inputs.problem import NO_PENALTY, Problem, check_problem
-from .outcome import fit_fields
+from .outcome import fit_fields, report_batch
 from .prediction import beside
 from .results import STATIC, Fit, LinearFit, Result, as_float, brief
 
@@ -296,7 +296,7 @@ class Moments(Result):
             return
         self._check_has_rows()
         if fit.ok.ndim:
-            warn("Some problems in this batch failed, and have ok false.", AccuracyWarning)
+            report_batch(fit.ok)
         elif namespace(fit.error).isnan(fit.error):
             raise ValueError(
                 "There is no answer: a chunk held NaN, inf or a negative weight, "

@@ -52,7 +52,7 @@ def polynomial_features(
         return terms
     names = column_names(frame) or ()
     if not interaction_only:
-        return frame_like(frame, terms, term_names(names, degree))
+        return frame_like(frame, terms, term_names(X.shape[-1], names, degree))
     orders = range(1, min(degree, len(names)) + 1)
     return frame_like(frame, terms, ["*".join(t) for n in orders for t in combinations(names, n)])
 

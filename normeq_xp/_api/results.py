@@ -88,8 +88,7 @@ class LinearFit(Result):
     @property
     def terms(self) -> Names:
         """A name for each coefficient, such as `RM*LSTAT`. Unnamed columns are `x0`, `x1`, ..."""
-        features = self.feature_names or [f"x{i}" for i in range(self.n_features)]
-        return term_names(features, self.degree)
+        return term_names(self.n_features, self.feature_names, self.degree)
 
     def __getitem__(self, index: Any) -> Self:
         """The problems of a batch that `index` picks, as it would from `ok`.

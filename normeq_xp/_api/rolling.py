@@ -43,9 +43,8 @@ def rolling(
         raise ValueError(f"window is {window}, but there are only {layout.rows} rows.")
     if problem.alpha.ndim > len(layout.batch):
         raise ValueError("rolling takes no alpha for each target. Fit the targets one at a time.")
-    if (
-        size := COPIES_HELD * window * (layout.features + prod(layout.targets)) ** 2
-    ) > MAX_ELEMENTS:
+    size = COPIES_HELD * window * (layout.features + prod(layout.targets)) ** 2
+    if size > MAX_ELEMENTS:
         raise ValueError(
             f"Windows of {window:,} rows and so many columns need {size:,} numbers, and the limit "
             f"is {MAX_ELEMENTS:,}. Use a shorter window, or fewer columns or targets."

@@ -87,20 +87,15 @@ def normal_equations(design: Design, is_free: Array | None, like: Array) -> Iter
         yield None
         return
     with localcontext(Context()) as context:
-        to_unit, base = (
-            decimals(units.x)[0, :, 0],
-            decimals(design.base)[0, 0] if design.base else 0,
-        )
-        distance = max(abs(decimals(origin)[0, 0] + base) / decimals(reach)[0, 0] + 1).adjusted()
+        to_unit = decimals(units.x)[0, :, 0]
+        shift = decimals(origin)[0, 0] + (decimals(design.base)[0, 0] if design.base else 0)
+        distance = max(abs(shift) / decimals(reach)[0, 0] + 1).adjusted()
         span = (max(to_unit) / min(to_unit)).adjusted()
         digits = 2 * (span + 1 + 2 * degree * (distance + 1)) + HIDDEN_DIGITS
         context.prec = 2 * digits + HIDDEN_DIGITS  # a step may divide by the damping, and go back
         if pairs is None or is_free is None:
-            sums, own, noise = (
-                _exact_sums(about),
-                Decimal(1).scaleb(-context.prec // 4),
-                np.zeros(p, int),
-            )
+            sums, noise = _exact_sums(about), np.zeros(p, int)
+            own = Decimal(1).scaleb(-context.prec // 4)
         else:
             scales = np.concat([to_unit, [Decimal(1)], decimals(units.y)[0, 0]])
             scales = scales * decimals(units.row)[0, 0, 0]
@@ -109,7 +104,6 @@ def normal_equations(design: Design, is_free: Array | None, like: Array) -> Iter
             noise = input_rounding(design, like) * (1 + abs(mean - zero) / or_one(deviation))
             noise = np.where(is_free, _noise(noise, degree), 0)
         weight, sums = sums[p, p], (sums + sums.T) / (2 * sums[p, p])
-        shift = decimals(origin)[0, 0] + (decimals(design.base)[0, 0] if design.base else 0)
         shares, moved = _shares(sums[: p + 1, : p + 1], own, noise), _moved(shift, degree)
         is_constant = decimals(expand(xp.astype(~scaling.varies.mT, like.dtype), degree))[0, 0] > 0
         gram, cross, metric = _in_raw_terms(

@@ -28,14 +28,15 @@ def column_count(features: int, degree: int, interaction_only: bool = False) -> 
     return comb(features + degree, degree) - 1
 
 
-def term_names(features: Sequence[str], degree: int) -> tuple[str, ...]:
-    """Names such as `RM^2*LSTAT`, one for each column of the expansion."""
+def term_names(features: int, names: Sequence[str] | None, degree: int) -> tuple[str, ...]:
+    """Such as `RM^2*LSTAT`, one for each column of the expansion. Without `names`, `x0^2*x1`."""
+    bases = names or [f"x{i}" for i in range(features)]
 
     def name(term: tuple[int, ...]) -> str:
-        powers = [(features[i], len(list(run))) for i, run in groupby(term)]
+        powers = [(bases[i], len(list(run))) for i, run in groupby(term)]
         return "*".join(base if power == 1 else f"{base}^{power}" for base, power in powers)
 
-    return tuple(map(name, terms_of(len(features), degree)))
+    return tuple(map(name, terms_of(features, degree)))
 
 
 def terms_of(features: int, degree: int) -> list[tuple[int, ...]]:

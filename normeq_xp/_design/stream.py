@@ -1,6 +1,5 @@
 """A triangular factor that remembers how much rounding it has seen, since nothing can refine it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
@@ -109,9 +108,8 @@ class Stream(NamedTuple):
             origin = self.origin + share * (other.origin - self.origin)
             ours, theirs = (stream.about(Pair.of(origin), degree) for stream in (self, other))
         gap = both * xp.abs(ours.mean.gap_to(theirs.mean)[..., :features])
-        level = xp.abs(ours.mean.shift[..., :features]) + (
-            0.0 if origin is None else xp.abs(origin)
-        )
+        level = xp.abs(ours.mean.shift[..., :features])
+        level = level if origin is None else level + xp.abs(origin)
         gap = xp.where(gap > epsilon(gap) ** DISTINCT_MEANS * level, gap, 0.0)
         excess = [stream.excess for stream in (self, other) if stream.excess is not None]
         return Stream(
@@ -182,11 +180,8 @@ class Stream(NamedTuple):
 
     def plus(self, base: Pair, start: int) -> "Stream":
         """With `base` added to the columns from `start` on."""
-        xp, (weight, *parts), stop = (
-            namespace(base.high),
-            self.sums.mean,
-            start + base.high.shape[-1],
-        )
+        xp, (weight, *parts) = namespace(base.high), self.sums.mean
+        stop = start + base.high.shape[-1]
         moved = Pair(*(a[..., start:stop] for a in parts)).plus(base)
         parts = [
             xp.concat([old[..., :start], new, old[..., stop:]], axis=-1)
@@ -213,9 +208,8 @@ def _summarise(rows: Design) -> Stream:
         sums = Triangle(mean._replace(weight=mean.weight * root * root), factor * root)
     weight = sums.mean.weight
     ranges = 2 * largest(xp.abs(sums.factor[..., :features]), -2) / xp.sqrt(or_one(weight))
-    if origin is not None or may_hold(
-        ranges <= CLEAR_RANGE * xp.abs(sums.mean.shift[..., :features])
-    ):
+    levels = xp.abs(sums.mean.shift[..., :features])
+    if origin is not None or may_hold(ranges <= CLEAR_RANGE * levels):
         ranges = Extent.of_block(block._replace(terms=block.terms[..., :features])).ranges
     ranges = xp.where(weight > 0, ranges[..., :features], 0.0)
     rounding = xp.sign(weight) * input_rounding(rows, weight) + xp.zeros_like(ranges)
@@ -227,7 +221,7 @@ def _summarise(rows: Design) -> Stream:
 
 def _occupied(rows: Design) -> Array:
     """Exclusive categories have a product of 0, which sums about the centre hold only roughly."""
-    X, _, weights = Design(*rows[:3], replace(rows.model, degree=1)).block()
+    X, _, weights = rows.unexpanded.block()
     xp = namespace(X)
     marks = xp.abs(xp.sign(rows.base.plus(X).high if rows.base else X))
     return largest(

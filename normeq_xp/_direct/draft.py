@@ -53,6 +53,5 @@ class Draft(NamedTuple):
         error = self.verdict.error + worst(self.energy * self.sensitivity(design))
         error = error + scaling.metric_error(design.model)
         verdict, low = self.verdict._replace(error=error), no_low(plane, design.model.degree)
-        return Solution(plane, verdict, scaling.columns, self.inverse, low).only_where(
-            scaling.is_valid
-        )
+        solution = Solution(plane, verdict, scaling.columns, self.inverse, low)
+        return solution.only_where(scaling.is_valid)

@@ -8,8 +8,7 @@ from functools import partial
 
 from .._backends import Array, backend_of
 from .._design.design import Design
-from .._design.scaling import survey
-from .._design.scatter import scatter
+from .._design.scaling import Scaling
 from .._numerics.pair import Pair
 from . import expansion, ladder
 from .factor import Sizes
@@ -52,8 +51,7 @@ def solve(
 
 def _by_name(design: Design, alpha: Array, method: str) -> Solution:
     if method == "svd" and design.is_wide:
-        scaling, _, _ = survey(design, alpha, partial(scatter, products=False))
-        scaling = scaling.folded()
+        scaling = Scaling.of(design, alpha).folded()
         draft, _ = svd.factorise_wide(design, scaling, Sizes.centred(scaling), polish=False)
         return draft.unrefined(design)
     if design.is_wide:

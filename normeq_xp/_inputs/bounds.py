@@ -22,8 +22,7 @@ def checked_bounds(bounds: Any, features: int, names: frames.Names | None, degre
     sides: dict[str, Any] = {}
     for name, side, endless in zip(("bounds[0]", "bounds[1]"), bounds, (-inf, inf), strict=True):
         if isinstance(side, Mapping) or frames.is_labelled(side):
-            terms = term_names(names or [f"x{i}" for i in range(features)], degree)
-            side = _by_name(name, side, terms, endless)
+            side = _by_name(name, side, term_names(features, names, degree), endless)
         sides[name] = endless if side is None else side
     arrays = as_arrays(**sides)
     for name, side in zip(sides, arrays, strict=True):

@@ -40,7 +40,7 @@ def in_order(penalty: Any, features: int, names: frames.Names | None, degree: in
     """With the terms that it names in their places."""
     if not (isinstance(penalty, Mapping) or frames.is_labelled(penalty)):
         return penalty
-    return _by_name(penalty, term_names(names or [f"x{i}" for i in range(features)], degree))
+    return _by_name(penalty, term_names(features, names, degree))
 
 
 def stacked_penalty(penalty: Array, problems: int, dtype: Any) -> Array:

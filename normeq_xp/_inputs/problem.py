@@ -118,11 +118,11 @@ class Problem(NamedTuple):
         problems, rows = prod(layout.batch), layout.rows
         X = ops.stacked(self.X, (problems, rows, layout.features))
         y = ops.stacked(self.y, (problems, rows, prod(layout.targets)))
-        origin = Pair(-base.high, -base.low) if base and self.model.degree > 1 else None
         weights, penalty = _stacked_weights(self.weights, layout), self.penalty
         if penalty is not None:
             penalty = stacked_penalty(penalty, problems, self.model.dtype)
-        return Design(X, y, weights, self.model, base, origin, penalty)
+        design = Design(X, y, weights, self.model, base, None, penalty)
+        return design.in_raw_terms() if base else design
 
     def box(self) -> Box | None:
         if self.bounds is None:

@@ -34,7 +34,6 @@ SIMILAR_NORMS = 4
 #: Between bounds this close, their geometric mean is within 4 of the truth.
 CLOSE_BOUNDS = 16
 
-
 #: With fewer rows, a decomposition costs less than the calls of the power method.
 FEWEST_ROWS_ITERATED = 64
 

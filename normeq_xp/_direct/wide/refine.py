@@ -50,12 +50,8 @@ def _is_trusted(factor: DualFactor) -> Array:
 
 
 def _refine(design: Design, factor: DualFactor, first: Estimate, depth: int) -> Solution:
-    scaling, roots, whitener, model = (
-        factor.scaling,
-        factor.roots,
-        factor.inverse.whitener,
-        design.model,
-    )
+    scaling, roots, whitener = factor.scaling, factor.roots, factor.inverse.whitener
+    model = design.model
     (terms, y, weights), low = design.exact_block() if depth else (factor.block, None)
     # Columns go to the slices at about the size that the penalty sees, and absent rows not at all.
     present, lift = namespace(roots).sign(roots), 1 / power_of_two(scaling.metric)

@@ -12,7 +12,7 @@ block, or if they are too many by `pivoted`. A named method then gets `L` from Q
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 from ..._backends import Array, backend_of, map_arrays, namespace
@@ -20,7 +20,7 @@ from ..._design.design import Design
 from ..._design.extent import Extent
 from ..._design.plane import Columns, Plane
 from ..._design.rounding import RANK_CUTOFF, STORAGE_EPS, allowance, coarsest_rounding
-from ..._design.scaling import Scaling, sparse_rows, survey
+from ..._design.scaling import Scaling, sparse_rows
 from ..._design.scatter import scatter
 from ..._design.sparse import block_of, exact_products
 from ..._design.triangle import ROWS_PER_COLUMN, square_factor
@@ -126,7 +126,7 @@ class Span(NamedTuple):
 def solve(given: Design, alpha: Array, dense: Solver, *, refines: bool) -> Solution:
     """By way of the `dense` solver. The solution has no `inverse`."""
     ops, design = backend_of(alpha), moved_near_zero(given)
-    scaling = survey(design, alpha, partial(scatter, products=False))[0].folded()
+    scaling = Scaling.of(design, alpha).folded()
     coef, verdict = ops.xp.nan * scaling.mean * scaling.y_size, Verdict(*[ops.xp.nan * alpha] * 4)
     (used,), has_cond = ops.xp.nonzero(given.X.counts[0, 0]), False
 
