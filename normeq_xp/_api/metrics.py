@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import Any
 
 from .._backends import Array, backend_of, map_arrays, namespace
+from .._design.scaling import in_range
 from .._inputs.arrays import as_arrays, common_backend, float_type, shape_of
 from .._inputs.frames import by_target, check_aligned, column_names
 from .._inputs.options import check_weights
@@ -64,7 +65,10 @@ def _mean_square(y: Array, errors: Array, shares: Array) -> Array:
 
 
 def _root_mean_square(y: Array, errors: Array, shares: Array) -> Array:
-    xp, unit = namespace(y), _unit(_mean_absolute(y, errors, shares))
+    xp = namespace(y)
+    if (plain := _plain_square(y, errors, shares)) is not None:
+        return xp.sqrt(plain)
+    unit = _unit(_mean_absolute(y, errors, shares))
     square = _mean_square(y, errors / unit, shares)
     return xp.where(square == 0, 0.0, xp.sqrt(or_one(square))) * unit  # a finite gradient at 0
 
@@ -77,16 +81,34 @@ def _explained(y: Array, errors: Array, shares: Array) -> Array:
     xp = namespace(y)
     mean = total(shares * y)
     mean = mean + total(shares * (y - mean))  # exact for a constant target
-    deviations = xp.where(shares > 0, y - mean, 0.0)
+    deviations = y - mean if _are_equal(shares) else xp.where(shares > 0, y - mean, 0.0)
+    error, variance = (_plain_square(y, a, shares) for a in (errors, deviations))
+    if error is not None and variance is not None:
+        return explained_share(error, variance)
     error, spread = (_mean_absolute(y, a, shares) for a in (errors, deviations))
     unit = _unit(xp.where(spread == 0, error, spread))
     return explained_share(*(_mean_square(y, a / unit, shares) for a in (errors, deviations)))
 
 
+def _plain_square(y: Array, errors: Array, shares: Array) -> Array | None:
+    """The mean square, if it costs nothing to learn that it needs no `_unit`."""
+    ops = backend_of(errors)
+    if ops.reads_freely and ops.xp.all(in_range(square := _mean_square(y, errors, shares))):
+        return square
+    return None
+
+
 def _counted(errors: Array, shares: Array) -> Array:
     """An absent row counts for nothing, even if its error would overflow when squared."""
+    if _are_equal(shares):
+        return errors
     xp = namespace(errors)
     return xp.where((shares == 0) & ~xp.isfinite(errors * errors), 0.0, errors)
+
+
+def _are_equal(shares: Array) -> bool:
+    """Without weights, one share stands for every row."""
+    return bool(shares.shape[-2] == 1)
 
 
 def _unit(size: Array) -> Array:
@@ -123,12 +145,11 @@ def _pieces(given: Numbers, converted: Array) -> Pieces:
 def _average(formula: Callable[..., Array], true: Pieces, pred: Pieces, weights: Array) -> Array:
     ops, dtype = backend_of(true[0]), float_type(true[0], pred[0])
     xp, wide = ops.xp, ops.widest_float(true[0])
-    true, pred = map_arrays(lambda a: xp.astype(a, wide), (true, pred))
+    true, pred = map_arrays(lambda a: xp.astype(a, wide, copy=False), (true, pred))
     y, errors = true[0], true[0] - pred[0]
     for a, b in zip_longest(true[1:], pred[1:], fillvalue=0.0):  # large parts cancel first
         errors = errors + a - b
-    ones = xp.ones_like(y[..., :1])
-    shares = ones / total(ones)
+    shares = 1 / total(xp.ones_like(y[..., :1]))  # a lazy array may not know its length
     if weights is not None:
         weights = xp.astype(weights, wide)[..., None]
         weights = weights / _unit(total(shares * weights))  # so that their sum cannot overflow
