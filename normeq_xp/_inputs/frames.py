@@ -210,9 +210,8 @@ def _is_series(value: Any) -> bool:
 
 def _is_plain(value: Any) -> bool:
     """Asking narwhals about these would be a sixth of the time of a small fit."""
-    return (
-        value is None or isinstance(value, (float, host.xp.ndarray)) or type(value) in (list, tuple)
-    )
+    is_numeric = isinstance(value, (host.xp.ndarray, float, int))
+    return is_numeric or value is None or type(value) in (list, tuple)
 
 
 def _is_record_batch(value: Any) -> bool:
