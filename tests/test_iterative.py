@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -111,6 +112,61 @@ def test_timestamps(solver):
     i = np.arange(60)
     x, y = 1.7e12 + 1000 * i, 20 + i / 2 + i % 3
     assert_solves(solver(x, y), exact.ridge(x, y))
+
+
+HOURS = np.arange(24)
+WAVE = np.sin(HOURS / 4) + np.cos(HOURS**2) / 20
+
+
+@both
+@pytest.mark.parametrize(
+    "x", [2000.0 + HOURS, 1.7e9 + 60 * HOURS, 16 * 10**17 + 77 * HOURS], ids=["years", "s", "ns"]
+)
+def test_powers_far_from_zero(solver, x):
+    options = {"degree": 3, "weights": 1 + HOURS % 3}
+    fit = solver(x, WAVE, **options)
+    assert_solves(fit, exact.ridge(x, WAVE, **options))
+    assert_allclose(fit.predict(x), nq.ols(x, WAVE, **options).predict(x), atol=1e-10)
+
+
+def test_powers_keep_the_penalty_and_the_least_norm_in_raw_terms(library):
+    x = np.stack([1.7e9 + 60 * HOURS, 5.0 + HOURS, 3.0 + HOURS % 2])  # the last has two values
+    alpha = np.array([0.0, 50.0, 0.0])
+    fit = library.run(nq.conjugate_gradient, x[..., None], WAVE + 0 * x, alpha=alpha, degree=2)
+    assert to_numpy(fit.ok).all()
+    for i in range(3):
+        truth = exact.ridge(x[i], WAVE, alpha[i], degree=2).coef[:, 0].astype(float)
+        assert_allclose(to_numpy(fit.coef)[i], truth, rtol=1e-8)
+
+
+@both
+@pytest.mark.parametrize("start", [2000, 1.7e9])
+def test_dependent_powers_far_from_zero_still_predict(solver, start):
+    X = np.c_[start + HOURS, HOURS % 2]
+    with warnings.catch_warnings(action="ignore"):
+        fit, direct = solver(X, WAVE, degree=2, max_iter=100), nq.ols(X, WAVE, degree=2)
+    assert_allclose(fit.predict(X), direct.predict(X), atol=1e-8)
+    assert not fit.ok or exact.ridge(X, WAVE, degree=2).error_of(fit) < 1e-6
+
+
+@pytest.mark.parametrize("kind", ["plain", "dependent", "rare", "nearly dependent"])
+def test_a_sample_of_a_long_table_hides_nothing(kind):
+    X, y = table(40_000)
+    rare = np.arange(len(y)) == 1
+    last = {"plain": X[:, 3], "dependent": 3 * X[:, 0], "rare": rare}
+    X[:, 3] = last.get(kind, X[:, 0] + 1e-9 * X[:, 3])
+    with warnings.catch_warnings(action="ignore"):
+        fit = nq.conjugate_gradient(X, y)
+    assert fit.ok == (kind in last)
+    assert not fit.ok or np.allclose(fit.coef, nq.ols(X, y).coef, rtol=0, atol=1e-7)
+
+
+def test_a_table_that_is_copied_in_blocks():
+    X, y = table(60_000, 36)
+    X, weights = X + 1e6, np.arange(len(y)) % 3
+    fit = nq.conjugate_gradient(X, y, weights=weights)
+    assert fit.ok
+    assert_allclose(fit.coef, nq.ols(X, y, weights=weights).coef, atol=1e-9)
 
 
 @both

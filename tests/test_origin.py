@@ -122,7 +122,7 @@ WAVE = np.sin(HOURS / 4) + np.cos(HOURS**2) / 20
 
 FROM_ROUNDED_PRODUCTS = {
     "conjugate_gradient": lambda X, **model: nq.conjugate_gradient(X, WAVE, alpha=1e-3, **model),
-    "gradient_descent": lambda X, **model: nq.gradient_descent(X, WAVE, **model),
+    "gradient_descent": lambda X, **model: nq.gradient_descent(X, WAVE, alpha=1e-3, **model),
     "lasso": lambda X, **model: nq.lasso(X, WAVE, 1e-3, **model),
     "lasso_cv": lambda X, **model: nq.lasso_cv(X, WAVE, [1e-3], **model).fit,
     "ridge_cv": lambda X, **model: nq.ridge_cv(X, WAVE, [0, 1e-3], **model).fit,

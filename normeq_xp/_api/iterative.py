@@ -12,7 +12,7 @@ from .._inputs.options import check_expansion_fits, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._inputs.settings import check_setting
 from .._inputs.sparse import check_unexpanded
-from .._iterative import run as iterative
+from .._iterative import expansion
 from .._iterative.run import Settings
 from .outcome import linear_fields, report_iterative
 from .results import IterativeFit, as_float
@@ -110,9 +110,10 @@ def _fit(
     check_expansion_fits(problem.model.degree, problem.columns, rows_held)
     max_iter = min(whole_number("max_iter", max_iter, 1), MOST_STEPS)
     with ops.scope(problem.X):
+        steps = ops.asarray(max_iter, problem.X, ops.xp.int32)
         settings = Settings(
             conjugate,
-            ops.asarray(max_iter, problem.X, ops.xp.int32),
+            ops.xp.broadcast_to(steps, (prod(layout.batch), 1, 1)),
             check_setting(problem, "tol", tol),
             check_setting(problem, "learning_rate", rate),
         )
@@ -125,8 +126,8 @@ def _fit(
 def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array, Array]:
     """The arrays of the fit; whether the data are sound; and whether the iteration diverged."""
     layout = problem.layout
-    outcome = iterative.solve(problem.design(), problem.penalties(), settings)
-    fields, finite = linear_fields(outcome.parameters, problem)
+    parameters, outcome = expansion.solve(problem.design(), problem.penalties(), settings)
+    fields, finite = linear_fields(parameters, problem)
     if settings.tol is None:
         converged = outcome.error <= WORST_OK_ERROR[problem.result_bits]
     else:
@@ -146,7 +147,7 @@ def _why(fit: IterativeFit, settings: Settings, diverged: Array) -> str:
             f"Gradient descent diverged at step {int(fit.n_iter)}, so the coefficients are NaN. "
             "Lower learning_rate, or leave it out to have a safe step chosen."
         )
-    if fit.n_iter == settings.max_iter:
+    if fit.n_iter == settings.max_iter[0, 0, 0]:
         rival = "ridge" if settings.conjugate else "conjugate_gradient or ridge"
         return (
             f"The iteration did not converge in {int(fit.n_iter):,} steps: optimality is "

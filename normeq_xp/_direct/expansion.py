@@ -11,6 +11,7 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
+from .._design.plane import Columns, Plane
 from .._design.polynomial import expand, recentred
 from .._design.scatter import feature_spread
 from .._numerics.dense import (
@@ -123,7 +124,8 @@ def _about_centre(
     origin = Pair.of(centre)
     centred = solve(design._replace(origin=origin), alpha, *arguments)
     rank, cond, error, _ = centred.verdict
-    error = error * _magnification(design, centred, raw_origin.minus(origin).high, deviation)
+    shift = raw_origin.minus(origin).high
+    error = error * magnification(design, centred.plane, centred.columns, shift, deviation)
     # Among equal fits it has not the least norm in raw terms, so only its predictions are right.
     error = xp.where((rank < p) & ~xp.isnan(error), xp.inf, error)
     # `cond` stays that of the raw terms, which is beyond measure if they have lost a direction.
@@ -138,10 +140,12 @@ def _about_centre(
     return where_each(wins, (centred, origin), located)
 
 
-def _magnification(design: Design, centred: Solution, shift: Array, deviation: Array) -> Array:
+def magnification(
+    design: Design, plane: Plane, columns: Columns, shift: Array, deviation: Array
+) -> Array:
     """The most by which a relative error grows on the way to raw terms, `shift` away."""
-    xp, degree, (centre, coef, level) = namespace(shift), design.model.degree, centred.plane
-    sizes = or_one(centred.columns.deviations).mT
+    xp, degree, (centre, coef, level) = namespace(shift), design.model.degree, plane
+    sizes = or_one(columns.deviations).mT
     least = design.model.result_eps * xp.abs(level)
     scale = xp.maximum(norm(sizes * coef), least)
     params = xp.concat([coef, level - centre @ coef], axis=1)

@@ -28,24 +28,27 @@ class Quadratic(NamedTuple):
 
     terms: Array  #: Z
     y: Array
-    penalty: Array  #: Λ, (batch, p, 1 or k)
     preconditioner: Array  #: like Λ: the square of the unit in which each coefficient moves
+    penalty: Array | None = None  #: Λ, (batch, p, 1 or k)
     rows: Array | None = None  #: for a matrix, `Λ = rowsᵀ rows`, times a `penalty` for each target
 
     def held(self, coef: Array) -> Array:
         """`Λ @ coef`."""
         return self.penalty * (coef if self.rows is None else self.rows.mT @ (self.rows @ coef))
 
-    def energy(self, coef: Array) -> Array:
-        """`coefᵀ Λ coef`, which rounding cannot make negative."""
+    def energy(self, coef: Array, image: Array) -> Array:
+        """`|image|² + coefᵀ Λ coef`, which rounding cannot make negative."""
+        if self.penalty is None:
+            return dot(image, image)
         coef = coef if self.rows is None else self.rows @ coef
-        return dot(coef, self.penalty * coef)
+        return dot(image, image) + dot(coef, self.penalty * coef)
 
     def at(self, coef: Array, residual: Array | None = None) -> Point:
         """The point `coef`, facing straight downhill."""
         if residual is None:
             residual = self.y - self.terms @ coef
-        gradient = (residual.mT @ self.terms).mT - self.held(coef)
+        gradient = (residual.mT @ self.terms).mT
+        gradient = gradient if self.penalty is None else gradient - self.held(coef)
         direction = self.preconditioner * gradient
         return Point(coef, residual, gradient, dot(gradient, direction), direction)
 
@@ -57,8 +60,7 @@ class Quadratic(NamedTuple):
         coef, residual, gradient, power, direction = point
         image, pointwise = self.terms @ direction, backend_of(coef).pointwise
         # The slope equals `power` in exact arithmetic, but only the slope survives rounding.
-        slope, curvatures = dot(direction, gradient), (dot(image, image), self.energy(direction))
-        length = pointwise(_length, moving, slope, *curvatures)
+        length = pointwise(_length, dot(direction, gradient), self.energy(direction, image), moving)
         coef = pointwise(_forward, coef, length, direction)
         new = self.at(coef, pointwise(_backward, residual, length, image))
         if conjugate:
@@ -67,8 +69,8 @@ class Quadratic(NamedTuple):
         return new, length
 
 
-def _length(xp: Any, moving: Array, slope: Array, of_rows: Array, of_penalty: Array) -> Array:
-    return xp.where(moving, slope / (of_rows + of_penalty), 0.0)
+def _length(xp: Any, slope: Array, curvature: Array, moving: Array) -> Array:
+    return xp.where(moving, slope / curvature, 0.0)
 
 
 def _forward(_: Any, a: Array, length: Array, direction: Array) -> Array:

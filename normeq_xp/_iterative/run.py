@@ -11,14 +11,12 @@ when to stop and whether to trust the answer; it certifies nothing past `cond` 1
 
 from typing import NamedTuple
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.penalty import Penalty
-from .._design.plane import Parameters, parameters_of
-from .._design.rounding import INPUT_ROUNDINGS, input_rounding
+from .._design.plane import Columns, Plane
+from .._design.rounding import INPUT_ROUNDINGS
 from .._design.scaling import Scaling, sparse_rows
-from .._direct.expansion import is_buried, product_rounding, raw_spread
-from .._direct.per_target import like_exact
 from .._numerics.dense import (
     anywhere,
     count,
@@ -26,6 +24,7 @@ from .._numerics.dense import (
     everywhere,
     floored,
     largest,
+    may_hold,
     norm,
     or_one,
     smallest,
@@ -45,6 +44,10 @@ WEAKEST_SIGNAL = 1e-3
 #: Once the penalty is this share of the flattest curvature, a probe has little more to tell.
 PENALTY_SUFFICES = 0.1
 
+#: A table of more numbers, 16 MB, is copied in blocks that stay in cache. If its rows are this
+#: short the copy is laid out by column, which memory delivers twice as fast.
+LARGEST_CACHED, WIDEST_BY_COLUMN = 2**21, 64
+
 
 class Settings(NamedTuple):
     """The numbers are arrays, so that a compiled program serves all their values."""
@@ -58,10 +61,12 @@ class Settings(NamedTuple):
 class Outcome(NamedTuple):
     """In the caller's units. Diagnostics are `(batch, 1, 1)`, and those of the worst target."""
 
-    parameters: Parameters
+    plane: Plane
+    columns: Columns
     n_iter: Array
     optimality: Array
     error: Array  #: a bound, relative; infinite if nothing is known of the conditioning
+    unexplained: Array  #: the residual's share of the squares of each target
     valid: Array  #: false for bad input
     diverged: Array
     flattest: Array  #: the least eigenvalue that counts, with the columns at unit norm
@@ -69,38 +74,31 @@ class Outcome(NamedTuple):
     live: Array  #: how many columns vary, or are held by a penalty
 
 
-def solve(design: Design, alpha: Array, settings: Settings) -> Outcome:
-    """`alpha` is `(batch, 1, 1 or k)`. Derivatives are those of the exact answer."""
+def iterate(
+    design: Design, alpha: Array, settings: Settings, stretch: Array | float = 1.0
+) -> Outcome:
+    """`alpha` is `(batch, 1, 1 or k)`. The aim allows for an error that will grow by `stretch`."""
     ops = backend_of(alpha)
-    outcome = _iterate(*map_arrays(ops.stop_gradient, (design, alpha, settings)))
-    return outcome._replace(parameters=like_exact(outcome.parameters, design, alpha, "auto"))
-
-
-def _iterate(design: Design, alpha: Array, settings: Settings) -> Outcome:
-    ops = backend_of(alpha)
-    run = Run(design, alpha, settings)
+    run = Run(design, alpha, settings, stretch)
     xp, scaling, valid = ops.xp, run.scaling, run.valid
     last = ops.loop(lambda state: state.running, run.step, run.start())
 
     coef, offset = last.point.coef, last.offset
-    gradient = xp.sqrt(run.misfit(run.problem.at(coef), offset))
+    point, y = run.problem.at(coef), run.problem.y
+    gradient = xp.sqrt(run.misfit(point, offset))
     bound = xp.maximum(gradient, run.floor) / floored(run.flattest, epsilon(coef) ** 2)
     stray = xp.where(run.is_deficient, xp.sqrt(last.stray), 0.0)
     size = or_one(xp.maximum(norm(scaling.norms * coef), run.weakest))
     diverged = valid & ~everywhere(last.misfit <= run.ceiling)
     answered = valid & (run.exhaustive | ~diverged)
     found = xp.where(answered, coef * scaling.units.x / scaling.units.y, xp.nan)
-    error, degree = largest((bound + stray) / size), design.model.degree
-    if degree > 1:  # raw powers may have hidden a direction, which the probe took for a dependence
-        mean, deviation = raw_spread(design)
-        error = error + product_rounding(mean, deviation, input_rounding(design, alpha))
-        hidden = run.is_deficient & is_buried(mean, deviation, degree) & anywhere(alpha == 0)
-        error = xp.where(hidden, xp.inf, error)
     return Outcome(
-        parameters=parameters_of(design, scaling.plane(found, -offset), scaling.columns),
+        plane=scaling.plane(found, -offset),
+        columns=scaling.columns,
         n_iter=last.steps,
         optimality=xp.where(valid, largest(gradient / run.reference), xp.nan),
-        error=error,
+        error=largest((bound + stray) / size),
+        unexplained=dot(point.residual, point.residual) / or_one(dot(y, y)),
         valid=valid,
         diverged=diverged,
         flattest=smallest(run.flattest),
@@ -123,7 +121,9 @@ class _State(NamedTuple):
 class Run:
     """What stays fixed during the iteration. Gradients are measured with columns at unit norm."""
 
-    def __init__(self, design: Design, alpha: Array, settings: Settings) -> None:
+    def __init__(
+        self, design: Design, alpha: Array, settings: Settings, stretch: Array | float = 1.0
+    ) -> None:
         xp, model, tol = namespace(alpha), design.model, settings.tol
         scaling = scaling_for(design, alpha)
         self.valid = scaling.is_valid & everywhere(alpha >= 0)
@@ -141,7 +141,8 @@ class Run:
         flattest, dependent = _examine(terms, scaling, settings, held, wide)
         self.is_deficient = anywhere(dependent) | wide
         scale = _shared_scale(scaling, unit, live & (dependent | wide))
-        self.problem = Quadratic(terms, y, preconditioner=scale**2, **penalty_of(scaling.penalty))
+        penalty = penalty_of(scaling.penalty) if may_hold(alpha != 0) else {}
+        self.problem = Quadratic(terms, y, scale**2, **penalty)
         # The choice of least norm magnifies an error by as much as the sharing columns differ.
         self.flattest = xp.maximum(flattest / or_one(largest(unit / or_one(scale), -2)), held)
 
@@ -158,7 +159,7 @@ class Run:
         )
         self.floor = epsilon(y) * norm(unit * scaling.spread) * y_norm
         self.noise_per_residual = norm(scale * rounding) ** 2
-        aimed_error = AIMED_ERROR[model.result_bits]
+        aimed_error = AIMED_ERROR[model.result_bits] / stretch
         aim = aimed_error * self.flattest if tol is None else INSIDE_TOL * tol
         self.goal = xp.maximum(aim * self.reference, self.floor) ** 2
         # Steps that lower the objective keep the gradient under half of this.
@@ -227,12 +228,21 @@ def _centred(design: Design, scaling: Scaling) -> tuple[Array, Array]:
     """`Z` and its target, in the scaling."""
     if design.is_sparse:
         return sparse_rows(design, scaling)
-    terms, y, weights = design.block().scaled(scaling.units)
-    roots = namespace(y).sqrt(weights)
-    terms -= scaling.mean.mT  # in place, as `scaled` made a copy
-    terms -= scaling.mean_low.mT
-    terms *= roots
-    return terms, (y - scaling.y_mean.high - scaling.y_mean.low) * roots
+    ops, p = backend_of(scaling.mean), design.columns
+    in_blocks = ops.reads_freely and design.y.shape[1] * p > LARGEST_CACHED
+
+    def kernel(rows: Design) -> tuple[Array, Array]:
+        block = rows.block()
+        if in_blocks and p <= WIDEST_BY_COLUMN:
+            block = block._replace(terms=ops.with_room(block.terms, p))
+        terms, y, weights = block.scaled(scaling.units)
+        roots = scaling.units.row if block.weights is None else ops.xp.sqrt(weights)
+        terms -= scaling.mean.mT  # in place, as `scaled` made a copy
+        terms -= scaling.mean_low.mT
+        terms *= roots
+        return terms, (y - scaling.y_mean.high - scaling.y_mean.low) * roots
+
+    return design.map(kernel, p + design.y.shape[-1]) if in_blocks else kernel(design)
 
 
 def _examine(

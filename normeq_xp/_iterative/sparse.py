@@ -67,13 +67,13 @@ def solve(design: Design, alpha: Array) -> Answer:
     if refined and not refined.verdict.error > NEAR_ENOUGH * aim:
         return refined
     steps = xp.asarray(MOST_STEPS, dtype=xp.int32)
-    outcome = run.solve(design, alpha, run.Settings(True, steps, None, None))
+    outcome = run.iterate(design, alpha, run.Settings(True, steps, None, None))
     if refined and refined.verdict.error < outcome.error:
         return refined
     is_free = smallest(alpha if design.penalty is None else alpha * design.penalty) == 0
     rank = xp.where(outcome.is_deficient & is_free, UNKNOWN_RANK, outcome.live)
     verdict = Verdict(rank, outcome.flattest**-0.5, outcome.error, code_of("cg", alpha))
-    return Answer(outcome.parameters, verdict)
+    return Answer(parameters_of(design, outcome.plane, outcome.columns), verdict)
 
 
 class _Bound(NamedTuple):
