@@ -15,6 +15,9 @@ from .._numerics.dense import epsilon, floored, pick_rows
 #: a long step along their dependence, which ends where one of them comes to rest.
 DAMPING = 256
 
+#: Woodbury's identity divides rounding by the ridge, so its damping is in eps to this power.
+WOODBURY_DIGITS = 0.75
+
 #: A Gram matrix serves until it has this many more columns than the design has rows.
 SPARE_COLUMNS = 48
 
@@ -69,8 +72,7 @@ class Columns(NamedTuple):
             matrix = self.gram * active
             matrix *= active.mT
             return ops.solve(ops.plus_diagonal(matrix, ridge + (1 + DAMPING * eps - active)), b)
-        # Woodbury's identity divides rounding by the ridge, which so needs a higher floor.
-        roots = ops.xp.sqrt(floored(ridge, DAMPING * eps**0.75))
+        roots = ops.xp.sqrt(floored(ridge, DAMPING * eps**WOODBURY_DIGITS))
         z, b = self.rows * (active / roots).mT, b / roots
         return (b - z.mT @ ops.solve(ops.gram(z.mT) + ops.eye(z.shape[1], z), z @ b)) / roots
 

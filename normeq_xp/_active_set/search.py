@@ -68,6 +68,9 @@ MOMENTUM, BOLDNESS = 0.5, 1.35
 #: A step may end at the first, second, fourth, ... column to come to rest, up to this many tries.
 STOPS_TRIED = 8
 
+#: A tilt keeps this share of the digits: far above the damping, and far under any real slope.
+TILT_DIGITS = 0.6
+
 
 class Box(NamedTuple):
     lower: Array
@@ -274,7 +277,7 @@ def _step(problem: Lasso, now: _Search) -> _Search:
         # Copies of a column share their weight, and so can take up all the room. If the search then
         # stalls, a slight tilt slides the weight along the dependence, at no cost, until one rests.
         crowded = (room <= 0) & (before.leeway > 1)
-        tilt = epsilon(coef) ** 0.6 * norm(coef) * arbitrary_column(coef.shape[1], coef)
+        tilt = epsilon(coef) ** TILT_DIGITS * norm(coef) * arbitrary_column(coef.shape[1], coef)
         slope = xp.where(crowded, slope + tilt, slope)
     active = moving | enters
     marks = xp.astype(active, coef.dtype)

@@ -40,6 +40,9 @@ TRUSTED_IN_FLOAT32 = 0.1
 #: A correction larger than this share of the one before is rounding, not progress.
 SLOWEST_CONTRACTION = 0.5
 
+#: A floor is relative to the answer at hand, so it means nothing unless that has a digit.
+ONE_DIGIT = 0.1
+
 #: Keeps the sum of the corrections to come, `rate / (1 - rate)`, finite after a stall.
 HIGHEST_RATE = 0.9
 
@@ -98,9 +101,8 @@ class Estimate(NamedTuple):
 
     def cheapest_depth(self, floor_of_one: Array, aim: Array | float) -> int:
         """One slice if that is surely enough. A compiled program cannot know, and takes all."""
-        # The floor is relative to this answer, so it means nothing unless that has a digit.
         room = aim * (FLOOR_SHARE / (1 - FLOOR_SHARE))  # as in the tolerance
-        enough = (floor_of_one < room) & (self.remaining < 0.1)
+        enough = (floor_of_one < room) & (self.remaining < ONE_DIGIT)
         return FULL_DEPTH if may_hold(~enough) else 1
 
 
