@@ -63,7 +63,7 @@ def paths(rows, columns):
     X, y = rng.normal(size=(rows, columns)), rng.normal(size=rows)
     yield path("mixed units", X * 10.0 ** rng.uniform(-1, 1, columns), y, 0)
     for alpha in 0, 0.5:
-        units = 10.0 ** np.resize([0, 9, -1, 4, 0, 0, 1, 0], columns)
+        units = 10.0 ** np.resize([0, 14, -1, 4, 0, 0, 1, 0], columns)
         graded = path(f"graded units, alpha {alpha}", X * units, y, alpha)
         graded.velocity["X"] *= units / units.max()
         yield graded
@@ -78,8 +78,7 @@ def paths(rows, columns):
         yield path(name, X + 3, y, 0.3, **options)
 
     # A product of thin factors keeps its rank as both of them move.
-    bits_apart = 13 if rows > columns else 1  # wide problems are solved in the caller's units
-    for rank, sizes in (2, np.ones(columns)), (3, 2.0 ** (bits_apart * np.arange(columns))):
+    for rank, sizes in (2, np.ones(columns)), (3, 2.0 ** (13 * np.arange(columns))):
         left, left_step = rng.integers(-5, 6, size=(2, rows, rank)).astype(float)
         right, right_step = rng.integers(-5, 6, size=(2, rank, columns)) * sizes
         deficient = path(f"constant rank {rank}", left @ right, y, 0, moving="y weights")
@@ -227,12 +226,39 @@ def test_a_failed_problem_has_a_gradient_of_zero(name, shape):
         assert not gradient[1:].any()
 
 
-def test_columns_too_uneven_for_a_compiled_wide_derivative_give_nan():
+def float32_problems(rows, columns):
+    """Each with the error allowed: that of rounding its inputs, some `eps cond`, with room."""
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(4, 7)), rng.normal(size=4)
-    for ratio, has_digits in (1e9, True), (1e13, False):
-        found = jacobians("jax", ridge_coef, X * np.r_[ratio, np.ones(6)], y, np.float64(0.5))
-        assert all(np.isfinite(jacobian).all() == has_digits for jacobian in found)
+    X, y, w = rng.normal(size=(rows, columns)), rng.normal(size=rows), rng.uniform(1, 2, rows)
+    for alpha in 0, 0.5:
+        for ratio in 1e3, 1e5, 1e10:
+            units = ratio ** np.resize([1, 0, 0, 0.5, 0, 0, 0, 0], columns)
+            yield f"units {ratio}, alpha {alpha}", (X + 2) * units, y, alpha, w, 1e-4
+    for cond in 4e3, 1e5:
+        hard, _ = problems.conditioned(rng, rows, columns, cond, 1)
+        yield f"cond {cond}", hard, hard @ X[0] + 1e-3 * y, cond**-2, w, 1e-6 * cond
+
+
+def weighted_coef(X, y, alpha, weights):
+    return nq.ridge(X, y, alpha, weights=weights).coef
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+@SHAPES
+def test_float32_gradients_are_as_good_as_their_inputs(name, shape):
+    rng = np.random.default_rng(0)
+    for case, *inputs, tolerance in float32_problems(*shape):
+        point = dict(zip(("X", "y", "alpha", "weights"), map(np.float32, inputs), strict=True))
+        found, sizes = jacobians(name, weighted_coef, *point.values()), abs(point["X"]).max(axis=0)
+        exactly = {key: np.float64(a) for key, a in point.items()}
+        for key, jacobian in zip(point, found, strict=True):
+            if point["alpha"] == 0 and key in ("alpha", "weights") and shape[0] < shape[1]:
+                continue  # the rows are fitted exactly, whatever their weights
+            direction = rng.normal(size=point[key].shape) * (sizes if key == "X" else 1)
+            start, end = (Path("", exactly, {key: direction}).exact_params(t) for t in (0, STEP))
+            expected = ((end - start) / STEP).astype(float)[:-1]
+            slopes = np.tensordot(np.asarray(jacobian), direction, np.ndim(direction))
+            assert_near(sizes * slopes, sizes * expected, tolerance, f"{case}, in {key}")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from .jax_batches import CPU_BLOCK_ELEMENTS, batched, on_cpu
-from .jax_derivatives import refusing_zero, root_at, substitute
+from .jax_derivatives import refusing_zero, root_at, substitute, symmetric_map
 from .jax_host import seldom
 from .jax_programs import call_compiled, join, split, standard_arithmetic
 from .jax_sharding import Shards, mesh_of, varying_alike
@@ -226,15 +226,18 @@ class JaxBackend(Backend):
     def stored(self, array: Array) -> Array:
         return lax.optimization_barrier(array)
 
+    def symmetric_map(self, function: Callable[[Tree], Tree], given: Tree) -> Tree:
+        return symmetric_map(function, given)  # type: ignore[no-any-return]
+
     def implicit_root(
         self,
         equations: Map,
         zero: Tree,
-        corrections: Array,
+        is_rough: Array | None,
         inverse: Map = same,
         jacobian: Map | None = None,
     ) -> Tree:
-        return root_at(equations, zero, corrections, inverse, jacobian)  # type: ignore[no-any-return]
+        return root_at(equations, zero, is_rough, inverse, jacobian)  # type: ignore[no-any-return]
 
 
 BACKEND = JaxBackend(jnp)

@@ -11,7 +11,6 @@ from jax import lax
 
 from .jax_programs import join, split, standard_arithmetic
 from .jax_sharding import by_device, mesh_of
-from .portable.derivatives import MOST_CORRECTIONS
 from .tree import Array, Result, map_arrays
 
 #: On the CPU a block should stay in cache, yet be long enough for XLA's own threads: 4 MB.
@@ -50,18 +49,16 @@ def batched(solver: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @jax.custom_batching.custom_vmap  # type: ignore[untyped-decorator]
-def most_in_any_task(need: Array) -> Array:
-    """A count of corrections, shared by the tasks of a `vmap`, so that they share one loop."""
+def in_any_task(need: Array) -> Array:
+    """Whether any task of a `vmap` has this `need`, so that they all share one loop."""
     return need
 
 
-@most_in_any_task.def_vmap  # type: ignore[untyped-decorator]
+@in_any_task.def_vmap  # type: ignore[untyped-decorator]
 def _(count: int, mapped: list[bool], need: Array) -> tuple[Array, bool]:
-    if (
-        mesh_of([need]) is not None
-    ):  # devices would have to ask each other, so they assume the worst
-        return jnp.asarray(MOST_CORRECTIONS, need.dtype), False
-    return most_in_any_task(jnp.max(need, initial=False)), False
+    if mesh_of([need]) is not None:  # devices would have to ask each other, so they assume it
+        return jnp.asarray(True), False
+    return in_any_task(jnp.any(need)), False
 
 
 def _solve_tasks(solve: Callable[..., Result], mapped: list[bool], *arrays: Array) -> Result:

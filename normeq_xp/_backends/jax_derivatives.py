@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import ad, batching, mlir
 
-from .jax_batches import most_in_any_task
+from .jax_batches import in_any_task
 from .jax_programs import call_compiled, join, primitive_named, split
 from .jax_sharding import varying_alike
-from .portable.derivatives import Map
+from .portable.derivatives import Map, same
 from .tree import Array, arrays_in, map_arrays
 
 # In JAX 0.10, differentiating a `scan` drops the custom rules in its body, and a second derivative
@@ -74,12 +74,27 @@ ad.primitive_transposes[_tangent] = lambda cotangent, _, **options: (
 )
 
 
+def _tied(parts: Any) -> Any:
+    # JAX cannot differentiate or transpose a solve unless all parts move, or seem to.
+    knot = sum(a[:, :1, :] for a in arrays_in(parts))
+    return map_arrays(partial(jnp.where, False, knot), parts)
+
+
+def symmetric_map(function: Map, given: Any) -> Any:
+    # JAX would use the matrix, `same`, only for the derivatives of its own constants.
+    found = lax.custom_linear_solve(same, _tied(given), lambda _, b: function(b), symmetric=True)
+    return _tied(found)
+
+
 def root_at(
-    equations: Map, zero: Any, corrections: Array, inverse: Map, cheaper: Map | None
+    equations: Map, zero: Any, is_rough: Array | None, inverse: Map, cheaper: Map | None
 ) -> Any:
-    count = most_in_any_task(jnp.max(corrections)).astype(int)
+    count = None if is_rough is None else in_any_task(jnp.any(is_rough)).astype(int)
 
     def solve(inverse: Map, jacobian: Map, b: Any) -> Any:
+        if count is None:
+            return inverse(b)
+
         def misfit_of(now: Any) -> Any:
             return map_arrays(jnp.subtract, b, (cheaper or jacobian)(now))
 
@@ -89,7 +104,7 @@ def root_at(
             return left - 1, now, lax.cond(left > 0, misfit_of, lambda _: misfit, now)
 
         # The first step is in the loop too, so that `inverse` is compiled once.
-        start = count, *varying_alike((map_arrays(jnp.zeros_like, b), b), corrections)
+        start = count, *varying_alike((map_arrays(jnp.zeros_like, b), b), is_rough)
         return lax.while_loop(lambda state: state[0] >= 0, step, start)[1]
 
     def transposed(b: Any) -> Any:
@@ -103,15 +118,10 @@ def root_at(
         value = map_arrays(partial(jnp.where, False), misfit, zero)
         return substitute(_negated, layout, value, arrays, None)
 
-    def tied(parts: Any) -> Any:
-        # JAX cannot differentiate or transpose the solve unless all parts move, or seem to.
-        knot = sum(a[:, :1, :] for a in arrays_in(parts))
-        return map_arrays(partial(jnp.where, False, knot), parts)
-
     def root() -> Any:
         solves = {"solve": partial(solve, inverse), "transpose_solve": partial(solve, transposed)}
         linear = partial(lax.custom_linear_solve, **solves)
-        return tied(lax.custom_root(lambda a: tied(equations(tied(a))), zero, newton, linear))
+        return _tied(lax.custom_root(lambda a: _tied(equations(_tied(a))), zero, newton, linear))
 
     return _keeping_rules(root)()
 

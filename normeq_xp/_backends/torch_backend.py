@@ -143,13 +143,13 @@ class TorchBackend(Backend):
         self,
         equations: Map,
         zero: Tree,
-        corrections: Array,
+        is_rough: Array | None,
         inverse: Map = same,
         jacobian: Map | None = None,
     ) -> Tree:
-        root, steps = zero, max(HIGHEST_DERIVATIVE, 2 * int(corrections.max()))
+        root = zero
         # Newton, for the derivatives only. A step adds an order, or corrects one of the first two.
-        for _ in range(steps):
+        for _ in range(HIGHEST_DERIVATIVE):
             slopes = inverse(map_arrays(lambda a: a - a.detach(), equations(root)))
             root = map_arrays(torch.sub, root, slopes)
         message = f"In PyTorch a fit has derivatives only up to order {HIGHEST_DERIVATIVE}."

@@ -6,9 +6,6 @@ from typing import Any
 from ..tree import Array, Result, Tree, arrays_in, map_arrays
 from .arrays import Arrays
 
-#: An implicit root asks for no more: beyond this many, their own rounding is all that is left.
-MOST_CORRECTIONS = 4
-
 Map = Callable[[Any], Any]
 
 
@@ -69,17 +66,21 @@ class Derivatives(Arrays):
         """Zeros like `a`, whose derivative raises `message`: in forward mode only if `forward`."""
         raise NotImplementedError
 
+    def symmetric_map(self, function: Callable[[Tree], Tree], given: Tree) -> Tree:
+        """`function(given)`, for a linear map that is its own transpose, and so needs no rules."""
+        return function(given)
+
     def implicit_root(
         self,
         equations: Map,
         zero: Tree,
-        corrections: Array,
+        is_rough: Array | None,
         inverse: Map = same,
         jacobian: Map | None = None,
     ) -> Tree:
         """`zero`, differentiable as the root of `equations`, whose Jacobian `inverse` undoes.
 
-        If it only nearly does, each problem asks for a number of `corrections`, and may get more.
-        They may use `jacobian`, a symmetric map that is cheaper to compile than the true one.
+        If it only nearly does, the problems marked `is_rough` get a correction, as others may.
+        That may use `jacobian`, a symmetric map that is cheaper to compile than the true one.
         """
         return zero

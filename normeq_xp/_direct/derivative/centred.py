@@ -78,6 +78,12 @@ class Centred(NamedTuple):
     def metric_squared(self) -> Array:
         return namespace(self.y).where(self.alpha > 0, self.variances, 1.0)
 
+    def factors(self) -> Array | None:
+        """The diagonal of a wide problem's penalty, over alpha. None stands for ones."""
+        if self.penalty is None:
+            return self.metric_squared() if self.is_standardized else None
+        return namespace(self.y).where(self.alpha > 0, self.variances * self.penalty.change, 1.0)
+
     def penalty_times(self, coef: Array) -> Array:
         if self.penalty is None:
             return self.alpha * self.variances * coef

@@ -1,108 +1,197 @@
-"""The rows of a wide fit and their factor, held constant, and the `dual` that they give."""
+"""The rows of a wide fit, held constant, and the solution of its optimality conditions:
 
+    factors coef - Aᵀ W dual = pull,      A coef + alpha dual = misfit.
+
+The fit's own factor, of `K + alpha`, serves most problems. A hard one needs a `GradedFactor`.
+"""
+
+from functools import partial
+from operator import add
 from typing import NamedTuple
 
-from ..._backends import Array, backend_of, namespace
-from ..._numerics.dense import anywhere, epsilon, largest, norm, or_one, total
+from ..._backends import Array, backend_of, map_arrays, namespace
+from ..._numerics.dense import anywhere, epsilon, frobenius, largest, may_hold, norm, or_one, total
 from ..solution import Solution
+from ..wide.graded import GradedFactor
 from .centred import WELL_CONDITIONED, Centred
 
-#: The dual form loses `ratio²` in a column that dwarfs the rest, and two corrections win back
-#: `(eps ratio)²`. So it gets all there are once the ratio has cost this share of the digits.
+#: The dual form loses `ratio²` in a column that dwarfs the rest, and a correction squares that
+#: error. So it keeps every digit until the ratio has cost this share of them.
 GRADED_DIGITS = 1 / 4
 
-#: They stall at an error of `eps³ ratio⁴`, which is large once the ratio has cost this share.
-HOPELESS_DIGITS = 2 / 3
+#: A correction by the fit's factor leaves `eps² cond³`, which passes `eps cond` at half the digits.
+#: The bound is seldom reached, so it serves a little further.
+SEMINORMAL_DIGITS = 0.6
+
+Parts = tuple[Array, Array]
 
 
 class Rows(NamedTuple):
     terms: Array  #: `A`, centred
     weights: Array | None
-    metric: Array | None  #: (batch, 1, p), squared; None without `standardize`
+    factors: Array | None  #: (batch, p, 1); None without `standardize` or a penalty
     alpha: Array
     whitener: Array  #: `whitener whitenerᵀ` inverts `K + alpha`
     dropped: Array  #: the combinations of rows that it leaves out
     is_centred: bool
+    graded: GradedFactor | None = None  #: if it serves the whole batch
 
     @staticmethod
     def of(held: Centred, solution: Solution) -> "Rows":
         weights = held.weights if held.is_weighted else None
-        metric = held.metric_squared().mT if held.is_standardized else None
         terms, (_, whitener, dropped) = held.terms.shifted - held.terms.offset, solution.inverse
-        return Rows(terms, weights, metric, held.alpha, whitener, dropped, held.is_centred)
+        if held.penalty is not None:  # the factor may be that of the penalised columns alone
+            dropped = namespace(terms).where(held.alpha > 0, 0.0, dropped)
+        return Rows(terms, weights, held.factors(), held.alpha, whitener, dropped, held.is_centred)
 
     @property
-    def spread(self) -> Array:
-        """`Sᵀ`."""
-        weighted = self.terms if self.weights is None else self.weights * self.terms
-        return weighted if self.metric is None else weighted / self.metric
+    def roots(self) -> Array:
+        xp = namespace(self.terms)
+        return xp.ones_like(self.terms[..., :1]) if self.weights is None else xp.sqrt(self.weights)
 
     @property
     def cancelled(self) -> Array:
         """The combination of rows that centring cancels. It is no dependence, and is kept apart."""
-        xp = namespace(self.terms)
-        roots = xp.ones_like(self.terms[..., :1]) if self.weights is None else xp.sqrt(self.weights)
-        return roots / or_one(norm(roots)) * float(self.is_centred)
+        return self.roots / or_one(norm(self.roots)) * float(self.is_centred)
+
+    @property
+    def dependences(self) -> Array:
+        cancelled = self.cancelled
+        return self.dropped - cancelled * (cancelled.mT @ self.dropped)
+
+    def weighted(self, a: Array) -> Array:
+        return a if self.weights is None else self.weights * a
 
     def over_alpha(self, misfit: Array) -> Array:
         return misfit * namespace(misfit).where(self.alpha > 0, 1 / or_one(self.alpha), 0.0)
 
-    def through(self, factor: Array, misfit: Array) -> Array:
-        """`factor factorᵀ`, which is for weighted rows, on a misfit that is not weighted."""
-        ops = backend_of(misfit)
+    def rooted(self, misfit: Array) -> Array:
+        """For a factor, which is of the rows times the roots of their weights."""
+        return misfit if self.weights is None else self.roots * misfit
+
+    def unrooted(self, dual: Array) -> Array:
         if self.weights is None:
-            return factor @ ops.cross(factor, misfit)
-        roots = ops.xp.sqrt(self.weights)
-        return ops.xp.where(
-            roots > 0, factor @ ops.cross(factor, roots * misfit) / or_one(roots), 0.0
+            return dual
+        return namespace(dual).where(self.weights > 0, dual / or_one(self.roots), 0.0)
+
+    def through(self, factor: Array, misfit: Array) -> Array:
+        """`factor factorᵀ`, on a misfit that is not weighted."""
+        return self.unrooted(factor @ backend_of(misfit).cross(factor, self.rooted(misfit)))
+
+    def unfitted(self, misfit: Array, coef: Array) -> Array:
+        """What `coef` must leave of `misfit`, on dependent rows and absent ones."""
+        left = self.through(self.dependences, misfit)
+        if self.weights is None:
+            return left
+        return namespace(left).where(self.weights > 0, left, misfit - self.terms @ coef)
+
+    def step(self, pull: Array, misfit: Array) -> Parts:
+        """`coef`, and the part of `dual` that moves it, as well as the factor gives them."""
+        if self.graded is not None:
+            coef, dual = self.graded.solve(pull, self.rooted(misfit))
+            return coef, self.unrooted(dual)
+        factors = 1.0 if self.factors is None else self.factors
+        misfit = misfit - self.terms @ (pull / factors)
+        dual = self.through(self.whitener, misfit - self.through(self.cancelled, misfit))
+        return (pull + backend_of(pull).cross(self.terms, self.weighted(dual))) / factors, dual
+
+    def refined(self, pull: Array, misfit: Array) -> Parts:
+        """The same with a correction."""
+        coef, dual = first = self.step(pull, misfit)
+        pull = pull - (coef if self.factors is None else self.factors * coef)
+        pull = pull + backend_of(pull).cross(self.terms, self.weighted(dual))
+        coef, dual = map_arrays(
+            add, first, self.step(pull, misfit - self.terms @ coef - self.alpha * dual)
         )
+        return coef, dual - self.through(self.cancelled, dual)
 
-    def outside(self, misfit: Array, unfitted: Array) -> Array:
-        """The part of `dual` that moves no coefficient until the data move."""
-        cancelled = self.cancelled
-        idle = self.through(self.dropped - cancelled * (cancelled.mT @ self.dropped), misfit)
-        if self.weights is not None:
-            idle = namespace(idle).where(self.weights > 0, idle, unfitted)
-        return self.over_alpha(idle)
-
-    def has_giants(self, ratio: float) -> Array:
-        """Whether a few columns exceed the others, and the penalty, by this `ratio`."""
+    def factorised(self) -> "Rows":
         xp = namespace(self.terms)
-        sizes = xp.sqrt(total(self.spread * self.terms))
-        are_few = (
-            total(xp.astype(sizes * ratio > largest(sizes), sizes.dtype), -1) < self.terms.shape[1]
-        )
-        return are_few & (largest(sizes) * largest(norm(self.whitener, -1)) > ratio)
+        factors = xp.ones_like(self.terms[:, :1, :].mT) if self.factors is None else self.factors
+        null = self.dependences
+        for _ in range(
+            2
+        ):  # what rounding has left of `cancelled` there lies along a weak direction
+            null = null @ (null.mT @ null)
+        null = xp.concat([null, self.cancelled], axis=-1)
+        graded = GradedFactor.of(self.terms, self.roots, factors, self.alpha, null)
+        return self._replace(graded=graded)
 
 
 class Dual(NamedTuple):
     values: Array
     unfitted: Array  #: `y - A coef - alpha dual`, which only dependent rows at alpha 0 leave
-    is_rough: Array  #: whether derivatives need a correction
-    is_graded: Array  #: or several
-    is_hopeless: Array
-
-    @staticmethod
-    def of(rows: Rows, y: Array, solution: Solution) -> "Dual":
-        ops, given = (
-            backend_of(y),
-            (solution.plane.coef, solution.inverse.root, solution.verdict.cond),
-        )
-        return ops.solve_batch(_solve, rows, y, *given)
+    has_unfitted: Array  #: whether there are such rows, now or once the data move
+    is_rough: Array  #: whether the fit's factor needs a correction
+    is_hard: Array  #: or will not do at all
 
 
-def _solve(rows: Rows, y: Array, coef: Array, root: Array, cond: Array) -> Dual:
+def rows_and_dual(held: Centred, solution: Solution) -> tuple[Rows, Dual]:
+    ops, rows, coef = backend_of(held.y), Rows.of(held, solution), solution.plane.coef
+    if held.penalty is None:
+        given = held.y, coef, solution.inverse.root, solution.verdict.cond
+        dual = ops.solve_batch(_first_dual, rows, *given)
+        if ops.compiles or not may_hold(dual.is_hard):
+            return rows, dual
+    rows, no = rows.factorised(), rows.alpha < 0
+    _, inside = rows.refined(ops.xp.zeros_like(coef), held.y)
+    return rows, _dual_from(inside, rows, held.y, coef, no, no)
+
+
+def solved_where(needed: Array, rows: Rows, is_hard: Array, pull: Array, misfit: Array) -> Parts:
+    """`refined`, for the problems that need it alone, and out of the way of a compiler."""
+    ops = backend_of(pull)
+    solve = partial(ops.solve_batch, _where_needed, needed, rows, is_hard)
+    coef, negated = ops.symmetric_map(solve, (pull, rows.rooted(misfit)))
+    return coef, -rows.unrooted(negated)
+
+
+def _where_needed(needed: Array, rows: Rows, is_hard: Array, given: Parts) -> Parts:
+    work = _symmetric, rows, is_hard, given
+    return backend_of(needed).patch_seldom(needed, given, work, work)
+
+
+def _symmetric(rows: Rows, is_hard: Array, given: Parts) -> Parts:
+    coef, dual = _by_either_factor(rows, is_hard, given[0], rows.unrooted(given[1]))
+    return coef, -rows.rooted(dual)
+
+
+def _by_either_factor(rows: Rows, is_hard: Array, pull: Array, misfit: Array) -> Parts:
+    def graded(rows: Rows, pull: Array, misfit: Array) -> Parts:
+        return rows.factorised().refined(pull, misfit)
+
+    return backend_of(pull).patch(is_hard, rows.refined(pull, misfit), graded, rows, pull, misfit)
+
+
+def _first_dual(rows: Rows, y: Array, coef: Array, root: Array, cond: Array) -> Dual:
     ops, of_rows = backend_of(y), largest(norm(root)) * largest(norm(rows.whitener, -1))
     rough = (of_rows > WELL_CONDITIONED) | (cond > WELL_CONDITIONED) | anywhere(rows.dropped != 0)
-    rough = rough if rows.weights is None else rough | anywhere(rows.weights == 0)
+    special = rough if rows.weights is None else rough | anywhere(rows.weights == 0)
     first, no = rows.through(rows.whitener, y), ops.xp.zeros_like(rough)
-    work = _corrected, rows, y, coef, first
-    return ops.patch_seldom(rough, Dual(first, ops.xp.zeros_like(y), no, no, no), work, work)
+    work = _careful_dual, rows, y, coef, of_rows, rough
+    return ops.patch_seldom(special, Dual(first, ops.xp.zeros_like(y), no, no, no), work, work)
 
 
-def _corrected(rows: Rows, y: Array, coef: Array, first: Array) -> Dual:
-    ops, eps, residual = backend_of(y), epsilon(y), y - rows.terms @ coef
-    misfit = y - rows.terms @ ops.cross(rows.spread, first) - rows.alpha * first
-    dual = first + rows.through(rows.whitener, misfit) + rows.outside(residual, residual)
-    graded, hopeless = (rows.has_giants(eps**-share) for share in (GRADED_DIGITS, HOPELESS_DIGITS))
-    return Dual(dual, residual - rows.alpha * dual, ops.xp.ones_like(graded), graded, hopeless)
+def _careful_dual(rows: Rows, y: Array, coef: Array, of_rows: Array, rough: Array) -> Dual:
+    eps = epsilon(y)
+    is_hard = (of_rows > eps**-SEMINORMAL_DIGITS) | _has_giants(rows, eps**-GRADED_DIGITS)
+    _, inside = _by_either_factor(rows, is_hard, namespace(y).zeros_like(coef), y)
+    return _dual_from(inside, rows, y, coef, rough | is_hard, is_hard)
+
+
+def _dual_from(inside: Array, rows: Rows, y: Array, coef: Array, *flags: Array) -> Dual:
+    xp, is_free = namespace(y), rows.alpha == 0
+    unfitted = rows.unfitted(y - rows.terms @ coef, xp.zeros_like(coef))
+    has_null = (frobenius(rows.dependences) > 0.5) | anywhere(rows.roots == 0)
+    values = inside + rows.over_alpha(unfitted)
+    return Dual(values, xp.where(is_free, unfitted, 0.0), is_free & has_null, *flags)
+
+
+def _has_giants(rows: Rows, ratio: float) -> Array:
+    """Whether a few columns exceed the others, and the penalty, by this `ratio`."""
+    xp, squares = namespace(rows.terms), total(rows.weighted(rows.terms * rows.terms))
+    sizes = xp.sqrt(squares if rows.factors is None else squares / rows.factors.mT)
+    are_few = (
+        total(xp.astype(sizes * ratio > largest(sizes), sizes.dtype), -1) < rows.terms.shape[1]
+    )
+    return are_few & (largest(sizes) * largest(norm(rows.whitener, -1)) > ratio)

@@ -1,89 +1,60 @@
 """How the coefficients of a wide problem move with its data."""
 
-from ..._backends import Array, backend_of, map_arrays
-from ..._backends.portable.derivatives import MOST_CORRECTIONS
-from ..._numerics.dense import may_hold, or_one, total
-from ..solution import Solution
-from ..wide.graded import GradedFactor
-from .centred import Centred, Unknowns, known
-from .rows import Dual, Rows
+from functools import partial
 
-#: Where nothing is compiled, columns this uneven get the form that their units do not touch.
-UNEVEN_COLUMNS = 100
+from ..._backends import Array, backend_of, map_arrays
+from ..._numerics.dense import or_one
+from ..solution import Solution
+from .centred import Centred, Unknowns, known
+from .rows import Parts, rows_and_dual, solved_where
 
 
 def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
-    rows = Rows.of(held, solution)
-    if held.penalty is not None or _is_known_to_be_graded(rows):
-        return _by_graded_factor(data, held, solution)
-    return _by_dual(data, rows, Dual.of(rows, held.y, solution), solution.plane.coef)
+    """The equations are those of `Rows`, since the tall form would divide its rounding by alpha.
 
-
-def _is_known_to_be_graded(rows: Rows) -> bool:
-    if backend_of(rows.alpha).compiles or may_hold(rows.alpha == 0):
-        return False
-    return may_hold(rows.has_giants(UNEVEN_COLUMNS))
-
-
-def _by_dual(data: Centred, rows: Rows, dual: Dual, coef: Array) -> Array:
-    """`R` inverts `K + alpha`, and the equations are `y = A coef + alpha dual`.
-
-    The tall form would divide the rounding of the gradient by alpha. The unknowns are kept apart,
-    so that corrections can mend each: the `change` of `coef`, and those of `dual` that move it
-    (`inside`) and that do not (`idle`). Beside the misfit, `coef` must not go `astray` of `S dual`.
+    The unknowns are kept apart, so that corrections can mend each: the `change` of `coef`, and
+    those of `dual` that move it (`inside`) and that do not (`idle`).
     """
-    ops, terms, spread = backend_of(coef), data.terms.shifted - data.terms.offset, rows.spread
-    # `Sᵀ - S₀ᵀ`, with each difference taken first: `dual` can reach 1 / alpha.
-    xp, turn = ops.xp, terms - rows.terms
+    (rows, dual), first = rows_and_dual(held, solution), solution.plane.coef
+    ops, terms, factors = backend_of(first), data.terms.shifted - data.terms.offset, data.factors()
+    # The change of `W A`, with each difference taken first: `dual` can reach 1 / alpha.
+    xp, turn, shares = ops.xp, terms - rows.terms, 1.0
     if rows.weights is not None:
-        turn = data.weights * turn + (data.weights - rows.weights) * rows.terms
-    if rows.metric is not None:
-        metric = data.metric_squared().mT
-        turn = (turn - (metric - rows.metric) * spread) / metric
+        # `dual` takes in the change of a row's weight, which then costs no difference of products.
+        present = rows.weights > 0
+        shares = xp.where(present, data.weights / or_one(rows.weights), 1.0)
+        turn = xp.where(present, rows.weights * turn, data.weights * terms)
+    first_residual = dual.unfitted + rows.alpha * dual.values
+    # A program cannot know which factor it needs. Otherwise `implicit_root` makes the correction.
+    must_choose = ops.compiles and rows.graded is None
+
+    def solved(needed: Array, pull: Array, misfit: Array) -> Parts:
+        if must_choose:
+            return solved_where(needed, rows, dual.is_hard, pull, misfit)
+        return rows.step(pull, misfit)
 
     def equations(unknowns: Unknowns) -> Unknowns:
         inside, idle, change = unknowns
-        moved = known(dual.values, inside + idle)
-        astray = change - ops.cross(spread, inside) - ops.cross(turn, moved)
-        misfit = known(dual.unfitted, data.y - terms @ known(coef, change) - data.alpha * moved)
+        coef, moved = known(first, change), known(dual.values, inside + idle)
+        pull = ops.cross(rows.terms, rows.weighted(inside)) + ops.cross(turn, moved)
+        astray = (change if factors is None else factors * coef) - pull
+        residual = data.y - terms @ coef
+        if rows.weights is not None:
+            residual = shares * known(first_residual, residual)
+        misfit = known(dual.unfitted, residual - data.alpha * moved)
         # Dependent rows leave a misfit that no step removes, and it turns as the rows do.
-        turned = rows.through(rows.whitener, rows.terms @ ops.cross(turn, misfit))
-        return misfit + xp.where(rows.alpha > 0, 0.0, turned), xp.zeros_like(idle), astray
+        _, turned = solved(dual.has_unfitted, ops.cross(turn, misfit), xp.zeros_like(misfit))
+        return misfit - xp.where(dual.has_unfitted, turned, 0.0), xp.zeros_like(idle), astray
 
     def inverse(values: Unknowns) -> Unknowns:
         misfit, _, astray = values
-        step = -misfit - rows.terms @ astray
-        level = rows.through(rows.cancelled, step)
-        inside = rows.through(rows.whitener, step - level)
-        change = ops.cross(spread, inside)
-        idle = rows.outside(step, step - rows.terms @ change) + rows.over_alpha(level)
-        return inside, idle, change + astray
+        change, inside = plain = rows.step(astray, -misfit)
+        if must_choose:
+            refined = solved(dual.is_rough, astray, -misfit)
+            change, inside = map_arrays(partial(xp.where, dual.is_rough), refined, plain)
+        idle = rows.unfitted(-misfit, change) - rows.through(rows.cancelled, misfit)
+        return inside, rows.over_alpha(idle), change
 
-    corrections = xp.where(dual.is_graded, MOST_CORRECTIONS, xp.astype(dual.is_rough, xp.int32))
-    zero = map_arrays(xp.zeros_like, (dual.values, dual.values, coef))
-    *_, change = ops.implicit_root(equations, zero, corrections, inverse)
-    return known(coef, change * xp.where(dual.is_hopeless, xp.nan, xp.ones_like(rows.alpha)))
-
-
-def _by_graded_factor(data: Centred, held: Centred, solution: Solution) -> Array:
-    """`coef` is an unknown beside `dual`, so that nothing is divided by a factor."""
-    ops, first = backend_of(data.y), solution.plane.coef
-    xp = ops.xp
-
-    def factors(data: Centred) -> Array:
-        given = data.penalty.change if data.penalty else xp.ones_like(first[..., :1])
-        return xp.where(data.alpha > 0, data.variances * given, 1.0)
-
-    terms = held.terms.shifted - held.terms.offset
-    factor = GradedFactor.of(terms, held.weights, factors(held), held.alpha, held.is_centred)
-    _, first_dual = factor.solve(xp.zeros_like(first), held.y)
-
-    def equations(steps: Unknowns) -> Unknowns:
-        coef, dual = first + steps[0], first_dual + steps[1]
-        pull = factors(data) * coef - data.terms.transposed_times(data.weights * dual)
-        level = factor.gauge * total(data.weights * dual) / or_one(total(data.weights))
-        misfit = data.terms.times(coef) + data.alpha * dual + level - data.y
-        return factor.solve(pull, misfit)
-
-    zero = map_arrays(xp.zeros_like, (first, first_dual))
-    return first + ops.implicit_root(equations, zero, held.alpha >= 0)[0]
+    zero = map_arrays(xp.zeros_like, (dual.values, dual.values, first))
+    is_rough = None if must_choose else rows.alpha >= 0
+    return known(first, ops.implicit_root(equations, zero, is_rough, inverse)[-1])
