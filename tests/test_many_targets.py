@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import normeq_xp as nq
-from normeq_xp._direct import long_table, methods
+from normeq_xp._direct import corrections, methods
 
 from . import exact, problems
 from .test_honesty import as_if_large, true_error
@@ -67,10 +67,10 @@ def test_only_the_targets_in_doubt_are_fitted_apart(monkeypatch):
 def test_probes_spare_a_correction_only_if_none_is_needed(monkeypatch, cond, weighted):
     rng = np.random.default_rng(0)
     X, _ = problems.conditioned(rng, 600, 6, cond)
-    X, Y = X + 0.01, np.tile(X @ rng.normal(size=(6, 1)), long_table.FEWEST_TARGETS)
+    X, Y = X + 0.01, np.tile(X @ rng.normal(size=(6, 1)), corrections.FEWEST_TARGETS)
     weights = rng.integers(1, 4, 600) if weighted else None
     passes, probes = (
-        calls_of(monkeypatch, long_table, f) for f in ("plain_products", "probed_step")
+        calls_of(monkeypatch, corrections, f) for f in ("plain_products", "probed_step")
     )
     with as_if_large():
         fit = nq.ridge(X, Y, 1e-9, weights=weights)

@@ -7,7 +7,7 @@ rounded, and refinement would converge to the answer of another problem.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import or_one, power_of_two
+from .._numerics.dense import or_one, power_of_two, unit_for
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import LONGEST_SUM, Sliced
 from . import sparse
@@ -100,6 +100,17 @@ def exact_products(
         return matrix.cross(weighted), squares
 
     return design.fold(kernel, lambda a, b: (a[0].plus(b[0]), a[1] + b[1]), LONGEST_SUM)
+
+
+def fine_products(
+    design: Design, centre: Array | None, y_shift: Array, coef: Array, level: Array, sizes: Array
+) -> tuple[Array, Array, Array]:
+    """`plain_products` with one slice more of precision, for terms of these typical `sizes`."""
+    xp, unit = namespace(coef), unit_for(sizes)
+    params, one = Pair.of(xp.concat([coef / unit, level], axis=1)), xp.ones_like(unit[:, :1, :])
+    design = design if centre is None else design._replace(origin=Pair.of(centre))
+    (pulls, _), squares = exact_products(design, Units(unit, one, one), y_shift, params, 1)
+    return pulls[:, :-1, :] / unit, pulls[:, -1:, :], squares
 
 
 def cross_in_runs(terms: Array, vectors: Array, run: int = RUN) -> Array:

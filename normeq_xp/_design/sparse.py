@@ -9,7 +9,7 @@ from math import ceil
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import or_one, power_of_two, total, unit_for
+from .._numerics.dense import or_one, power_of_two, total
 from .._numerics.pair import Pair, significant_bits
 from .._numerics.sliced import FULL_DEPTH
 from .design import Block, Design, Units
@@ -171,16 +171,6 @@ def exact_product(table: Array, vectors: Array) -> Array:
     bits = (significant_bits(namespace(vectors), vectors.dtype) - table.shape[-1].bit_length()) // 2
     cuts = bits, BITS_PER_DEPTH * FULL_DEPTH
     return Pair.sum_of(*_products(*_cut_table(table, *cuts), Pair.of(vectors), *cuts)).high
-
-
-def fine_products(
-    design: Design, squares: Array, y_shift: Array, coef: Array, level: Array
-) -> tuple[Array, Array, Array]:
-    """`plain_products` of columns with these `squares`, with one slice more of precision."""
-    xp, unit = namespace(coef), unit_for(namespace(coef).sqrt(squares.mT))
-    params, one = Pair.of(xp.concat([coef / unit, level], axis=1)), xp.ones_like(unit[:, :1, :])
-    (pulls, _), squares = exact_products(design, Units(unit, one, one), y_shift, params, 1)
-    return pulls[:, :-1, :] / unit, pulls[:, -1:, :], squares
 
 
 def column_sums(columns: Array) -> Array:

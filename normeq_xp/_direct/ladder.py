@@ -6,7 +6,7 @@ or is too large, go by `patch` to the next rung, with what this one has made.
     tall                                      wide
     float32_gram   on large NumPy tables      wide.lean     on small ridge problems
     lean           Cholesky, plain products   wide.refine   Cholesky of the rows, plain products
-                                              wide.refine   the same factor, exact products
+    lean           the same, finer products   wide.refine   the same factor, exact products
     precise        exact products; an SVD     precise       an SVD, exact products
 
 A wide problem with free columns starts from `wide.free`, which calls the others. A program that JAX
@@ -70,7 +70,8 @@ def solve_fully(design: Design, alpha: Array) -> Solution:
 
 def _rungs_for(design: Design, alpha: Array) -> tuple[Rung, ...]:
     if not design.is_wide:
-        return lean.solve, precise.solve_tall
+        finely = (lean.solve_finely,) if lean.gains_from_fine_rung(design, alpha) else ()
+        return lean.solve, *finely, precise.solve_tall
     # In float32, plain products with a trusted factor seldom miss the tolerance.
     between = (refine.solve_precisely,) if has_float64(alpha) else ()
     first = (wide_lean.solve,) if wide_lean.is_worth_trying(design) else ()

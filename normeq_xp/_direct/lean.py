@@ -18,8 +18,8 @@ from .._design.scaling import least_ranges
 from .._design.scatter import Scatter, scatter
 from .._numerics.dense import epsilon, may_hold, or_one, smallest, smallest_normal, worst
 from .convergence import trusted_contraction
+from .corrections import corrected_if_needed
 from .factor import Factor, Sizes
-from .long_table import corrected_if_needed
 from .solution import Inverse, Solution, Verdict, code_of, constant_like, no_low
 
 #: A column is read about its mean if the square of that is this many times its variance. Nearer
@@ -46,6 +46,17 @@ def solve(
     return answer(design, attempt), attempt.trusted, attempt
 
 
+def gains_from_fine_rung(design: Design, alpha: Array) -> bool:
+    """It spares a small table the calls of the last rung, but would be more to compile."""
+    is_plain = design.model.degree == 1 and not (design.is_sparse or design.has_penalty_matrix)
+    return is_plain and backend_of(alpha).reads_freely and design.is_one_block
+
+
+def solve_finely(design: Design, _: Array, attempt: Attempt) -> tuple[Solution, Array, Attempt]:
+    """The next rung, for a factor that is trusted but whose plain products were too rough."""
+    return answer(design, attempt, is_fine=True), attempt.trusted, attempt
+
+
 def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Attempt:
     ops, model, p = backend_of(alpha), design.model, design.columns
     sums = sums or scatter(design, centred=model.intercept)
@@ -69,13 +80,16 @@ def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Atte
     return Attempt(sums, penalty, columns, root, factor, trusted)
 
 
-def answer(design: Design, attempt: Attempt, *, by_target: bool = False) -> Solution:
+def answer(
+    design: Design, attempt: Attempt, *, by_target: bool = False, is_fine: bool = False
+) -> Solution:
     """The verdict's `error` is that of the worst target, unless it is asked for `by_target`."""
     (sums, penalty, columns, root, factor, trusted), model = attempt, design.model
-    if design.is_one_block:
-        plane, error = _corrected_once(design, sums, penalty, columns.centre, factor)
+    factored = design, sums, penalty, columns.centre, factor
+    if design.is_one_block and not is_fine:
+        plane, error = _corrected_once(*factored)
     else:
-        plane, error = corrected_if_needed(design, sums, penalty, columns.centre, factor, trusted)
+        plane, error = corrected_if_needed(*factored, trusted, is_fine=is_fine)
     if penalty and model.standardize and model.degree > 1:
         error = error + _metric_error(penalty, factor.sizes, columns.deviations)
     error = error if by_target else worst(error)

@@ -1,17 +1,18 @@
-"""The first rung's corrections on a long table, where a pass over the rows is dear.
+"""Corrections by the first rung's factor, where a pass is dear: if it is long, or in fine products.
 
 One is made only if it is needed and can succeed. Each costs `m p k`.
 """
+
+from math import sqrt
 
 from .._backends import Array, namespace
 from .._design.design import Design
 from .._design.penalty import Penalty
 from .._design.plane import Plane
-from .._design.residual import plain_products
+from .._design.residual import fine_products, plain_products
 from .._design.scatter import Scatter
-from .._design.sparse import fine_products
-from .._numerics.dense import epsilon, floored, may_hold, times
-from .._numerics.sliced import rounding
+from .._numerics.dense import epsilon, floored, may_hold, times, total
+from .._numerics.sliced import LONGEST_SUM, rounding
 from .convergence import Correction, Estimate, float64_tolerance, goal, iterate, tolerance_at
 from .factor import Factor, Norms
 from .probes import FEWEST_TARGETS, probed_step
@@ -27,10 +28,13 @@ def corrected_if_needed(
     centre: Array,
     factor: Factor,
     trusted: Array,
+    *,
+    is_fine: bool,
 ) -> tuple[Plane, Array]:
     """The fit `y_shift + level + lift + (terms - centre) @ coef`, and its error.
 
     `lift` is the last correction of `level`, and is added last so that its digits are kept.
+    If it `is_fine`, the products have one slice of extra precision.
     """
     xp, model, p = namespace(centre), design.model, design.columns
     unit, y_shift = epsilon(centre) / 2, sums.mean.shift[..., p:]
@@ -38,30 +42,38 @@ def corrected_if_needed(
     level = -times(factor.sizes.offset, first)
     to_subtract = centre if model.intercept and may_hold(centre != 0) else None
     # On sparse rows, exact products cost less than the work on `p × p` that the next rung adds.
-    is_fine = design.is_sparse and to_subtract is None and not design.has_penalty_matrix
+    is_fine |= design.is_sparse and to_subtract is None and not design.has_penalty_matrix
 
-    def noise_of(norms: Norms, residual: Array) -> Array:
+    def noise_of(coef: Array, norms: Norms, residual: Array) -> Array:
         noise = factor.noise(norms.read, factor.gains.read, residual)
-        return rounding(centre, 1, p) * noise + 2 * unit * norms.scaled if is_fine else unit * noise
+        if not is_fine:
+            return unit * noise
+        # One outlier can coarsen the grid of a dense block's slices by the root of its length.
+        coarsening = 1.0 if design.is_sparse else sqrt(min(design.y.shape[1], LONGEST_SUM))
+        held = xp.sqrt(total(penalty.diagonal * coef * coef)) if penalty else 0.0
+        return coarsening * rounding(centre, 1, p) * noise + 2 * unit * held
 
     def correct(params: tuple[Array, Array, Array]) -> Correction:
         coef, level = params[0], params[1] + params[2]
+        point = design, to_subtract, y_shift, coef, level
         if is_fine:
-            pull, of_ones, squares = fine_products(design, factor.sizes.read, y_shift, coef, level)
+            typical = xp.sqrt(factor.sizes.read / factor.sizes.weight).mT
+            pull, of_ones, squares = fine_products(*point, typical)
         else:
-            pull, of_ones, squares = plain_products(design, to_subtract, y_shift, coef, level)
+            pull, of_ones, squares = plain_products(*point)
         pull = pull - penalty.times(coef) if penalty else pull
         slopes, lift, energy = factor.step(pull, of_ones if model.intercept else None)
         norms = factor.norms(coef := coef + slopes)
-        noise, sensitivity = noise_of(norms, xp.sqrt(squares)), factor.sensitivity(norms, model)
+        noise = noise_of(coef, norms, xp.sqrt(squares))
+        sensitivity = factor.sensitivity(norms, model)
         return Correction((coef, level, lift), xp.sqrt(energy), sensitivity, noise)
 
     norms = factor.norms(first)
     residual = xp.sqrt(floored(sums.squares[..., p:] - fitted, 0.0))
     sensitivity = factor.sensitivity(norms, model)
     error = sensitivity * factor.first_error(norms, residual, squared=True)
-    floor = sensitivity * noise_of(norms, residual)
-    is_dear = y_shift.shape[-1] >= FEWEST_TARGETS and not design.is_sparse
+    floor = sensitivity * noise_of(first, norms, residual)
+    is_dear = y_shift.shape[-1] >= FEWEST_TARGETS and not (design.is_sparse or is_fine)
     if is_dear and may_hold(error > float64_tolerance(design)):
         step = probed_step(design, factor, penalty, Plane(to_subtract, first, level), y_shift)
         error = xp.minimum(error, step * sensitivity + floor + MEAN_NOISE * unit)
