@@ -30,11 +30,13 @@ def table(seed, cond, *, direction=0, residual=0.0):
     return X, left[:, direction] + residual * left[:, 3]
 
 
-def first_rung(X, y, **options):
+def first_rung(X, y, finely=False, **options):
     """Its answer and estimate, whether or not the ladder would accept them."""
     problem = check_problem(X, y, **options)
     rung = wide_lean if problem.design().is_wide else lean
-    solution, _, _ = rung.solve(problem.design(), problem.penalties(), None)
+    solution, _, made = rung.solve(problem.design(), problem.penalties(), None)
+    if finely:
+        solution, _, _ = lean.solve_finely(problem.design(), problem.penalties(), made)
     coef, intercept, _ = parameters_of(problem.design(), solution.plane, solution.columns)
     error = solution.verdict.error.item() + np.finfo(float).eps
     return SimpleNamespace(coef=coef[0, :, 0], intercept=intercept[0, 0, 0], error=error)
@@ -64,6 +66,26 @@ def test_the_first_rung(term, seed):
     X, y = FIRST_RUNG[term](seed)
     fit = first_rung(X, y)
     assert true_error(fit, exact.ridge(X, y)) <= 10 * fit.error
+
+
+@each_seed
+@pytest.mark.parametrize("mean", [0, 1, 1e6])
+@pytest.mark.parametrize("alpha", [0, 1e-6])
+def test_fine_products_mend_what_plain_ones_cannot(alpha, mean, seed):
+    X, y = table(seed, 1e3, residual=1.0)
+    X, weights = X + mean, np.random.default_rng(seed).uniform(0.1, 10, len(y))
+    plain, fine = (first_rung(X, y, finely, alpha=alpha, weights=weights) for finely in (0, 1))
+    error = true_error(fine, exact.ridge(X, y, alpha, weights=weights))
+    assert error <= 10 * fine.error < 1e-13 < 10 * plain.error
+
+
+@each_seed
+def test_a_constant_target_is_rounded_on_what_its_mean_has_left(seed):
+    X, y = table(seed, 1e2)[0] + 100, np.full(16, 1e4 / 3)
+    weights = np.random.default_rng(seed).uniform(0.1, 10, len(y))
+    with as_if_large():
+        fit = nq.ols(X, y, weights=weights)
+    assert true_error(fit, exact.ridge(X, y, weights=weights)) <= 10 * fit.error
 
 
 #: `cond`, the singular vector that y lies along, the first column's mean, and alpha.

@@ -4,8 +4,9 @@ One is made only if it is needed and can succeed. Each costs `m p k`.
 """
 
 from math import sqrt
+from typing import Any
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.penalty import Penalty
 from .._design.plane import Plane
@@ -38,6 +39,10 @@ def corrected_if_needed(
     """
     xp, model, p = namespace(centre), design.model, design.columns
     unit, y_shift = epsilon(centre) / 2, sums.mean.shift[..., p:]
+    # The sums were rounded on y less its shift, which is more than its spread if y is a constant.
+    y_parts = sums.squares[..., p:], sums.mean.weight, sums.mean.offset[..., p:]
+    y_spread = backend_of(centre).pointwise(_norm_about_shift, *y_parts)
+    factor = factor._replace(sizes=factor.sizes._replace(y_spread=y_spread))
     first, fitted = factor.solve(sums.cross)
     level = -times(factor.sizes.offset, first)
     to_subtract = centre if model.intercept and may_hold(centre != 0) else None
@@ -77,9 +82,13 @@ def corrected_if_needed(
     if is_dear and may_hold(error > float64_tolerance(design)):
         step = probed_step(design, factor, penalty, Plane(to_subtract, first, level), y_shift)
         error = xp.minimum(error, step * sensitivity + floor + MEAN_NOISE * unit)
-    start = Estimate.first((first, level, sums.mean.offset[..., p:]), factor.sizes.y_spread, error)
+    start = Estimate.first((first, level, sums.mean.offset[..., p:]), y_spread, error)
     allowed = tolerance_at(design, factor.cond)
     start = start.if_worthwhile(trusted & (error > float64_tolerance(design)), floor, allowed)
     final = iterate(start, correct, factor.contraction, goal(design))
     coef, level, lift = final.params
     return Plane(centre, coef, (y_shift + level) + lift), final.error
+
+
+def _norm_about_shift(xp: Any, squares: Array, weight: Array, offset: Array) -> Array:
+    return xp.sqrt(squares + weight * offset * offset)
