@@ -284,6 +284,16 @@ def test_dependent_free_columns_lower_the_rank_of_a_wide_table():
     assert_same_fit(fit, dense)
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("free", [5, 6, 9])
+def test_as_many_free_columns_as_rows_lower_the_rank(free, standardize):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(6, 14)) * (rng.random((6, 14)) < 0.7), rng.normal(size=6)
+    options = {"penalty": np.arange(14) >= free, "standardize": standardize}
+    fit = nq.ridge(sparse.csr_array(X), y, 1.0, **options)
+    assert (fit.ok, fit.rank) == (True, exact.ridge(X, y, 1.0, **options).rank)
+
+
 def assert_within(fit, dense, X):
     """`error` covers the miss, with each coefficient weighed by its column."""
     miss, size = (np.linalg.norm(X.std(axis=0) * a.T) for a in (fit.coef - dense.coef, dense.coef))

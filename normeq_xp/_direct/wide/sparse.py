@@ -158,12 +158,22 @@ def solve(given: Design, alpha: Array, dense: Solver, *, refines: bool) -> Solut
     plane, columns = plane_of(design, scaling, coef)
     if ops.xp.isfinite(verdict.error) and not has_cond:
         verdict = _with_cond(design, scaling, verdict)
-        free = ops.xp.flatnonzero(False if design.penalty is None else design.penalty == 0)
-        if refines and 0 < len(free) < design.y.shape[1] and verdict.rank == design.columns:
-            alone = dense(dense_part(given._replace(penalty=None), free), 0 * alpha)
-            verdict = verdict._replace(rank=verdict.rank - len(free) + alone.verdict.rank)
+        if refines and design.penalty is not None and verdict.rank == design.columns:
+            verdict = verdict._replace(rank=verdict.rank - _free_dependences(given, alpha, dense))
     solution = Solution(plane, verdict, columns, Inverse(None, None, None), None)
     return solution.only_where(scaling.is_valid & (verdict.error >= 0))
+
+
+def _free_dependences(design: Design, alpha: Array, dense: Solver) -> Array | int:
+    """How many directions the columns without a penalty lack."""
+    free, m = namespace(alpha).flatnonzero(design.penalty == 0), design.y.shape[1]
+    if not len(free):
+        return 0
+    plain = design._replace(penalty=None)
+    if len(free) <= m:
+        return len(free) - dense(dense_part(plain, free), 0 * alpha).verdict.rank
+    alone = solve(plain._replace(X=design.X[..., free]), 0 * alpha, dense, refines=True)
+    return len(free) - alone.verdict.rank
 
 
 def moved_near_zero(design: Design) -> Design:
