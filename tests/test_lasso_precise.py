@@ -157,3 +157,11 @@ def test_the_estimators_and_their_path():
     fitted = estimators.Lasso(1e-12, fit_intercept=False).fit(X, y).coef_
     for coef, alpha in zip([*path.T, fitted], [*alphas, 1e-12], strict=True):
         assert_allclose(coef, optimum(coef, X, y, alpha, intercept=False)[0], rtol=1e-9)
+
+
+def test_a_lasso_whose_terms_cancel_to_noise_is_not_ok():
+    X, y = nearly_parallel(1e-7)
+    with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
+        fit = nq.lasso(X[:, :2], y, 1e-40, degree=2)
+    assert not fit.ok
+    assert fit.score(X[:, :2], y) > 0

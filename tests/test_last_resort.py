@@ -77,3 +77,30 @@ def test_moments_keep_a_weak_ridge_within_the_span_of_the_rows(rows, alpha):
     with pytest.warns(nq.AccuracyWarning):  # only the rows could vouch for the dependences
         fit = nq.Moments.of(X, y).ridge(alpha)
     assert exact.ridge(X, y, alpha).error_of(fit) < 1e-12
+
+
+def nearly_parallel(seed, rows, features, gap, offset):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features))
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    return X + offset, rng.normal(size=rows)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_products_of_nearly_parallel_columns_predict_by_the_smaller_form(seed):
+    X, y = nearly_parallel(seed, 8, 3, 1e-8, 1e6)
+    fit, truth = nq.ols(X, y, degree=2), exact.ridge(X, y, 0.0, degree=2)
+    assert fit.ok
+    assert truth.error_of(fit) <= 10 * fit.error
+    assert_allclose(fit.predict(X), predictions_of(truth, X, 2), atol=1e-6)
+
+
+@pytest.mark.parametrize(("gap", "offset"), [(1e-7, 1e6), (1e-10, 0), (1e-12, 0)])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_exact_answer_whose_terms_cancel_to_noise_is_not_ok(seed, gap, offset):
+    X, y = nearly_parallel(seed, 16, 2, gap, offset)
+    with pytest.warns(nq.AccuracyWarning):
+        fit = nq.ridge(X, y, 1e-40, degree=2)
+    assert not fit.ok
+    assert exact.ridge(X, y, 1e-40, degree=2).error_of(fit) < 1e-15
+    assert fit.score(X, y) > 0

@@ -9,10 +9,9 @@ from typing import Any
 
 from .._backends import Array, backend_of, host, map_arrays, namespace
 from .._design.design import Design
-from .._design.normal import MOST_WORK, normal_equations
+from .._design.normal import MOST_WORK, Rounded, normal_equations
 from .._design.plane import Local, Parameters
-from .._direct.doubt import in_place_of
-from .._direct.last_resort import where_doubted
+from .._direct.doubt import in_place_of, where_doubted
 from .._numerics.decimals import decimals
 from .._numerics.dense import anywhere, epsilon, everywhere, may_hold, or_one, total
 from .columns import DAMPING
@@ -54,14 +53,16 @@ def _again(
     settings: Settings,
 ) -> tuple[Parameters, Outcome, Array]:
     _, outcome, is_new = current
-    found = solve(design, alpha, bounds, settings, outcome.coef)
-    return current if found is None else (found, settled(outcome, found.coef), ~is_new)
+    if (found := solve(design, alpha, bounds, settings, outcome.coef)) is None:
+        return current
+    return found.parameters, settled(outcome, found.parameters.coef, found.miss), ~is_new
 
 
-def settled(outcome: Outcome, coef: Array) -> Outcome:
+def settled(outcome: Outcome, coef: Array, miss: float = 0.0) -> Outcome:
     """With the `coef` of `solve`, which met the conditions until it was rounded."""
     xp, (_, steps, optimality, finished) = namespace(coef), outcome
-    return Outcome(coef, steps, xp.full_like(optimality, epsilon(coef)), xp.ones_like(finished))
+    optimality = xp.full_like(optimality, epsilon(coef) + miss)
+    return Outcome(coef, steps, optimality, xp.ones_like(finished))
 
 
 def solve(
@@ -71,7 +72,7 @@ def solve(
     settings: Settings,
     guess: Array,
     jobs: int = 1,
-) -> Parameters | None:
+) -> Rounded | None:
     """For `alphas`, `(1, A, 1 or k)`: `A k` columns. None if that many `jobs` would take too long.
 
     The columns in which the `guess` is not all zero are likely to be in play.
@@ -92,10 +93,10 @@ def solve(
         box = map_arrays(lambda a, c=chosen: xp.take(a, c, axis=1), bounds)
         if (found := _path(part, alphas, box, settings)) is None:
             return None
-        found = _among_all(found, start)
-        entrants = _may_pull(problem, found.coef, alphas, settings.l1_ratio) & ~start
+        whole = _among_all(found.parameters, start)
+        entrants = _may_pull(problem, whole.coef, alphas, settings.l1_ratio) & ~start
         if not xp.any(entrants):
-            return found
+            return found._replace(parameters=whole)
         start = start | entrants
     return None
 
@@ -134,9 +135,7 @@ def _may_pull(problem: Normalised, coef: Array, alphas: Array, l1_ratio: float) 
     return pulling
 
 
-def _path(
-    design: Design, alphas: Array, bounds: Box | None, settings: Settings
-) -> Parameters | None:
+def _path(design: Design, alphas: Array, bounds: Box | None, settings: Settings) -> Rounded | None:
     p, grid, l1_ratio = design.columns, decimals(alphas)[0], Decimal(settings.l1_ratio)
     factors = np.full(p, 1) if design.penalty is None else decimals(design.penalty)[0, :, 0]
     box = [np.full(p, Decimal(end)) for end in ("-inf", "inf")]
@@ -157,4 +156,4 @@ def _path(
                     return None
                 coef[:, place, target] = found
         targets = np.tile(np.arange(grid.shape[1]), len(grid))
-        return normal.parameters(design, coef.reshape(p, -1), targets)
+        return normal.rounded(design, coef.reshape(p, -1), targets)

@@ -81,7 +81,7 @@ def report_direct(problem: Problem, method: str, ok: Array, error: Array) -> Non
         cure = "add a penalty" if problem.penalty is None else "bring alpha nearer the data's scale"
         remedy = f"Drop nearly dependent columns, or {cure}."
         warn(
-            f"The coefficients may have {harm}, because the problem is ill-conditioned. "
+            f"The fit may have {harm}, because the problem is ill-conditioned. "
             + (remedy if method == "auto" else 'Use method="auto".'),
             AccuracyWarning,
         )

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from .._backends import Array, host, map_arrays, namespace
 from .._numerics.decimals import combined, decimals, floats, sweep
-from .._numerics.dense import or_one, unit_for
+from .._numerics.dense import epsilon, or_one, unit_for
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, LONGEST_SUM, Sliced, rounding
 from .design import Block, Design, Model, Units
@@ -34,6 +34,19 @@ MOST_WORK = 2**22
 #: The damping lies this many digits under any eigenvalue that the data could hold.
 HIDDEN_DIGITS = 80
 
+#: Predictions may be off by this share of y's spread, as those of any fit are at `cond` 1e13.
+WORST_MISS = 2e-3
+
+#: In eps: a combination of terms that cancels to under this much is lost in their rounding.
+LEAST_VISIBLE = 32
+
+
+class Rounded(NamedTuple):
+    """An answer in floats."""
+
+    parameters: Parameters
+    miss: float  #: what its terms' rounding is of y's spread, or 0 if that is within `WORST_MISS`
+
 
 class Normal(NamedTuple):
     """Means over the rows, of products about the terms' means if there is an intercept."""
@@ -46,23 +59,43 @@ class Normal(NamedTuple):
     origin: Array  #: a row of floats, in the coordinates of the design's X
     moved: Array  #: (p + 1, p): the raw terms by the centred ones, and last the constant
     shares: Array  #: (p + 1, p + 1): the centred terms by the independent ones among them
-    means: Array  #: (p + 1 + k,), of the centred terms and the targets
-    sizes: Array  #: likewise, the roots of their mean squares
+    sums: Array  #: (p + 1 + k, p + 1 + k), of the centred terms, the constant and the targets
 
-    def parameters(self, design: Design, coef: Array, targets: Array) -> Parameters:
+    def rounded(self, design: Design, coef: Array, targets: Array) -> Rounded:
         """For columns of `coef` that fit these `targets`."""
         like, p, eps = self.origin, len(coef), design.model.result_eps
-        whole = combined(coef.T, self.moved.T).T
-        rest = self.means[p + 1 + targets] - self.means[: p + 1] @ whole
-        intercept = rest * int(design.model.intercept)
+        means, sizes, at = self.sums[p], np.sqrt(self.sums.diagonal()), p + 1 + targets
+        terms, whole = sizes[: p + 1], combined(coef.T, self.moved.T).T
+        intercept = (means[at] - means[: p + 1] @ whole) * int(design.model.intercept)
         # A dependent term adds nothing on the data, where a huge one would cost their digits.
-        allowed = Decimal(eps ** (ENOUGH_DIGITS - 1)) * self.sizes[p + 1 + targets]
-        huge = np.where(abs(whole) * self.sizes[: p + 1, None] > allowed, whole, 0 * whole)
+        allowed = Decimal(eps ** (ENOUGH_DIGITS - 1)) * sizes[at]
+        huge = np.where(abs(whole) * terms[:, None] > allowed, whole, 0 * whole)
         near = whole - huge + combined(huge.T, self.shares.T).T
-        near[p] += intercept
+        near[p], whole[p] = near[p] + intercept, whole[p] + intercept
+        # But on nearly parallel columns, its shares in the others may be larger still.
+        near = np.where(terms @ abs(near) < terms @ abs(whole), near, whole)
+
+        own = Decimal(epsilon(like))
+        spread = np.sqrt(abs(sizes[at] ** 2 - means[at] ** 2 * int(design.model.intercept)))
+        spread = np.maximum(spread, own.sqrt() * sizes[at])
+        misses = own * (terms @ abs(near)) / np.where(spread, spread, 1)
+        # Plain columns are the caller's own, so those predict as `X @ coef` does.
+        if (is_noise := (misses > WORST_MISS) & (design.model.degree > 1)).any():
+            near[:, is_noise] = _visible(self.sums[: p + 1, : p + 1], near[:, is_noise], own)
         coef, intercept, near = (floats(a[None], like) for a in (coef, intercept[None], near))
         origin, low = design.base.plus(like) if design.base else (like, None)
-        return Parameters(coef, intercept, Local(origin, low, near[:, :p, :], near[:, p:, :]))
+        local = Local(origin, low, near[:, :p, :], near[:, p:, :])
+        return Rounded(Parameters(coef, intercept, local), float(max(misses * is_noise)))
+
+
+def _visible(gram: Array, coef: Array, eps: Decimal) -> Array:
+    """The polynomials without the part that floats would evaluate as noise."""
+    sizes = np.sqrt(gram.diagonal())
+    damping = (LEAST_VISIBLE * eps * np.where(sizes, sizes, 1)) ** 2
+    table = gram + np.diag(damping)
+    for j in range(len(table)):
+        sweep(table, j)
+    return coef + table @ (damping[:, None] * coef)
 
 
 @contextmanager
@@ -110,7 +143,7 @@ def normal_equations(design: Design, is_free: Array | None, like: Array) -> Iter
             sums, combined(shares, moved), is_constant, design.model
         )
         damping = metric**2 * (max(gram.diagonal() / metric**2) or Decimal(1)).scaleb(-digits)
-        centred = origin, moved, shares, sums[p], np.sqrt(sums.diagonal())
+        centred = origin, moved, shares, sums
         yield Normal(gram + np.diag(damping), damping, cross, metric, weight, *centred)
 
 

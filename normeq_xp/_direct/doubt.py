@@ -1,10 +1,11 @@
 """What the second fits above the ladder share: when none is needed, and how one takes over."""
 
+from collections.abc import Callable
 from typing import Any
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.portable.control import Work
-from .._backends.tree import Tree
+from .._backends.tree import Tree, first_array
 from .._design.plane import ENOUGH_DIGITS, Local, Parameters
 from .._numerics.dense import epsilon, may_hold
 from .solution import Verdict
@@ -29,6 +30,19 @@ def patch_uncompiled(needed: Array, current: Tree, work: Work, on_host: Work | N
     ops = backend_of(needed)
     redo = (lambda a: a, current) if ops.compiles else work
     return ops.patch_seldom(needed, current, redo, on_host or work)
+
+
+def where_doubted(doubted: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
+    """`redo(current, *args)` for each such problem alone. A program without a host goes without."""
+    return patch_uncompiled(doubted, current, (_one_by_one, redo, current, *args))
+
+
+def _one_by_one(redo: Callable[..., Tree], *args: Any) -> Tree:
+    like = first_array(args[0])
+    if like.shape[0] == 1:
+        return redo(*args)
+    each = (map_arrays(lambda a, i=i: a[i : i + 1, ...], args) for i in range(like.shape[0]))
+    return map_arrays(lambda *a: namespace(like).concat(a), *(redo(*one) for one in each))
 
 
 def in_place_of(old: Parameters, new: Parameters, degree: int, is_lost: Array) -> Parameters:

@@ -4,35 +4,23 @@ Its least norm, or its answer under a weak penalty, hangs on digits that no fact
 Or it has a penalty matrix on raw powers of far columns.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
 
-from .._backends import Array, backend_of, host, map_arrays, namespace
-from .._backends.tree import Tree, first_array
+from .._backends import Array, backend_of, host, namespace
 from .._design.design import Design
 from .._design.normal import MOST_WORK, normal_equations
 from .._design.plane import ENOUGH_DIGITS
 from .._numerics.decimals import decimals, sweep
 from .._numerics.dense import epsilon, may_hold
-from .doubt import in_place_of, patch_uncompiled
+from .doubt import in_place_of, where_doubted
 from .solution import WORST_OK_ERROR, Answer
 
 np = host.xp
 
-
-def where_doubted(doubted: Array, current: Tree, redo: Callable[..., Tree], *args: Any) -> Tree:
-    """`redo(current, *args)` for each such problem alone. A program without a host goes without."""
-    return patch_uncompiled(doubted, current, (_one_by_one, redo, current, *args))
-
-
-def _one_by_one(redo: Callable[..., Tree], *args: Any) -> Tree:
-    like = first_array(args[0])
-    if like.shape[0] == 1:
-        return redo(*args)
-    each = (map_arrays(lambda a, i=i: a[i : i + 1, ...], args) for i in range(like.shape[0]))
-    return map_arrays(lambda *a: namespace(like).concat(a), *(redo(*one) for one in each))
+#: Terms whose fit keeps under this share of the digits are nearly parallel. Their products may
+#: then pass for dependent, though a weak penalty would leave them a part.
+PARALLEL_DIGITS = 0.6
 
 
 def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
@@ -47,14 +35,15 @@ def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
     doubted = error > WORST_OK_ERROR[model.result_bits]
     if design.has_penalty_matrix or (design.is_wide and design.penalty is None):
         doubted |= ops.xp.isnan(error) & (alpha >= 0) & ops.xp.isfinite(alpha)  # as by overflow
-    wanted = doubted
-    if design.has_penalty_matrix and not model.intercept:
-        eps = epsilon(error)  # it predicts by the raw terms, which cancel
+    wanted, eps = doubted, epsilon(error)
+    if design.has_penalty_matrix and not model.intercept:  # it predicts by raw terms, which cancel
         wanted = doubted | (eps * answer.verdict.cond > eps**ENOUGH_DIGITS)
+    elif model.degree > 1 and not design.has_penalty_matrix:
+        wanted = doubted | (alpha > 0) & (answer.verdict.rank == p) & (error > eps**PARALLEL_DIGITS)
     if not may_hold(wanted):
         return answer
     new, verdict = ops.solve_batch(where_doubted, wanted, answer, _exactly, design, alpha)
-    is_new = doubted & (verdict.error <= 2 * epsilon(error))
+    is_new = doubted & (verdict.error >= 0) & (verdict.error != error)
     return Answer(in_place_of(answer.parameters, new, model.degree, is_new), verdict)
 
 
@@ -84,9 +73,9 @@ def _exactly(answer: Answer, design: Design, alpha: Array) -> Answer:
         is_same = strength > 0 or rank == int(old.rank[0, 0, 0])
         if not (is_exact.all() and (is_same or _was_lost(old.error, design, rank))):
             return answer
-        found = normal.parameters(design, coef, np.arange(coef.shape[1]))
+        found, miss = normal.rounded(design, coef, np.arange(coef.shape[1]))
     cond = xp.where(xp.isnan(old.cond), 1 / epsilon(alpha), old.cond)
-    rank, error = (xp.full_like(alpha, a) for a in (rank, epsilon(alpha)))
+    rank, error = (xp.full_like(alpha, a) for a in (rank, epsilon(alpha) + miss))
     return Answer(found, old._replace(rank=rank, cond=cond, error=error))
 
 

@@ -15,7 +15,7 @@ from .._design.plane import Local
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, all_sums
 from .._design.sparse import Centred, block_of
-from .._direct.last_resort import where_doubted
+from .._direct.doubt import where_doubted
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
 from .._numerics.pair import Pair
@@ -90,9 +90,9 @@ def _rescored(
         train, test = folds.split(design, numbers[i, ...])
         if (found := precise.solve(train, *problem)) is None:
             return current
-        squares.append(_errors_about(test, found.local, scores.y_unit))
+        squares.append(_errors_about(test, found.parameters.local, scores.y_unit))
     errors = scores.folds._replace(squares=xp.stack(squares, axis=1))  # type: ignore[union-attr]
-    path = xp.moveaxis(xp.reshape(whole.coef, (1, p, length, k)), 2, 1)
+    path = xp.moveaxis(xp.reshape(whole.parameters.coef, (1, p, length, k)), 2, 1)
     return scores._replace(mse=errors.mse, folds=errors, path=path), ~current[1]
 
 

@@ -11,7 +11,7 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.residual import plain_products
 from .._design.scatter import scatter
-from .._direct.last_resort import where_doubted
+from .._direct.doubt import where_doubted
 from .._inputs.arrays import known_to_fail
 from .._inputs.diagnose import raise_for_no_answer
 from .._inputs.problem import Problem
@@ -46,7 +46,7 @@ def _again(
 ) -> tuple[Outcome, Array]:
     path, gaps = current
     found = precise.solve(design, alphas, bounds, settings, path.coef)
-    return current if found is None else (precise.settled(path, found.coef), 0 * gaps)
+    return current if found is None else (precise.settled(path, found.parameters.coef), 0 * gaps)
 
 
 def _solve_path(problem: Problem, alphas: Array, settings: Settings) -> tuple[Outcome, Array]:
