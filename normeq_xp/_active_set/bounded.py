@@ -29,7 +29,7 @@ from .._numerics.dense import (
     where_each,
 )
 from . import face, search, tied
-from .columns import Columns
+from .columns import UnitColumns
 from .derivative import moving_metric, with_level
 from .face import Face
 from .normalised import Normalised
@@ -186,7 +186,7 @@ def _with_matrix(problem: Normalised, alpha: Array) -> Normalised:
         identity = xp.broadcast_to(ops.eye(unit.shape[1], unit), penalty.shape)
         gram = problem.columns.times(identity)
     return problem._replace(
-        columns=Columns((gram + penalty) * shrunk * shrunk.mT, None),
+        columns=UnitColumns((gram + penalty) * shrunk * shrunk.mT, None),
         correlations=problem.correlations * shrunk,
         x_scale=x_scale * shrunk,
         factors=None,

@@ -25,17 +25,17 @@ SPARE_COLUMNS = 48
 COST_OF_GATHERING = 16
 
 
-class Columns(NamedTuple):
+class UnitColumns(NamedTuple):
     """`Z`, by its Gram matrix or, if it is wide, by its rows. The other is None."""
 
     gram: Array  #: (batch, p, p)
     rows: Array  #: (batch, m, p)
 
     @staticmethod
-    def of(rows: Array) -> "Columns":
+    def of(rows: Array) -> "UnitColumns":
         if rows.shape[2] > rows.shape[1] + SPARE_COLUMNS:
-            return Columns(None, rows)
-        return Columns(backend_of(rows).gram(rows), None)
+            return UnitColumns(None, rows)
+        return UnitColumns(backend_of(rows).gram(rows), None)
 
     @property
     def height(self) -> int | None:
@@ -50,7 +50,7 @@ class Columns(NamedTuple):
         product = (across @ matrix.mT if self.gram is None else across) @ matrix
         return xp.reshape(product, v.shape) if is_shared else product.mT
 
-    def only(self, chosen: Array) -> "Columns":
+    def only(self, chosen: Array) -> "UnitColumns":
         """For each lane, the columns that it has `chosen`, `(lanes, n, 1)`."""
         xp, (lanes, n, _) = namespace(chosen), chosen.shape
         matrix = self.rows if self.gram is None else self.gram
@@ -59,9 +59,11 @@ class Columns(NamedTuple):
         else:
             taken = pick_rows(matrix.mT, xp.reshape(chosen, (matrix.shape[0], -1, 1)))
             taken = xp.reshape(taken, (lanes, n, -1)).mT
-        return Columns.of(taken) if self.gram is None else Columns(take(taken, chosen), None)
+        return (
+            UnitColumns.of(taken) if self.gram is None else UnitColumns(take(taken, chosen), None)
+        )
 
-    def for_lanes(self, lanes: int) -> "Columns":
+    def for_lanes(self, lanes: int) -> "UnitColumns":
         """All the columns, for each lane."""
         return map_arrays(lambda a: repeated(a, lanes // a.shape[0]), self)
 
@@ -102,17 +104,17 @@ class InPlace(NamedTuple):
             return self.cross(self.terms @ (self.scale * v))
         return self.cross(self._part(places) @ (self.scale * v)[:, places, :])
 
-    def only(self, chosen: Array) -> Columns:
+    def only(self, chosen: Array) -> UnitColumns:
         places = chosen[0, :, 0]
         part, scale = self._part(places), self.scale[:, places, :]
         if not is_sparse(part.table):
-            return Columns.of((part.table - part.mean) * scale.mT)
+            return UnitColumns.of((part.table - part.mean) * scale.mT)
         if len(places) > LARGEST_SIDE:
             raise ValueError(
                 f"X is sparse, and this fit would free more than {LARGEST_SIDE:,} of its "
                 "coefficients at once, which is the limit. Raise alpha, or use fewer columns."
             )
-        return Columns(part.gram() * scale * scale.mT, None)
+        return UnitColumns(part.gram() * scale * scale.mT, None)
 
     def _part(self, places: Array) -> Centred:
         table, shift, mean = self.terms.table, self.terms.shift, self.terms.mean

@@ -11,7 +11,7 @@ from .._direct.solution import Verdict
 from .._numerics.dense import diagonal, floored, may_hold, or_one, total
 from .._numerics.pair import Pair, exact_sum
 from .._numerics.sliced import FULL_DEPTH, Sliced
-from .columns import Columns, take
+from .columns import UnitColumns, take
 
 
 class Face(NamedTuple):
@@ -53,7 +53,7 @@ def _least_penalised(matrix: Array, metric: Array, free: Array, held: Array) -> 
     """The free coefficients about which the penalty is a plain quadratic form again."""
     xp = namespace(held)
     marks, sizes = xp.astype(free, held.dtype), xp.sqrt(or_one(diagonal(matrix)))
-    system, v = Columns(matrix / sizes / sizes.mT, None), held * (metric * sizes)
+    system, v = UnitColumns(matrix / sizes / sizes.mT, None), held * (metric * sizes)
     for _ in range(2):  # the second undoes the damping
         v = v - system.solve(marks, xp.zeros_like(held), marks * system.times(v))
     return marks * v / (metric * sizes)

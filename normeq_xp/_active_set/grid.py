@@ -5,7 +5,7 @@ from math import inf
 from .._backends import Array, namespace
 from .._numerics.dense import epsilon, floored, largest, or_one, smallest, smallest_normal, total
 from . import path
-from .columns import DAMPING, Columns
+from .columns import DAMPING, UnitColumns
 from .normalised import Normalised
 from .path import Settings
 
@@ -29,7 +29,7 @@ def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, A
     first = or_one(largest(pulls / or_one(to_threshold + to_ridge * xp.abs(coef))))
 
     threshold = LEAST_SPAN * largest(pulls, -2)
-    if isinstance(problem.columns, Columns) and problem.columns.gram is not None:
+    if isinstance(problem.columns, UnitColumns) and problem.columns.gram is not None:
         ones, correlations = xp.ones_like(problem.x_scale), problem.correlations
         unexplained = 1 - total(correlations * problem.columns.solve(ones, 0 * ones, correlations))
         noise = xp.sqrt(floored(unexplained, DAMPING * epsilon(rows)) / rows)

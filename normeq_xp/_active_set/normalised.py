@@ -13,7 +13,7 @@ from .._design.scatter import Scatter, all_sums, scatter
 from .._design.sparse import Centred
 from .._numerics.dense import capped, or_one, smallest_normal, total
 from .._numerics.pair import Pair
-from .columns import Columns, InPlace
+from .columns import InPlace, UnitColumns
 from .search import Box, Lasso
 
 #: A column whose norm is under this many times its centred norm can be centred after a product.
@@ -23,7 +23,7 @@ NEAR = 2
 class Normalised(NamedTuple):
     """A problem whose centred columns and targets have norm 1, or 0 if they are constant."""
 
-    columns: Columns | InPlace
+    columns: UnitColumns | InPlace
     correlations: Array  #: (batch, p, k)
     x_scale: Array  #: (batch, p, 1), from the caller's units to a variance of 1
     y_scale: Array  #: (batch, 1, k), likewise; NaN if the data are not valid
@@ -56,7 +56,7 @@ class Normalised(NamedTuple):
             columns, correlations = _from_rows(design, scaling, x, y, bool(plain))
         else:
             to_x = units.weighted_x * x
-            columns = Columns(sums.gram * to_x * to_x.mT, None)
+            columns = UnitColumns(sums.gram * to_x * to_x.mT, None)
             correlations = sums.cross * to_x * (units.weighted_y * y)
         root = xp.sqrt(scaling.weight)
         scales = x * root * scaling.units.x, y * root * scaling.units.y
@@ -118,7 +118,7 @@ def _plain_scaling(design: Design, sums: Scatter) -> Scaling | None:
 
 def _from_rows(
     design: Design, scaling: Scaling, x: Array, y: Array, is_plain: bool
-) -> tuple[Columns | InPlace, Array]:
+) -> tuple[UnitColumns | InPlace, Array]:
     """The columns and their correlations, given what brings those of the scaling to norm 1."""
     ops, units, mean = backend_of(x), scaling.units, (scaling.mean + scaling.mean_low).mT
     is_large = design.X.shape[0] == 1 and not design.is_one_block
@@ -131,7 +131,7 @@ def _from_rows(
     else:
         rows, targets, _ = centred_rows(design, scaling)
         rows *= (x * units.weighted_x).mT
-        return Columns.of(rows), ((targets * (y * units.weighted_y)).mT @ rows).mT
+        return UnitColumns.of(rows), ((targets * (y * units.weighted_y)).mT @ rows).mT
     columns = InPlace(terms, x)
     return columns, columns.cross(targets * y)
 

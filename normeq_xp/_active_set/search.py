@@ -32,7 +32,7 @@ from .._numerics.dense import (
     total,
     where_each,
 )
-from .columns import DAMPING, Columns, InPlace, put, take
+from .columns import DAMPING, InPlace, UnitColumns, put, take
 
 #: The rounding of a gradient, in eps of the terms that it is made of.
 GRADIENT_NOISE = 4
@@ -88,7 +88,7 @@ class Box(NamedTuple):
 class Lasso(NamedTuple):
     """A target of norm 1 or less for each lane. The vectors are `(lanes, p, 1)`."""
 
-    columns: Columns | InPlace
+    columns: UnitColumns | InPlace
     correlations: Array  #: Zᵀ y
     threshold: Array
     ridge: Array
@@ -128,7 +128,7 @@ def solve(problem: Lasso, start: Array | None, max_iter: int) -> Outcome:
     start = start if problem.box is None else problem.box.nearest(start)
     xp, no_steps = ops.xp, ops.full((lanes, 1, 1), 0.0, start)
     is_whole = p <= FEW_COLUMNS or (ops.compiles and problem.capacity == p)
-    if is_whole and isinstance(problem.columns, Columns):
+    if is_whole and isinstance(problem.columns, UnitColumns):
         problem = problem._replace(columns=problem.columns.for_lanes(lanes))
         last = _by_steps(problem, start, no_steps, max_iter)
     else:
@@ -298,7 +298,7 @@ def _step(problem: Lasso, now: _Search) -> _Search:
 
 
 def _best_stop(
-    columns: Columns,
+    columns: UnitColumns,
     ridge: Array,
     coef: Array,
     slope: Array,

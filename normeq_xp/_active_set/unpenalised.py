@@ -29,7 +29,7 @@ from .._numerics.dense import (
     where_each,
 )
 from . import bounded
-from .columns import DAMPING, Columns, put, take
+from .columns import DAMPING, UnitColumns, put, take
 from .normalised import Normalised
 from .search import Box, Outcome
 
@@ -55,7 +55,7 @@ def blind_spots(
     if ops.reads_freely and not xp.any(is_weak):
         return None
     free = is_weak & (problem.x_scale > 0)
-    free &= (coef != 0) | (hold == 0) if isinstance(problem.columns, Columns) else coef != 0
+    free &= (coef != 0) | (hold == 0) if isinstance(problem.columns, UnitColumns) else coef != 0
     if problem.bounds is not None:
         free &= ~problem.bounds.holds(coef)
     marks, gram = xp.astype(free, coef.dtype), problem.columns.gram
