@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._backends.sparse import is_sparse
-from .._design.sparse import LARGEST_SIDE, Centred
+from .._design.sparse import LARGEST_SIDE, CentredTable
 from .._numerics.dense import epsilon, floored, pick_rows
 
 #: This many eps on the diagonal outweigh the rounding of a Gram matrix. Dependent columns then give
@@ -82,7 +82,7 @@ class UnitColumns(NamedTuple):
 class InPlace(NamedTuple):
     """`Z` as `terms * scale`, for one lane and a table that is sparse, or too large to copy."""
 
-    terms: Centred
+    terms: CentredTable
     scale: Array  #: (1, p, 1)
     gram: None = None
 
@@ -116,7 +116,7 @@ class InPlace(NamedTuple):
             )
         return UnitColumns(part.gram() * scale * scale.mT, None)
 
-    def _part(self, places: Array) -> Centred:
+    def _part(self, places: Array) -> CentredTable:
         table, shift, mean = self.terms.table, self.terms.shift, self.terms.mean
         part = table[..., places] if is_sparse(table) else backend_of(table).chosen(table, places)
         return self.terms._replace(table=part, shift=shift[..., places], mean=mean[..., places])

@@ -10,7 +10,7 @@ from .._design.penalty import Penalty
 from .._design.rounding import least_spread
 from .._design.scaling import Scaling, centred_rows, in_range, sparse_rows, survey, unscaled
 from .._design.scatter import Scatter, all_sums, scatter
-from .._design.sparse import Centred
+from .._design.sparse import CentredTable
 from .._numerics.dense import capped, or_one, smallest_normal, total
 from .._numerics.pair import Pair
 from .columns import InPlace, UnitColumns
@@ -126,7 +126,7 @@ def _from_rows(
         terms, targets = sparse_rows(design, scaling)
     elif is_plain and is_large and design.weights is None and ops.xp.all(scaling.size * x < NEAR):
         table, targets, _ = design.block()
-        terms = Centred(table, ops.xp.ones_like(targets[..., :1]), 0 * mean, mean)
+        terms = CentredTable(table, ops.xp.ones_like(targets[..., :1]), 0 * mean, mean)
         targets = targets - scaling.y_mean.high - scaling.y_mean.low
     else:
         rows, targets, _ = centred_rows(design, scaling)

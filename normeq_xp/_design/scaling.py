@@ -31,7 +31,7 @@ from .penalty import Penalty, standard_metric
 from .plane import Columns, Plane
 from .rounding import LARGEST_NOISE, Resolution, input_rounding, least_spread, stored_origin
 from .scatter import Scatter, scatter
-from .sparse import Centred, block_of
+from .sparse import CentredTable, block_of
 from .triangle import Triangle
 
 Sums = TypeVar("Sums", Scatter, Triangle)
@@ -153,7 +153,7 @@ def centred_rows(rows: Design, scaling: Scaling) -> Block:
     return rows.block().centred(scaling.column_means, y_mean)
 
 
-def sparse_rows(design: Design, scaling: Scaling, unit: Array = 1.0) -> tuple[Centred, Array]:
+def sparse_rows(design: Design, scaling: Scaling, unit: Array = 1.0) -> tuple[CentredTable, Array]:
     """A sparse design's centred and weighted terms times `unit`, and targets, in the scaling."""
     (table, y, weights), (x_unit, _, row_unit) = block_of(design), scaling.units
     _, y, scaled = Block(y[..., :1], y, weights).scaled(scaling.units._replace(x=row_unit))
@@ -162,7 +162,7 @@ def sparse_rows(design: Design, scaling: Scaling, unit: Array = 1.0) -> tuple[Ce
     roots, rest = xp.sqrt(scaled), (mean - shift) + scaling.mean_low
     scales = (None, x_unit * unit * row_unit) if weights is None else (roots, x_unit * unit)
     table = (table - (shift / x_unit).mT).scaled(*scales)
-    terms = Centred(table, roots, (shift * unit).mT, (rest * unit).mT)
+    terms = CentredTable(table, roots, (shift * unit).mT, (rest * unit).mT)
     return terms, (y - scaling.y_mean.high - scaling.y_mean.low) * roots
 
 

@@ -12,7 +12,7 @@ from .._numerics.dense import diagonal, floored, or_one, total
 from .._numerics.pair import exact_sum
 from .design import Block, Design, Units
 from .residual import LONGEST_SINGLE_RUN, cross_in_runs
-from .sparse import Centred, block_of, column_sums, is_too_large
+from .sparse import CentredTable, block_of, column_sums, is_too_large
 
 #: Rounding errors drift, rather than cancel, in long sums of few distinct values.
 LONGEST_PLAIN_SUM = 16384
@@ -197,7 +197,7 @@ def _steady_cross(terms: Array, vectors: Array) -> Array:
 
 
 def _of_sparse(block: Block, centred: bool, products: bool) -> Scatter:
-    ops, terms = backend_of(block.y), Centred.of(block, centred)
+    ops, terms = backend_of(block.y), CentredTable.of(block, centred)
     y, (weight, y_shift, y_offset) = less_mean(block.y, block.weights, centred)
     shift, offset = exact_sum(terms.shift, terms.mean)
     mean = Mean(

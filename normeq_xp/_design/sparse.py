@@ -41,7 +41,7 @@ def block_of(design: Design, units: Units | None = None) -> Block:
     return Block(terms.scaled(present, units.x), y, weights)
 
 
-class Centred(NamedTuple):
+class CentredTable(NamedTuple):
     """`table - roots @ mean`, as an operator: the columns less their means, times `roots`."""
 
     table: Array  #: sparse, and times `roots` already
@@ -50,14 +50,14 @@ class Centred(NamedTuple):
     mean: Array  #: (1, 1, p), what has not
 
     @staticmethod
-    def of(block: Block, centred: bool) -> "Centred":
+    def of(block: Block, centred: bool) -> "CentredTable":
         terms, y, weights = block
         ops = backend_of(y)
         xp, zero = ops.xp, ops.full((1, 1, terms.shape[-1]), 0.0, y)
         scales = None if weights is None else xp.sqrt(weights)
         table, roots = terms.scaled(scales), xp.ones_like(y[..., :1]) if scales is None else scales
         if not centred:
-            return Centred(table, roots, zero, zero)
+            return CentredTable(table, roots, zero, zero)
         weight = or_one(total(roots * roots))
         mean = table.cross(roots).mT / weight
         shift = xp.where(2 * weight * mean * mean > table.column_squares(), mean, 0.0)
@@ -66,7 +66,7 @@ class Centred(NamedTuple):
             shift = xp.round(shift) if xp.isfinite(terms.largest_whole) else shift
             table = (terms - shift).scaled(scales)
             mean = table.cross(roots).mT / weight
-        return Centred(table, roots, shift, mean)
+        return CentredTable(table, roots, shift, mean)
 
     @property
     def excess(self) -> Array:
@@ -77,9 +77,9 @@ class Centred(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return tuple(self.table.shape)
 
-    def columns(self, chosen: Array | slice) -> "Centred":
+    def columns(self, chosen: Array | slice) -> "CentredTable":
         table, roots, shift, mean = self
-        return Centred(table[..., chosen], roots, shift[..., chosen], mean[..., chosen])
+        return CentredTable(table[..., chosen], roots, shift[..., chosen], mean[..., chosen])
 
     def dense(self) -> Array:
         return self.table.dense() - self.roots * self.mean
@@ -106,7 +106,7 @@ class Centred(NamedTuple):
         return kernel - pull - pull.mT
 
 
-Centred.__array_ufunc__ = None  # type: ignore[attr-defined]  # so NumPy leaves `v @ self` to us
+CentredTable.__array_ufunc__ = None  # type: ignore[attr-defined]  # so NumPy leaves `v @ self` to us
 
 
 def ends_of(block: Block) -> tuple[Array, Array, Array]:

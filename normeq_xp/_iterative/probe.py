@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from .._backends import Array, backend_of
 from .._design.rounding import negligible
 from .._design.scaling import Scaling
-from .._design.sparse import Centred
+from .._design.sparse import CentredTable
 from .._numerics.dense import arbitrary_column, epsilon, floored, may_hold, norm, or_one
 from .descent import Point, Quadratic, dot, penalty_of
 
@@ -55,7 +55,7 @@ def probe(terms: Array, scaling: Scaling, max_iter: Array, enough: Array) -> Fin
     ops, (_, m, p) = backend_of(enough), terms.shape
     if not may_hold(enough < 1):
         return Findings(ops.xp.zeros_like(enough), ops.xp.zeros_like(scaling.varies))
-    may_sample = ops.reads_freely and not isinstance(terms, Centred)
+    may_sample = ops.reads_freely and not isinstance(terms, CentredTable)
     if may_sample and m // SAMPLED >= max(SAMPLE_ROWS_PER_COLUMN * p, SMALLEST_SAMPLE / p):
         sample = ops.joined([terms[:, ::SAMPLED, :]])
         found = _probe(sample, scaling, max_iter, floored(enough, FLATTEST_SAMPLE))

@@ -9,7 +9,7 @@ tiny eigenvalues. The preconditioner solves for one coefficient per run exactly,
 from collections.abc import Callable
 
 from .._backends import Array, namespace
-from .._design.sparse import Centred
+from .._design.sparse import CentredTable
 from .._numerics.dense import epsilon, floored, norm, or_one, total
 from .descent import dot
 
@@ -32,7 +32,7 @@ LEAST_LIFTED = 1e-12
 class Equations:
     """`ZᵀZ + held`, for columns that have about norm 1 with their penalty rows."""
 
-    def __init__(self, terms: Centred, spread: Array, held: Array, counts: Array) -> None:
+    def __init__(self, terms: CentredTable, spread: Array, held: Array, counts: Array) -> None:
         """`spread` has the columns' norms, and `counts` the number of entries in each."""
         xp, edges, counts = namespace(held), terms.table.disjoint_runs(), counts[0, 0]
         longest = xp.argmax(xp.add.reduceat(xp.sign(counts), edges[:-1]))
@@ -108,6 +108,6 @@ class Equations:
         return (axes.mT / xp.sqrt(floored(values[..., None], LEAST_LIFTED))) @ basis
 
 
-def _across(left: Centred, right: Centred, coef: Array) -> Array:
+def _across(left: CentredTable, right: CentredTable, coef: Array) -> Array:
     """`leftᵀ right coef`."""
     return left.table.mT @ (right.table @ coef) - left.excess.mT * (right.excess @ coef)

@@ -14,7 +14,7 @@ from .._design.design import Design
 from .._design.plane import Local
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, all_sums
-from .._design.sparse import Centred, block_of
+from .._design.sparse import CentredTable, block_of
 from .._direct.doubt import where_doubted
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
@@ -161,7 +161,7 @@ def _paths(
 def _sparse_errors(test: Design, scaling: Scaling, y_unit: Array, coef: Array) -> Array:
     """`held_out_errors`, at the cost of the stored entries."""
     block, (high, low) = block_of(test), scaling.column_means
-    terms = Centred.of(block, test.model.intercept)
+    terms = CentredTable.of(block, test.model.intercept)
     terms = terms._replace(mean=(high - terms.shift) + low)
     y = (block.y * y_unit - scaling.y_mean.high * (y_unit / scaling.units.y)) * terms.roots
     y = y - scaling.y_mean.low * (y_unit / scaling.units.y) * terms.roots
