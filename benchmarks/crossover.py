@@ -86,7 +86,7 @@ def steps_needed(case, solver, penalty):
     conjugate = solver == "conjugate_gradient"
     settings = Settings(conjugate, np.int32(most_steps(case)), np.zeros((1, 1, 1)), None)
     with np.errstate(all="ignore"):
-        run = Run(problem.design(), problem.penalties(), settings)
+        run = Run(problem.design(), problem.stacked_alpha(), settings)
         units, state, first = run.scaling.units, run.start(), {}
         while state.running and len(first) < len(ERRORS):
             state = run.step(state)

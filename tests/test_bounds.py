@@ -34,9 +34,9 @@ def first_rung(X, y, finely=False, **options):
     """Its answer and estimate, whether or not the ladder would accept them."""
     problem = check_problem(X, y, **options)
     rung = wide_lean if problem.design().is_wide else lean
-    solution, _, made = rung.solve(problem.design(), problem.penalties(), None)
+    solution, _, made = rung.solve(problem.design(), problem.stacked_alpha(), None)
     if finely:
-        solution, _, _ = lean.solve_finely(problem.design(), problem.penalties(), made)
+        solution, _, _ = lean.solve_finely(problem.design(), problem.stacked_alpha(), made)
     coef, intercept, _ = parameters_of(problem.design(), solution.plane, solution.columns)
     error = solution.verdict.error.item() + np.finfo(float).eps
     return SimpleNamespace(coef=coef[0, :, 0], intercept=intercept[0, 0, 0], error=error)

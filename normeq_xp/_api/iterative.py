@@ -126,7 +126,7 @@ def _fit(
 def _solve(problem: Problem, settings: Settings) -> tuple[dict[str, Array], Array, Array]:
     """The arrays of the fit; whether the data are sound; and whether the iteration diverged."""
     layout = problem.layout
-    parameters, outcome = expansion.solve(problem.design(), problem.penalties(), settings)
+    parameters, outcome = expansion.solve(problem.design(), problem.stacked_alpha(), settings)
     fields, finite = linear_fields(parameters, problem)
     if settings.tol is None:
         converged = outcome.error <= WORST_OK_ERROR[problem.result_bits]

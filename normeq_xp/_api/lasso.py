@@ -148,7 +148,7 @@ def checked_settings(problem: Problem, l1_ratio: Any, max_iter: Any, tol: Any) -
 def _solve(
     problem: Problem, settings: Settings, with_gaps: bool
 ) -> tuple[tuple[dict[str, Array], Array], Array]:
-    design, alpha = problem.design(), problem.penalties()
+    design, alpha = problem.design(), problem.stacked_alpha()
     arguments = design, alpha, problem.box(), settings, with_gaps
     outcome, scaling, gaps = backend_of(alpha).solve_batch(solve, *arguments)
     doubted = precise.is_doubted(outcome)

@@ -113,7 +113,7 @@ def _complex_type(a: Array, b: Array) -> Any:
 def _solve(
     problem: Problem, rcond: float | None, method: str
 ) -> tuple[dict[str, Array], Array, Array]:
-    design, zero, layout = problem.design(), problem.penalties(), problem.layout
+    design, zero, layout = problem.design(), problem.stacked_alpha(), problem.layout
     ops = backend_of(zero)
     xp = ops.xp
     solution, _ = ops.solve_batch(methods.solve, design, zero, method)

@@ -324,7 +324,7 @@ def _summarise(problem: Problem) -> tuple[Stream, Array]:
 
 
 def _fit(stream: Stream, problem: Problem) -> dict[str, Array]:
-    alpha, ops = problem.penalties(), backend_of(problem.alpha)
+    alpha, ops = problem.stacked_alpha(), backend_of(problem.alpha)
     # A derivative in the summary has to pass through this zero, which refuses it.
     alpha = alpha + ops.without_derivatives(ops.xp.zeros_like(alpha), stream, "Moments", whole=True)
     stream = held.with_batch(map_arrays(ops.stop_gradient, stream)).opened()

@@ -123,7 +123,7 @@ def solved_fields(problem: Problem, method: str = "auto") -> dict[str, Array]:
 
 
 def _solve(problem: Problem, method: str) -> dict[str, Array]:
-    design, alpha = problem.design(), problem.penalties()
+    design, alpha = problem.design(), problem.stacked_alpha()
     if method == "auto" and is_too_large(design):
         return fit_fields(sparse.solve(design, alpha), problem)
     return fit_fields(per_target.solve(design, alpha, method), problem)
@@ -132,13 +132,15 @@ def _solve(problem: Problem, method: str) -> dict[str, Array]:
 def resumed_fields(problem: Problem, made: Any) -> dict[str, Array]:
     """`solved_fields`, from the products of `shared_with_fit`. It is run by `Backend.call`."""
     design = problem.design()
-    solution = backend_of(design.X).solve_batch(ladder.resume, design, problem.penalties(), made)
+    solution = backend_of(design.X).solve_batch(
+        ladder.resume, design, problem.stacked_alpha(), made
+    )
     return fit_fields(solution.answer(design), problem)
 
 
 def _solve_bounded(problem: Problem) -> dict[str, Array]:
     box: Any = problem.box()
-    return fit_fields(bounded.solve(problem.design(), problem.penalties(), box), problem)
+    return fit_fields(bounded.solve(problem.design(), problem.stacked_alpha(), box), problem)
 
 
 def _check_bounded(problem: Problem, method: str) -> None:

@@ -66,7 +66,7 @@ def _fit(table: Table, window: int) -> dict[str, Array]:
 def _solve(table: Table, window: int) -> Answer:
     """Cut each series into spans, and solve as many at a time as make a block."""
     problem, (values, low, weights) = table.problem, _columns(table)
-    ops, alpha, rows = backend_of(values), problem.penalties(), problem.layout.rows
+    ops, alpha, rows = backend_of(values), problem.stacked_alpha(), problem.layout.rows
     xp, series, total = ops.xp, alpha.shape[0], rows - window + 1
     count = min(window, total)
     each = ceil(total / count)

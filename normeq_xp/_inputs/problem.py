@@ -149,7 +149,7 @@ class Problem(NamedTuple):
                 "or use ols, ridge or ridge_cv, which read it chunk by chunk."
             )
 
-    def penalties(self) -> Array:
+    def stacked_alpha(self) -> Array:
         """alpha in the working type: `(batch, 1, 1)`, or `(batch, 1, k)` if it is per target."""
         xp, batch = namespace(self.alpha), self.layout.batch
         if not batch and self.alpha.ndim == 0 and self.alpha.dtype == self.model.dtype:

@@ -19,7 +19,7 @@ def ols_and_singular_values(X: Any, y: Any, *, weights: Any, intercept: bool) ->
 
 
 def _solve(problem: Problem) -> tuple[dict[str, Array], Array]:
-    design, zero = problem.design(), problem.penalties()
+    design, zero = problem.design(), problem.stacked_alpha()
     ops = backend_of(zero)
     solution, _ = ops.solve_batch(methods.solve, design, zero, "auto")
     answer, rows = solution.answer(design, differentiable(design, None, zero, solution)), None
