@@ -294,6 +294,18 @@ def test_as_many_free_columns_as_rows_lower_the_rank(free, standardize):
     assert (fit.ok, fit.rank) == (True, exact.ridge(X, y, 1.0, **options).rank)
 
 
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_nearly_parallel_free_columns_of_a_wide_table_keep_their_digits(seed, intercept):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(4, 11)), rng.normal(size=4)
+    X[:, 1] = X[:, 0] + 1e-10 * X[:, 1]
+    options = {"penalty": np.arange(11) > 1, "standardize": True, "intercept": intercept}
+    fit = nq.ridge(sparse.csr_array(X), y, 1e-10, **options)
+    assert fit.ok
+    assert exact.ridge(X, y, 1e-10, **options).error_of(fit) <= 10 * fit.error
+
+
 def assert_within(fit, dense, X):
     """`error` covers the miss, with each coefficient weighed by its column."""
     miss, size = (np.linalg.norm(X.std(axis=0) * a.T) for a in (fit.coef - dense.coef, dense.coef))

@@ -129,13 +129,14 @@ def solve(given: Design, alpha: Array, dense: Solver, *, refines: bool) -> Solut
     scaling = Scaling.of(design, alpha).folded()
     coef, verdict = ops.xp.nan * scaling.mean * scaling.y_size, Verdict(*[ops.xp.nan * alpha] * 4)
     (used,), has_cond = ops.xp.nonzero(given.X.counts[0, 0]), False
+    lacking, free_cond = _of_free(given, alpha, dense) if refines and scaling.is_valid else (0, 0.0)
 
     def attempts() -> Iterator[tuple[Array, Verdict, bool]]:
         """Each with whether its `cond` is that of the caller's columns."""
         span = Span.of(design, scaling, stably=False)
         # A larger misfit may be a direction that the rank rule would keep.
         if (span.cond < HIGHEST_COND and span.misfit < RANK_CUTOFF * epsilon(alpha)) or alpha > 0:
-            yield *_through(span, design, scaling, dense), False
+            yield *_through(span, design, scaling, dense, free_cond), False
         del span
         if 0 < len(used) * design.y.shape[1] <= LARGEST_DENSE_PART:
             solution, whole = dense(dense_part(given, used), alpha), ops.xp.zeros_like(coef)
@@ -158,22 +159,22 @@ def solve(given: Design, alpha: Array, dense: Solver, *, refines: bool) -> Solut
     plane, columns = plane_of(design, scaling, coef)
     if ops.xp.isfinite(verdict.error) and not has_cond:
         verdict = _with_cond(design, scaling, verdict)
-        if refines and design.penalty is not None and verdict.rank == design.columns:
-            verdict = verdict._replace(rank=verdict.rank - _free_dependences(given, alpha, dense))
+        if verdict.rank == design.columns:
+            verdict = verdict._replace(rank=verdict.rank - lacking)
     solution = Solution(plane, verdict, columns, Inverse(None, None, None), None)
     return solution.only_where(scaling.is_valid & (verdict.error >= 0))
 
 
-def _free_dependences(design: Design, alpha: Array, dense: Solver) -> Array | int:
-    """How many directions the columns without a penalty lack."""
-    free, m = namespace(alpha).flatnonzero(design.penalty == 0), design.y.shape[1]
-    if not len(free):
-        return 0
-    plain = design._replace(penalty=None)
-    if len(free) <= m:
-        return len(free) - dense(dense_part(plain, free), 0 * alpha).verdict.rank
-    alone = solve(plain._replace(X=design.X[..., free]), 0 * alpha, dense, refines=True)
-    return len(free) - alone.verdict.rank
+def _of_free(design: Design, alpha: Array, dense: Solver) -> tuple[Array | int, Array | float]:
+    """How many directions the columns without a penalty lack, and the `cond` of the rest."""
+    if design.penalty is None or not (alpha > 0 and (design.penalty == 0).any()):
+        return 0, 0.0
+    free, plain = namespace(alpha).flatnonzero(design.penalty == 0), design._replace(penalty=None)
+    if len(free) <= design.y.shape[1]:
+        alone = dense(dense_part(plain, free), 0 * alpha)
+    else:
+        alone = solve(plain._replace(X=design.X[..., free]), 0 * alpha, dense, refines=True)
+    return len(free) - alone.verdict.rank, alone.verdict.cond
 
 
 def moved_near_zero(design: Design) -> Design:
@@ -202,7 +203,9 @@ def gradient_at(design: Design, scaling: Scaling, coef: Pair, depth: int) -> Arr
     return pull.high - scaling.mean * pulls.high[:, -1:, :]
 
 
-def _through(span: Span, design: Design, scaling: Scaling, dense: Solver) -> tuple[Array, Verdict]:
+def _through(
+    span: Span, design: Design, scaling: Scaling, dense: Solver, free_cond: Array | float = 0.0
+) -> tuple[Array, Verdict]:
     (units, *_), alpha, reduced = scaling, scaling.penalty.alpha, span.reduced
     xp, eps, count = namespace(alpha), epsilon(alpha), len(span.apart)
     (_, first, _), verdict = dense(reduced, alpha)[:2]
@@ -230,6 +233,8 @@ def _through(span: Span, design: Design, scaling: Scaling, dense: Solver) -> tup
     dual = xp.abs(span.inverse @ now[:, count:-1, :])
     terms = span.rest.with_entries(xp.abs(span.rest.entries)).mT @ dual
     error = STABLE_NOISE * eps * span.cond + eps * measured(span.scales * terms)
+    if (span.scales[:, span.apart, :] != 1).any():  # which rounded the columns kept apart
+        error = error + eps * xp.fmax(verdict.cond, free_cond)
     if span.misfit:  # the span is tilted, and a residual meets that as in any least squares
         cond, residual = xp.maximum(verdict.cond, span.cond), worst(scaling.y_spread / size)
         error = error + cond * (span.misfit * (1 + residual) + STABLE_NOISE * eps * cond * residual)
