@@ -68,6 +68,9 @@ def paths(rows, columns):
         graded.velocity["X"] *= units / units.max()
         yield graded
     yield path("absent rows", X, y, 0.1, weights=np.arange(rows) % 3 / 2)
+    padding = np.resize([1.5, 0, 1, 0.5] + [0] * rows, rows)
+    yield path("padded", X, y, 1e-9, weights=padding, moving="X y alpha")
+    yield path("padded, and filling", X, y, 1e-4, weights=padding)
     yield path("dead columns", X * (np.arange(columns) % 2), y, 1e-4)
     yield path("repeated row", np.r_[X[:1], X[:-1]], y, 1e-4)
     yield path("repeated column", np.c_[X[:, :1], X[:, :-1]], y, 1e-4)
@@ -76,6 +79,7 @@ def paths(rows, columns):
         "origin": {"intercept": False},
     }.items():
         yield path(name, X + 3, y, 0.3, **options)
+        yield path(f"padded, {name}", X + 3, y, 1e-4, weights=padding, **options)
 
     # A product of thin factors keeps its rank as both of them move.
     for rank, sizes in (2, np.ones(columns)), (3, 2.0 ** (13 * np.arange(columns))):
@@ -237,6 +241,7 @@ def float32_problems(rows, columns):
     for cond in 4e3, 1e5:
         hard, _ = problems.conditioned(rng, rows, columns, cond, 1)
         yield f"cond {cond}", hard, hard @ X[0] + 1e-3 * y, cond**-2, w, 1e-6 * cond
+    yield "padded", X, y, 1e-7, w * (np.arange(rows) % 4 == 0), 1e-4
 
 
 def weighted_coef(X, y, alpha, weights):
@@ -259,6 +264,15 @@ def test_float32_gradients_are_as_good_as_their_inputs(name, shape):
             expected = ((end - start) / STEP).astype(float)[:-1]
             slopes = np.tensordot(np.asarray(jacobian), direction, np.ndim(direction))
             assert_near(sizes * slopes, sizes * expected, tolerance, f"{case}, in {key}")
+
+
+@SHAPES
+def test_a_fit_whose_float32_derivatives_have_no_digit_is_not_ok(shape):
+    jax = pytest.importorskip("jax")
+    X, y = map(np.float32, problems.conditioned(np.random.default_rng(0), *shape, 1e8, 1))
+    with jax.enable_x64(False):
+        is_ok = jax.jit(lambda alpha: nq.ridge(X, y, alpha).ok)
+        assert (is_ok(1e-8), is_ok(1e-17)) == (True, False)
 
 
 @pytest.mark.parametrize(

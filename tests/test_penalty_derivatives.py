@@ -112,6 +112,19 @@ def test_wide_derivatives_do_not_depend_on_the_units(penalty):
     check(fitted(), X, y, 0.5, penalty, "X y alpha weights")
 
 
+@pytest.mark.parametrize("rows", [5, 14], ids=["wide", "padded"])
+def test_a_weak_penalty_on_few_rows_keeps_its_derivatives(rows):
+    weights = 1.0 * (np.arange(rows) < 5)
+    check(fitted(), *table(rows), 1e-3, FACTORS, "X y alpha penalty", weights=weights, order=2)
+
+
+def test_dependent_rows_without_a_penalty_have_derivatives_in_any_units():
+    X, y = table(5)
+    X = np.r_[X[:1], X[:-1]] * 2.0 ** np.array([0, 3, 0, 40, -9, 14, 0])
+    for penalty in FACTORS, None:
+        check(fitted(), X, y, 0.0, penalty, "y weights")
+
+
 def test_dependent_free_columns_of_a_wide_fit_give_nan_and_no_wrong_number():
     X, y = table(5)
     X[:, 1] = 3 * X[:, 0]

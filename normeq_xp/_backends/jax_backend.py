@@ -226,18 +226,28 @@ class JaxBackend(Backend):
     def stored(self, array: Array) -> Array:
         return lax.optimization_barrier(array)
 
-    def symmetric_map(self, function: Callable[[Tree], Tree], given: Tree) -> Tree:
-        return symmetric_map(function, given)  # type: ignore[no-any-return]
+    def patch_symmetric(
+        self, needed: Array, given: Tree, function: Callable[..., Tree], *args: Any
+    ) -> Tree:
+        def patched(given: Tree) -> Tree:
+            return self.solve_batch(_patch_by, function, needed, given, *args)  # type: ignore[no-any-return]
+
+        return symmetric_map(patched, given)  # type: ignore[no-any-return]
 
     def implicit_root(
         self,
         equations: Map,
         zero: Tree,
-        is_rough: Array | None,
         inverse: Map = same,
+        is_rough: Array | None = None,
         jacobian: Map | None = None,
     ) -> Tree:
-        return root_at(equations, zero, is_rough, inverse, jacobian)  # type: ignore[no-any-return]
+        return root_at(equations, zero, inverse, is_rough, jacobian)  # type: ignore[no-any-return]
+
+
+def _patch_by(function: Callable[..., Tree], needed: Array, given: Tree, *args: Any) -> Tree:
+    work = function, given, *args
+    return BACKEND.patch_seldom(needed, given, work, work)
 
 
 BACKEND = JaxBackend(jnp)

@@ -76,7 +76,7 @@ ad.primitive_transposes[_tangent] = lambda cotangent, _, **options: (
 
 def _tied(parts: Any) -> Any:
     # JAX cannot differentiate or transpose a solve unless all parts move, or seem to.
-    knot = sum(a[:, :1, :] for a in arrays_in(parts))
+    knot = sum(jnp.sum(a, axis=1, keepdims=True) for a in arrays_in(parts))
     return map_arrays(partial(jnp.where, False, knot), parts)
 
 
@@ -87,25 +87,20 @@ def symmetric_map(function: Map, given: Any) -> Any:
 
 
 def root_at(
-    equations: Map, zero: Any, is_rough: Array | None, inverse: Map, cheaper: Map | None
+    equations: Map, zero: Any, inverse: Map, is_rough: Array | None, jacobian: Map | None
 ) -> Any:
-    count = None if is_rough is None else in_any_task(jnp.any(is_rough)).astype(int)
+    wanted = None if jacobian is None else in_any_task(jnp.any(is_rough))
 
-    def solve(inverse: Map, jacobian: Map, b: Any) -> Any:
-        if count is None:
-            return inverse(b)
+    def corrected(b: Any) -> Any:
+        if jacobian is None:
+            return b
+        b = varying_alike(b, is_rough)
+        return lax.cond(
+            wanted, lambda: map_arrays(lambda a, j: a + (a - j), b, jacobian(b)), lambda: b
+        )
 
-        def misfit_of(now: Any) -> Any:
-            return map_arrays(jnp.subtract, b, (cheaper or jacobian)(now))
-
-        def step(state: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
-            left, now, misfit = state
-            now = map_arrays(jnp.add, now, inverse(misfit))
-            return left - 1, now, lax.cond(left > 0, misfit_of, lambda _: misfit, now)
-
-        # The first step is in the loop too, so that `inverse` is compiled once.
-        start = count, *varying_alike((map_arrays(jnp.zeros_like, b), b), is_rough)
-        return lax.while_loop(lambda state: state[0] >= 0, step, start)[1]
+    def solve(inverse: Map, _: Map, b: Any) -> Any:
+        return inverse(corrected(b))
 
     def transposed(b: Any) -> Any:
         return jax.linear_transpose(inverse, b)(b)[0]

@@ -143,8 +143,8 @@ class TorchBackend(Backend):
         self,
         equations: Map,
         zero: Tree,
-        is_rough: Array | None,
         inverse: Map = same,
+        is_rough: Array | None = None,
         jacobian: Map | None = None,
     ) -> Tree:
         root = zero

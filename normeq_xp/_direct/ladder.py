@@ -24,7 +24,7 @@ from typing import Any
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import Plane
-from .._numerics.dense import may_hold
+from .._numerics.dense import epsilon, may_hold
 from . import float32_gram, lean, precise
 from .convergence import has_float64, tolerance_at
 from .solution import Solution
@@ -34,6 +34,10 @@ from .wide import lean as wide_lean
 #: From a design, alpha and what the rung below made, to `(solution, trusted, made)`. The last rung
 #: has nothing above it, and returns the solution alone.
 Rung = Callable[[Design, Array, Any], Any]
+
+#: NumPy can rescue a fit, but its derivatives stay in float32 and lose `eps cond`. Past this they
+#: have no digit, so the fit is not `ok`, and a mask by that keeps them out.
+MOST_DERIVATIVE_LOSS = 1 / 8
 
 
 def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solution:
@@ -107,4 +111,10 @@ def _in_float64(design: Design, alpha: Array) -> Solution:
     plane = Plane(centre, coef, level + rounding @ coef)
     columns = columns._replace(offset=columns.offset - rounding)
     solution = solution._replace(plane=plane, columns=columns)
-    return map_arrays(lambda a: xp.asarray(a, dtype=given), solution)
+    solution = map_arrays(lambda a: xp.asarray(a, dtype=given), solution)
+    _, cond, error, _ = solution.verdict
+    # A wide problem's derivatives feel only the rows, however weak its penalty.
+    loss = epsilon(error) * (xp.fmin(cond, solution.inverse.cond()) if design.is_wide else cond)
+    return solution.with_error(
+        xp.where(loss > MOST_DERIVATIVE_LOSS, xp.maximum(error, loss), error)
+    )

@@ -119,7 +119,7 @@ def _in_penalty(
         pull = (alpha - held) * form.times(coef, variances) + held * change.times(coef, variances)
         return step + whitener.mT @ pull
 
-    step = whitener @ ops.implicit_root(equations, xp.zeros_like(first), held < 0)
+    step = whitener @ ops.implicit_root(equations, xp.zeros_like(first))
     return first + step, level - offset @ step
 
 

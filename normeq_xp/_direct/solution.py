@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import Columns, Parameters, Plane, parameters_of
-from .._numerics.dense import singular_values
+from .._numerics.dense import largest, norm, singular_values
 
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
 
@@ -29,6 +29,10 @@ class Inverse(NamedTuple):
     #: Zeros at full rank. If wide, orthonormal combinations of the rows that vanish. If tall, a
     #: projection of coefficients that removes their part in the span of `whitener`.
     dropped: Array
+
+    def cond(self) -> Array:
+        """A rough one, of the root as it is."""
+        return largest(norm(self.root)) * largest(norm(self.whitener, -1))
 
 
 class Verdict(NamedTuple):

@@ -11,5 +11,5 @@ from .derivatives import Derivatives
 from .rows import Rows
 
 
-class Backend(Algebra, Control, Derivatives, Rows, Arrays):
+class Backend(Algebra, Derivatives, Control, Rows, Arrays):
     """An array namespace, with what the standard leaves out."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..tree import Array, Result, Tree, arrays_in, map_arrays
-from .arrays import Arrays
+from .control import Control
 
 Map = Callable[[Any], Any]
 
@@ -13,7 +13,7 @@ def same(tree: Tree) -> Tree:
     return tree
 
 
-class Derivatives(Arrays):
+class Derivatives(Control):
     #: Whether the library takes derivatives. If so, it has `may_move` and `refusing_zero`.
     differentiates = False
 
@@ -66,21 +66,26 @@ class Derivatives(Arrays):
         """Zeros like `a`, whose derivative raises `message`: in forward mode only if `forward`."""
         raise NotImplementedError
 
-    def symmetric_map(self, function: Callable[[Tree], Tree], given: Tree) -> Tree:
-        """`function(given)`, for a linear map that is its own transpose, and so needs no rules."""
-        return function(given)
+    def patch_symmetric(
+        self, needed: Array, given: Tree, function: Callable[..., Tree], *args: Any
+    ) -> Tree:
+        """`patch_seldom` of `given` by `function(given, *args)`, with derivatives in `given`.
+
+        The function is linear and its own transpose, so those need only call it again.
+        """
+        return self.patch(needed, given, function, given, *args)
 
     def implicit_root(
         self,
         equations: Map,
         zero: Tree,
-        is_rough: Array | None,
         inverse: Map = same,
+        is_rough: Array | None = None,
         jacobian: Map | None = None,
     ) -> Tree:
         """`zero`, differentiable as the root of `equations`, whose Jacobian `inverse` undoes.
 
-        If it only nearly does, the problems marked `is_rough` get a correction, as others may.
-        That may use `jacobian`, a symmetric map that is cheaper to compile than the true one.
+        If the equations are whitened, but only roughly, the problems marked `is_rough` get a
+        correction first, as others may. That is by `jacobian`: symmetric, and cheap to compile.
         """
         return zero

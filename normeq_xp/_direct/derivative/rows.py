@@ -5,13 +5,12 @@
 The fit's own factor, of `K + alpha`, serves most problems. A hard one needs a `GradedFactor`.
 """
 
-from functools import partial
 from operator import add
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._numerics.dense import anywhere, epsilon, frobenius, largest, may_hold, norm, or_one, total
-from ..solution import Solution
+from ..solution import Inverse, Solution
 from ..wide.graded import GradedFactor
 from .centred import WELL_CONDITIONED, Centred
 
@@ -105,7 +104,7 @@ class Rows(NamedTuple):
         )
         return coef, dual - self.through(self.cancelled, dual)
 
-    def factorised(self) -> "Rows":
+    def factorised(self, is_full: Array | None = None) -> "Rows":
         xp = namespace(self.terms)
         factors = xp.ones_like(self.terms[:, :1, :].mT) if self.factors is None else self.factors
         null = self.dependences
@@ -114,7 +113,8 @@ class Rows(NamedTuple):
         ):  # what rounding has left of `cancelled` there lies along a weak direction
             null = null @ (null.mT @ null)
         null = xp.concat([null, self.cancelled], axis=-1)
-        graded = GradedFactor.of(self.terms, self.roots, factors, self.alpha, null)
+        is_full = self.alpha >= 0 if is_full is None else is_full
+        graded = GradedFactor.of(self.terms, self.roots, factors, self.alpha, null, is_full)
         return self._replace(graded=graded)
 
 
@@ -129,29 +129,23 @@ class Dual(NamedTuple):
 def rows_and_dual(held: Centred, solution: Solution) -> tuple[Rows, Dual]:
     ops, rows, coef = backend_of(held.y), Rows.of(held, solution), solution.plane.coef
     if held.penalty is None:
-        given = held.y, coef, solution.inverse.root, solution.verdict.cond
+        given = held.y, coef, solution.inverse, solution.verdict.cond
         dual = ops.solve_batch(_first_dual, rows, *given)
         if ops.compiles or not may_hold(dual.is_hard):
             return rows, dual
-    rows, no = rows.factorised(), rows.alpha < 0
+    rows, no = rows.factorised(solution.verdict.rank == coef.shape[-2]), rows.alpha < 0
     _, inside = rows.refined(ops.xp.zeros_like(coef), held.y)
     return rows, _dual_from(inside, rows, held.y, coef, no, no)
 
 
 def solved_where(needed: Array, rows: Rows, is_hard: Array, pull: Array, misfit: Array) -> Parts:
     """`refined`, for the problems that need it alone, and out of the way of a compiler."""
-    ops = backend_of(pull)
-    solve = partial(ops.solve_batch, _where_needed, needed, rows, is_hard)
-    coef, negated = ops.symmetric_map(solve, (pull, rows.rooted(misfit)))
+    given = pull, rows.rooted(misfit)
+    coef, negated = backend_of(pull).patch_symmetric(needed, given, _symmetric, rows, is_hard)
     return coef, -rows.unrooted(negated)
 
 
-def _where_needed(needed: Array, rows: Rows, is_hard: Array, given: Parts) -> Parts:
-    work = _symmetric, rows, is_hard, given
-    return backend_of(needed).patch_seldom(needed, given, work, work)
-
-
-def _symmetric(rows: Rows, is_hard: Array, given: Parts) -> Parts:
+def _symmetric(given: Parts, rows: Rows, is_hard: Array) -> Parts:
     coef, dual = _by_either_factor(rows, is_hard, given[0], rows.unrooted(given[1]))
     return coef, -rows.rooted(dual)
 
@@ -163,8 +157,8 @@ def _by_either_factor(rows: Rows, is_hard: Array, pull: Array, misfit: Array) ->
     return backend_of(pull).patch(is_hard, rows.refined(pull, misfit), graded, rows, pull, misfit)
 
 
-def _first_dual(rows: Rows, y: Array, coef: Array, root: Array, cond: Array) -> Dual:
-    ops, of_rows = backend_of(y), largest(norm(root)) * largest(norm(rows.whitener, -1))
+def _first_dual(rows: Rows, y: Array, coef: Array, inverse: Inverse, cond: Array) -> Dual:
+    ops, of_rows = backend_of(y), inverse.cond()
     rough = (of_rows > WELL_CONDITIONED) | (cond > WELL_CONDITIONED) | anywhere(rows.dropped != 0)
     special = rough if rows.weights is None else rough | anywhere(rows.weights == 0)
     first, no = rows.through(rows.whitener, y), ops.xp.zeros_like(rough)

@@ -3,6 +3,7 @@
 from ..._backends import Array, backend_of, namespace
 from ..solution import Solution
 from .centred import WELL_CONDITIONED, Centred, Unknowns, known
+from .padded import Padded
 
 
 def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
@@ -13,14 +14,18 @@ def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
     is left to `u`: in large columns that part is huge, and `u` would have to cancel it.
     """
     xp, (root, whitener, dropped) = namespace(data.y), solution.inverse
-    p = whitener.shape[-2]
+    p, padded, penalised = whitener.shape[-2], Padded.of(held, solution), data
+    rough = solution.verdict.cond > WELL_CONDITIONED
+    if padded:  # whose gradient is divided by alpha
+        whitener = padded.whitener
+        penalised = data._replace(alpha=xp.where(padded.is_wide, 1.0, data.alpha))
 
     def coef_of(unknowns: Unknowns) -> Array:
-        drift, step = unknowns
+        drift, step, *_ = unknowns
         return known(solution.plane.coef, whitener @ step + dropped @ drift)
 
     def equations(unknowns: Unknowns) -> Unknowns:
-        coef, (drift, _) = coef_of(unknowns), unknowns
+        coef, drift = coef_of(unknowns), unknowns[0]
         pulled = xp.where(solution.verdict.rank < p, held.metric_squared() * (coef - drift), 0.0)
         source = whitener @ (whitener.mT @ pulled)
         dual = held.terms.times(source)
@@ -29,19 +34,27 @@ def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
             moved, still = (a.penalty_times(source) / a.metric_squared() for a in (data, held))
             astray = astray - (moved - still)
         residual = data.y - data.terms.times(coef)
-        pull = data.terms.transposed_times(data.weights * residual)
+        weighted, *misfit = (
+            padded.equations(data, residual, unknowns[2]) if padded else [data.weights * residual]
+        )
+        pull = data.terms.transposed_times(weighted)
         # Less what a wrong drift adds to it, so that the Jacobian is the identity.
         excess = root.mT @ (root @ (dropped @ astray))
-        gradient = data.penalty_times(coef) - pull - excess
-        return astray, whitener.mT @ gradient
+        gradient = penalised.penalty_times(coef) - pull - excess
+        return astray, whitener.mT @ gradient, *misfit
 
     def jacobian(unknowns: Unknowns) -> Unknowns:
         """But for the drift's terms, which the factor's error hardly touches."""
         change = whitener @ unknowns[1]
         pull = held.terms.transposed_times(held.weights * held.terms.times(change))
-        return unknowns[0], whitener.mT @ (pull + held.penalty_times(change))
+        found = whitener.mT @ (pull + held.penalty_times(change))
+        if padded:  # its own inverse makes the correction
+            found = xp.where(padded.is_wide, unknowns[1], found)
+        return unknowns[0], found, *unknowns[2:]
+
+    def inverse(values: Unknowns) -> Unknowns:
+        return (values[0], *padded.inverse(held, (values[1], values[2]))) if padded else values
 
     zero = xp.zeros_like(solution.plane.coef)
-    rough = solution.verdict.cond > WELL_CONDITIONED
-    found = backend_of(zero).implicit_root(equations, (zero, zero), rough, jacobian=jacobian)
-    return coef_of(found)
+    start = (zero, zero, xp.zeros_like(held.y)) if padded else (zero, zero)
+    return coef_of(backend_of(zero).implicit_root(equations, start, inverse, rough, jacobian))

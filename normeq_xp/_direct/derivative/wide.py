@@ -25,13 +25,15 @@ def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
         shares = xp.where(present, data.weights / or_one(rows.weights), 1.0)
         turn = xp.where(present, rows.weights * turn, data.weights * terms)
     first_residual = dual.unfitted + rows.alpha * dual.values
-    # A program cannot know which factor it needs. Otherwise `implicit_root` makes the correction.
-    must_choose = ops.compiles and rows.graded is None
+    must_choose = (
+        ops.compiles and rows.graded is None
+    )  # a program cannot know which factor it needs
 
     def solved(needed: Array, pull: Array, misfit: Array) -> Parts:
         if must_choose:
             return solved_where(needed, rows, dual.is_hard, pull, misfit)
-        return rows.step(pull, misfit)
+        # The steps of an eager `implicit_root` correct each other.
+        return (rows.refined if ops.compiles else rows.step)(pull, misfit)
 
     def equations(unknowns: Unknowns) -> Unknowns:
         inside, idle, change = unknowns
@@ -48,13 +50,12 @@ def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
 
     def inverse(values: Unknowns) -> Unknowns:
         misfit, _, astray = values
-        change, inside = plain = rows.step(astray, -misfit)
+        found = solved(dual.is_rough, astray, -misfit)
         if must_choose:
-            refined = solved(dual.is_rough, astray, -misfit)
-            change, inside = map_arrays(partial(xp.where, dual.is_rough), refined, plain)
+            found = map_arrays(partial(xp.where, dual.is_rough), found, rows.step(astray, -misfit))
+        change, inside = found
         idle = rows.unfitted(-misfit, change) - rows.through(rows.cancelled, misfit)
         return inside, rows.over_alpha(idle), change
 
     zero = map_arrays(xp.zeros_like, (dual.values, dual.values, first))
-    is_rough = None if must_choose else rows.alpha >= 0
-    return known(first, ops.implicit_root(equations, zero, is_rough, inverse)[-1])
+    return known(first, ops.implicit_root(equations, zero, inverse)[-1])

@@ -32,8 +32,13 @@ class GradedFactor(NamedTuple):
     relief: Array  #: (batch, p, m): `relief reliefᵀ` takes the extra penalty off
 
     @staticmethod
-    def of(terms: Array, roots: Array, factors: Array, alpha: Array, null: Array) -> "GradedFactor":
-        """`Z` is the centred `terms` times the `roots` of the weights."""
+    def of(
+        terms: Array, roots: Array, factors: Array, alpha: Array, null: Array, is_full: Array
+    ) -> "GradedFactor":
+        """`Z` is the centred `terms` times the `roots` of the weights.
+
+        Unless the fit's rank `is_full`, free columns that are nearly dependent count as dependent.
+        """
         ops, (_, m, p) = backend_of(terms), terms.shape
         xp, columns = ops.xp, (roots * terms).mT
         lengths, held = norm(columns, -1), xp.sqrt(factors)
@@ -60,6 +65,7 @@ class GradedFactor(NamedTuple):
 
         is_free = pick_rows(xp.where(lengths > 0, factors, 1.0), order) == 0
         gain = frobenius(xp.where(is_free, inverse, 0.0))
+        gain = xp.where(is_full, gain, gain * gain)
         regular = (negligible(gain, epsilon(gain)) < 1) & (count(xp.isinf(sizes), rank) <= rank)
         return GradedFactor(null, scales, basis, whitener, xp.where(regular, relief, xp.nan))
 
