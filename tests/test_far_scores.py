@@ -44,14 +44,14 @@ def test_scores_and_path_are_those_of_exact_fits(kind, cv, intercept):
         assert_allclose(sizes * coef, expected, atol=1e-7 * abs(expected).max())
 
 
-@pytest.mark.parametrize(("cv", "rtol"), [(None, 0.05), (2, 1e-8)])
+@pytest.mark.parametrize("cv", [None, 2])
 @pytest.mark.parametrize("kind", ["seconds", "nanoseconds"])
-def test_standardised_terms_take_their_scales_from_the_training_rows(kind, cv, rtol):
+def test_standardised_terms_take_their_scales_from_the_training_rows(kind, cv):
     (X, degree), alphas, w = FAR[kind], [0, 2.0**-100, 2.0**-50, 1], 1.0 + ROWS % 3
     model = {"degree": degree, "standardize": True}
     selection = nq.ridge_cv(X, WAVE, alphas, cv=cv, weights=w, **model)
     splits = splits_of(cv, len(X))
-    assert_equals_refits(selection, X, WAVE, alphas, splits, w, exactly=True, rtol=rtol, **model)
+    assert_equals_refits(selection, X, WAVE, alphas, splits, w, exactly=True, **model)
 
 
 @pytest.mark.parametrize(("cv", "standardize"), [(None, False), (2, False), (2, True)])

@@ -45,9 +45,10 @@ def ridge_cv(
 
     Args:
         alphas: `(n_alphas,)`, each zero or more. None spans the spectrum of the data.
-        cv: None is leave-one-out: exact, or with `standardize` within 5% of refitting. Otherwise a
-            number of contiguous folds, a label for each row, a scikit-learn splitter, or pairs of
-            training and test row numbers. A fold takes its means and scales from its training rows.
+        cv: None is leave-one-out: exact, or with `standardize` and over 10,000 entries within 0.1%
+            of refitting. Otherwise a number of contiguous folds, a label for each row, a
+            scikit-learn splitter, or pairs of training and test row numbers. A fold takes its means
+            and scales from its training rows.
         seed: shuffle the rows before cutting them into `cv` folds.
         per_target: choose an alpha for each target, in place of one for all.
 

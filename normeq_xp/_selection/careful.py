@@ -9,7 +9,7 @@ from .._design.scatter import Scatter, all_sums
 from .._direct.expansion import product_rounding, raw_spread
 from .._direct.far_terms import Centred, Rotation
 from .._inputs.folds import Folds
-from .._numerics.dense import anywhere, epsilon, largest, smallest
+from .._numerics.dense import anywhere, epsilon, largest
 from . import leave_one_out
 from .departures import Departures
 from .ridge_path import (
@@ -19,12 +19,19 @@ from .ridge_path import (
     allowed_error,
     along_grid,
     errors_on,
+    only,
     product_noise,
+    refined_in_doubt,
+    score_noise,
 )
 from .scores import FoldErrors, RidgeScores, cross_validate
 
-#: Leave-one-out with `standardize` is right to 5% only, so rounding may move its fits by this.
+#: Rotated terms only approximate leave-one-out with `standardize`, so raw ones, which can be
+#: refined, serve until rounding may move their fits by this.
 ROUGH_NOISE = 1e-3
+
+#: Of this many rows, most change the scales enough to be refitted on rotated terms. So all are.
+MOST_REFITTED = 100
 
 
 def score(
@@ -46,20 +53,26 @@ def score(
 
 def _on_all_rows(training: Training, alphas: Array, one_out: bool) -> tuple[Array, ...]:
     """The path; if `one_out`, its squared errors; and for an expansion, its `product_noise`."""
-    design = training.design
+    return refined_in_doubt(partial(_from_anchors, one_out), training, alphas)
+
+
+def _from_anchors(
+    one_out: bool, training: Training, alphas: Array, refines: bool
+) -> tuple[Array, ...]:
+    design, scaling = training.design, training.scaling
     p, k, is_expanded = design.columns, design.y.shape[-1], design.model.degree > 1
 
     def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, ...]:
-        found = [anchor.path(alphas)]
+        found, squares = [anchor.path(alphas)], None
         if one_out:
-            found.append(leave_one_out.errors(training, anchor, alphas))
+            errors, magnified = leave_one_out.errors(training, anchor, alphas)
+            found, squares = [*found, errors], errors / magnified
         if is_expanded:
             found.append(product_noise(training, anchor, alphas))
-        return tuple(found)
+        return *found, score_noise(scaling, anchor, alphas, scaling.units.y, squares)
 
-    return along_grid(
-        training, alphas, evaluate, [(p, k), *[(k,)] * one_out, *[(1,)] * is_expanded]
-    )
+    shapes = [(p, k), *[(k,)] * one_out, *[(1,)] * (1 + is_expanded)]
+    return along_grid(training, alphas, evaluate, shapes, refines)
 
 
 def _mean(training: Training, squares: Array) -> Array:
@@ -93,7 +106,7 @@ def rescored(
         old: RidgeScores,
         wanted: Array,
     ) -> RidgeScores:
-        alphas = xp.where(wanted, alphas, smallest(xp.where(wanted, alphas, largest(alphas))))
+        alphas = only(wanted, alphas)
         mse, errors, path = _rotated(training, alphas, folds, scaled)
         if errors and old.folds:
             squares = xp.where(wanted[:, None, ...], errors.squares, old.folds.squares)
@@ -146,7 +159,10 @@ def _rotated(training: Training, alphas: Array, folds: Folds | None, scaled: boo
 
     if standardised:
         departures = Departures.of(design, scaling, alphas)
-        marks = design.map(lambda rows: departures.set_aside(rows, False), design.columns)
+        departures = departures._replace(is_small=design.y.shape[1] <= MOST_REFITTED)
+        marks = design.map(
+            lambda rows: departures.set_aside(departures.ratios(rows), False), design.columns
+        )
         marks = backend_of(design.X).computed(marks)
         squares = [leave_one_out.with_refits(design, marks, squares[0], change_of_scale)]
     return RidgeScores(_mean(training, squares[0]), None, path)

@@ -4,35 +4,59 @@ Let `g = B (filters ∘ U)` be how the coefficients move with the row's y, and `
 residual, so that the coefficients without it are `coef - g e`.
 
 A lone column is constant but for this row, like a category of one. Its coefficient without the row
-is 0, so `e = coef / g` there, which needs no `1 - leverage` and holds at alpha 0.
+is 0, so `e = coef / g` there, which needs no `1 - leverage` and holds at alpha 0. Only the penalty
+holds that coefficient, so `alpha / (1 - leverage)` is the row's entry over `M² g`.
 
-With `standardize`, the penalty `P` of each column becomes `r P`, where `r` is the ratio of its
-variances without and with the row. By Sherman and Morrison's formula the prediction moves by
+With `standardize`, the square of each column's metric `M` is multiplied by `r`, the ratio of its
+variances without and with the row. By Woodbury's formula the prediction moves by
 
-    (1 - r) P (g / (1 - leverage)) (coef - g e) / (r + (1 - r) t),
+    wᵀ M (coef - g e),    where    w = (1 - r) ∘ (u + K w),    u = alpha M g / (1 - leverage),
 
-where `t` is the share of that coefficient which the other rows decide. That is exact for one
-column, and the sum over columns is right to first order. Rows that are beyond it are refitted.
+and `I - K` is the resolution matrix of the other rows. Its diagonal `t` is the share of each
+coefficient that they decide. Jacobi's iteration solves that, at `p²` a step for each row and alpha,
+and rows that are beyond it are refitted. In a large table most rows change the variances so little
+that its start is enough, and that is interpolated from a few alphas.
 """
 
 from math import ceil
 from typing import NamedTuple
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
 from .._design.design import Design
-from .._design.rounding import coarsest_rounding
+from .._design.rounding import coarsest_rounding, negligible
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, scatter
-from .._numerics.dense import epsilon, floored, largest, or_one, total
+from .._numerics.dense import (
+    count,
+    epsilon,
+    floored,
+    largest,
+    may_hold,
+    norm,
+    or_one,
+    smallest,
+    total,
+)
 from .ridge_path import SCORE_MARGIN, Anchor, allowed_error
+from .scores import misfits
 
-#: A row that changes no variance by this share is scored with the scales of all rows.
-SLIGHT_CHANGE = 0.05
+#: Up to this many numbers in a table, the iteration for every row takes a fraction of a second.
+LARGEST_EXACT_TABLE = 10_000
+
+#: In a larger one, a row is not iterated for if it changes no variance by the first share, and all
+#: by the second on average. What that omits is the square of a change that columns have in common.
+SLIGHT_CHANGE, SLIGHT_MEAN_CHANGE = 0.05, 0.01
+
+#: There, interpolation and iteration stop at this share of a residual.
+LARGE_TABLE_ERROR = 3e-4
+
+#: The rows that are not refitted gain a digit in four steps at worst. This only ends the loop.
+MOST_STEPS = 60
 
 #: A row is refitted if `t (1 - r) / r` passes this in some column. A category of two rows has 1.
 STRONG_CHANGE = 2
 
-#: Columns that change by more than this may act together, which the sum over them misses. So a
+#: Columns that change by more than this may act together, and slow the iteration. So a
 #: row is refitted too if that measure, over all of them but the strongest, adds up to as much.
 JOINT_CHANGE = 0.3
 
@@ -48,7 +72,9 @@ class Departures(NamedTuple):
 
     scaling: Scaling
     is_penalised: Array  #: (batch, 1, 1), whether any alpha is above 0
-    sums: Scatter | None  #: about the means; None unless the fit is standardised
+    sums: Scatter | None  #: about the means; None unless a row moves the penalty
+    is_small: bool = False
+    effect: Array = None  #: the share by which slight changes move the residuals of a large table
     lone: Array = None  #: whether each column is
     level: Array = None  #: what the other rows hold in a lone column
 
@@ -60,13 +86,32 @@ class Departures(NamedTuple):
         sums = scatter(
             design, lambda rows: rows.scaled(scaling.units), centred=True, products=False
         )
-        return Departures(scaling, is_penalised, sums)
+        found = Departures(scaling, is_penalised, sums)
+        if design.y.shape[1] * design.columns <= LARGEST_EXACT_TABLE:
+            return found._replace(is_small=True)
+        xp = namespace(alphas)
+
+        def cubes(rows: Design) -> tuple[Array, Array]:
+            changes = xp.abs(1 - found.ratios(rows))  # type: ignore[operator]
+            is_slight = _is_slight(changes)
+            changes *= xp.astype(is_slight, changes.dtype)
+            return total(changes * changes * changes), count(~is_slight, changes)
+
+        # A row's change acts on its part of the shrinkage, whose square is about as large a share.
+        summed, aside = design.sum(cubes)
+        effect = xp.sqrt(largest(summed))
+        if may_hold((effect > LARGE_TABLE_ERROR) | (aside > 0)):
+            return found._replace(effect=effect)
+        return found._replace(sums=None)
 
     @property
     def most_set_aside(self) -> int:
         """Leverages sum to `p + 1`, and the rows' shares of a column or of the weight sum to 1."""
+        if self.is_small:
+            return LARGEST_EXACT_TABLE
         each = 1 if self.sums is None else 2 + ceil(1 / SLIGHT_CHANGE)
-        return int(each * (self.scaling.mean.shape[1] + 2))
+        more = 0 if self.sums is None else ceil(2 / SLIGHT_MEAN_CHANGE)
+        return int(each * (self.scaling.mean.shape[1] + 2)) + more
 
     def with_lone_columns(self, design: Design, anchor: Anchor) -> "Departures":
         scaling, xp = self.scaling, namespace(anchor.basis)
@@ -84,20 +129,20 @@ class Departures(NamedTuple):
         lone = (level == -found[:, 1:, :]) & scaling.varies.mT
         lone &= (level == 0) | design.model.intercept
         lone &= not design.has_penalty_matrix  # which ties its coefficient to the others
+        lone &= (scaling.penalty.scales.mT > 0) | (self.sums is None)  # or nothing holds it
         # `g` is rounded by eps times the column's variance inflation.
         inflation = total((scaling.norms / scaling.units.weighted_x * anchor.basis) ** 2, -1).mT
         lone &= inflation * epsilon(level) < SCORE_MARGIN * allowed_error(level)
         return self._replace(lone=lone, level=level)
 
     def lone_entries(self, rows: Design) -> Array:
+        """What the rows hold in lone columns beyond the level, times the roots of the weights."""
         terms, _, weights = rows.block().scaled(self.scaling.units)
-        return self.lone & (terms != self.level) & (weights != 0)
+        return namespace(terms).where(self.lone, terms - self.level, 0.0) * weights**0.5
 
     def is_carried(self, rows: Design, whitened: Array, anchor: Anchor, alphas: Array) -> Array:
         """Whether lone columns do most to fit each row, so that their `g` has its digits."""
-        terms, _, weights = rows.block().scaled(self.scaling.units)
-        xp, basis = namespace(terms), anchor.basis / self.scaling.units.weighted_x
-        entries = xp.where(self.lone, terms - self.level, 0.0) * xp.sqrt(weights)
+        entries, basis = self.lone_entries(rows), anchor.basis / self.scaling.units.weighted_x
         return (entries @ basis * whitened) @ anchor.filters(alphas).mT > MAJORITY
 
     def ratios(self, rows: Design) -> Array | None:
@@ -109,21 +154,36 @@ class Departures(NamedTuple):
         shift, offset, squares = (a[..., :p] for a in (*self.sums.mean[1:], self.sums.squares))
         varies = squares > weight * (max(coarsest_rounding(rows) / 2, epsilon(shift)) * shift) ** 2
         growth = weight / floored(weight - weights, epsilon(weight) * weight)
-        shares = (terms - shift - offset) ** 2 * xp.where(varies, 1 / or_one(squares), 0.0)
-        ratios = floored(1 - shares * (weights * growth), epsilon(weight)) * growth
-        ratios = xp.where(self.is_penalised, ratios, 1.0)
-        return ratios if self.lone is None else xp.where(self.lone_entries(rows), 1.0, ratios)
+        terms -= shift  # in place, since these passes are much of a large table's time
+        terms -= offset
+        terms *= terms
+        terms *= -1 / or_one(squares)
+        terms *= weights * growth * growth
+        terms += growth
+        ratios = xp.where(self.is_penalised & varies, floored(terms, epsilon(weight)), 1.0)
+        return ratios if self.lone is None else xp.where(self.lone_entries(rows) != 0, 1.0, ratios)
 
-    def set_aside(self, rows: Design, doubtful: Array) -> Array:
-        """The rows that the plain formula cannot score."""
-        if (ratios := self.ratios(rows)) is None:
+    def set_aside(self, ratios: Array | None, doubtful: Array) -> Array:
+        """The rows that the plain formula cannot score, even if it is `slightly_moved`."""
+        if ratios is None:
             return doubtful
-        return doubtful | (largest(namespace(ratios).abs(ratios - 1), -1) > SLIGHT_CHANGE)
+        changes = abs(1 - ratios)
+        return doubtful | (largest(changes, -1) > 0 if self.is_small else ~_is_slight(changes))
+
+    def axes(self, anchor: Anchor) -> Array:
+        """The eigenvectors of the resolution matrix with all rows, but for free directions."""
+        roots = _roots(anchor)
+        return (
+            self.scaling.penalty.scales
+            * anchor.basis
+            * namespace(roots).sign(roots)
+            / or_one(roots)
+        )
 
     def resolution(self, anchor: Anchor, alphas: Array) -> Array:
         """`t` with all rows, `(batch, A, p)`."""
-        axes = (self.scaling.penalty.scales * anchor.basis) ** 2 / or_one(anchor.stiffness)
-        return (anchor.filters(alphas) * (1 - anchor.alpha * anchor.stiffness)) @ axes.mT
+        fitted = anchor.filters(alphas) * (1 - anchor.alpha * anchor.stiffness)
+        return fitted @ (self.axes(anchor) ** 2).mT
 
     def needs_refit(self, rows: Design, refit: Array, resolution: Array) -> Array:
         """`refit`, and the rows that change the scales too much."""
@@ -151,15 +211,122 @@ class Departures(NamedTuple):
 
         `pull` is `alpha / (1 - leverage)`.
         """
-        xp, unit = namespace(alphas), self.scaling.units.weighted_x[:, None, ...]
-        rows = whitened[:, None, ...] * anchor.filters(alphas)[:, :, None, :]
-        g, coef = rows @ (anchor.basis[:, None, ...] / unit).mT, anchor.path(alphas) / unit
-        own = xp.where(lone[:, None, ...], g, 0.0)
-        misses = xp.where(sound, misses, own @ coef / or_one(total(own * g, -1)))
+        ops, unit = backend_of(alphas), self.scaling.units.weighted_x[:, None, ...]
+        xp, filters = ops.xp, anchor.filters(alphas)[:, :, None, :]
+        g = (whitened[:, None, ...] * filters) @ (anchor.basis[:, None, ...] / unit).mT
+        coef = anchor.path(alphas) / unit
+        scales, lone = unit * self.scaling.penalty.scales[:, None, ...], lone[:, None, ...]
+        if may_hold(~sound):
+            own = xp.where(lone != 0, g, 0.0)
+            held = total((own * scales.mT) ** 2, -1)
+            pull = xp.where(sound, pull, xp.sign(held) * total(own * lone, -1) / or_one(held))
+            misses = xp.where(sound, misses, own @ coef / or_one(total(own * g, -1)))
         if ratios is None:
             return misses
-        scales = (self.scaling.units.weighted_x * self.scaling.penalty.scales).mT[:, None, ...]
-        ratios, pulled = ratios[:, None, ...], pull * scales**2 * g
-        t = floored(self.resolution(anchor, alphas)[:, :, None, :] - pulled * g, 0.0)
-        pulled = pulled * (1 - ratios) / (ratios + (1 - ratios) * t)
-        return misses - (pulled @ coef - total(pulled * g, -1) * misses)
+        g *= scales.mT
+        u, coef, axes = pull * g, coef * scales, self.axes(anchor)[:, None, ...]
+        t = self.resolution(anchor, alphas)[:, :, None, :] - u * g
+        damping = t + (ratios / (1 - ratios))[:, None, ...]
+        # What the basis does not span, the penalty alone decides.
+        beyond = xp.astype(anchor.rank < g.shape[-1], g.dtype)[..., None]
+        shrinkage = alphas[..., None] * anchor.stiffness[:, None, ...] * filters - beyond
+        t += beyond - 1
+        tolerance = SCORE_MARGIN * allowed_error(g) if self.is_small else LARGE_TABLE_ERROR
+
+        def moved(w: Array) -> tuple[Array, Array, Array]:
+            along = xp.vecdot(w, g)[..., None]
+            return w, along, misses - (w @ coef - along * misses)
+
+        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            _, steps, w, along, old = state
+            pushed = ((w @ axes) * shrinkage) @ axes.mT
+            pushed += t * w
+            pushed += u * (1 + along)
+            pushed /= damping
+            w, along, new = moved(pushed)
+            is_moving = total(xp.abs((new - old) * new)) > tolerance * total(new * new)
+            return is_moving & (steps < MOST_STEPS), steps + 1, w, along, new
+
+        first = moved(u / damping)
+        squares = total(first[2] ** 2)
+        return ops.loop(lambda state: state[0], step, (squares > 0, 0 * squares, *first))[-1]
+
+    def interpolation(self, anchor: Anchor, alphas: Array) -> Array:
+        """Two `(batch, A, A)` side by side, which give `M g` and its squares from a few alphas.
+
+        Each round takes the alpha whose filters are furthest from the span of those taken.
+        """
+        ops, filters, roots = backend_of(alphas), anchor.filters(alphas), _roots(anchor)
+        sizes = filters * roots
+        xp, eye = ops.xp, ops.eye(alphas.shape[1], alphas)
+        top = or_one(largest(sizes, -1))
+        families = sizes / top, (sizes / top) ** 2
+        lengths = [or_one(norm(family, -1)) for family in families]
+        # Twin columns change alike, which cancels their stiff direction and leaves the soft ones.
+        evenly = lengths[0] * top / largest(xp.where(roots > 0, filters, 0.0), -1) / or_one(roots)
+
+        def is_far(state: tuple[Array, Array]) -> Array:
+            rest = largest(norm(state[0], -1))
+            even = largest(abs(state[0][..., : roots.shape[-1]]) * evenly)
+            return (xp.maximum(rest, even) * self.effect > LARGE_TABLE_ERROR) & (rest > 0)
+
+        def take(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            (rest, weights), distances = state, norm(state[0], -1)
+            chosen = xp.astype(first_of(distances == largest(distances)) & is_far(state), eye.dtype)
+            row = chosen.mT @ rest
+            shares = rest @ row.mT / or_one(total(row * row, -1))
+            rest = (rest - shares * row) * (1 - chosen)
+            return rest, weights + shares * (chosen.mT @ (eye - weights))
+
+        rest = xp.concat([a / length for a, length in zip(families, lengths, strict=True)], axis=-1)
+        _, weights = ops.loop(is_far, take, (rest, eye * (0 * top)))
+        units = lengths[0] * top, lengths[1] * top * top
+        return xp.concat([xp.where(weights == 0, 0.0, weights * a / a.mT) for a in units], axis=-1)
+
+    def slightly_moved(
+        self,
+        anchor: Anchor,
+        alphas: Array,
+        weights: Array,
+        whitened: Array,
+        misses: Array,
+        pull: Array,
+        ratios: Array,
+    ) -> Array:
+        """`e` to first order, `(batch, rows, A, k)`, by the `weights` of `interpolation`."""
+        ops, scales, size = backend_of(alphas), self.scaling.penalty.scales, alphas.shape[1]
+        xp, basis, odds = ops.xp, scales * anchor.basis, ratios / (1 - ratios)
+        coef, zero = scales[:, None, ...] * anchor.path(alphas), 0 * misses[:, :, 0, :]
+
+        def add_next(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            waiting, moves, along = state
+            first = first_of(waiting)
+            chosen = xp.astype(first, alphas.dtype)
+            alpha = largest(xp.where(first, alphas, smallest(alphas)))
+            g = (whitened * anchor.filters(alpha)) @ basis.mT
+            w = g / (odds + self.resolution(anchor, alpha))
+            linear, square = weights[..., :size] @ chosen, weights[..., size:] @ chosen
+            moves += misfits(w, coef * linear[..., None], zero)
+            return waiting & ~first, moves, along + xp.vecdot(w, g)[..., None] * square.mT
+
+        nodes = xp.any(weights[..., :size] != 0, axis=1, keepdims=True).mT
+        start = nodes, 0 * misses, 0 * misses[..., 0]
+        _, moves, along = ops.loop(lambda state: state[0], add_next, start)
+        return misses - pull * (moves - along[..., None] * misses)
+
+
+def _roots(anchor: Anchor) -> Array:
+    """Of the stiffness, or 0 where that is only rounding."""
+    roots = anchor.stiffness**0.5
+    return namespace(roots).where(roots > negligible(largest(roots), epsilon(roots)), roots, 0.0)
+
+
+def _is_slight(changes: Array) -> Array:
+    mean = total(changes, -1) / changes.shape[-1]
+    return (largest(changes, -1) <= SLIGHT_CHANGE) & (mean <= SLIGHT_MEAN_CHANGE)
+
+
+def first_of(marks: Array) -> Array:
+    """Only the first mark of each problem's column."""
+    xp = namespace(marks)
+    return marks & (xp.cumulative_sum(xp.astype(marks, xp.int32), axis=1) == 1)

@@ -8,9 +8,12 @@ that into a basis `B` which also has `Bᵀ M² B = diag(μ)`. Then at any alpha
 An SVD of the data in the caller's units would lose the small columns. Here `T` has absorbed the
 units, and the error is `eps sqrt((α - α₀) max(μ))` however the columns are scaled. So an anchor
 serves nine decades of alpha or more, and what lies beyond gets another. Each costs `p³`, or `m² p`.
+
+Rounding also moves a score by `eps cond`, and by eps times the ratio of y to the residuals. The
+alphas at which that may matter are scored again, from anchors that are `refined`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,10 +30,13 @@ from .._direct.stable import qr, rotation
 from .._direct.stable.rank import spectrum_of
 from .._direct.stable.svd import factorise, row_space_whitener
 from .._numerics.dense import (
+    anywhere,
+    arbitrary_column,
     count,
     eigh,
     epsilon,
     everywhere,
+    floored,
     largest,
     norm,
     or_one,
@@ -39,7 +45,8 @@ from .._numerics.dense import (
     svd,
     total,
 )
-from .scores import held_out_errors
+from .refined import Refined
+from .scores import by_runs, held_out_errors, longest_block, misfits, squares_of
 
 #: A shortcut may cost this share of the digits, which leaves 1e-10 in float64.
 DIGITS_SPENT = 0.36
@@ -49,6 +56,9 @@ SCORE_MARGIN = 100
 
 #: An anchor that keeps this share of a direction has the digits to undo its shrinkage.
 LEAST_FITTED = 0.01
+
+#: Scores are refined once their estimated rounding is this many times the `allowed_error`.
+REFINING_MARGIN = 10
 
 
 def allowed_error(like: Array) -> float:
@@ -95,20 +105,32 @@ class Anchor(NamedTuple):
     is_complete: Array  #: whether no larger penalty would bring a dropped direction back
     is_squared: Array  #: whether it came from a Gram matrix, whose errors grow with `cond²`
     softest: Array = None  #: the least `μ` that is not exactly 0, if the penalty has a null space
+    refined: Refined | None = None  #: if so, `projections` serve only through the `removed` shares
 
     def filters(self, alphas: Array) -> Array:
         """The share of each projection that each alpha keeps, `(batch, A, n)`."""
         return 1 / (1 + (alphas - self.alpha) * self.stiffness)
 
+    def removed(self, alphas: Array) -> Array:
+        """One minus the `filters`."""
+        return (alphas - self.alpha) * self.stiffness * self.filters(alphas)
+
     def coordinates(self, filters: Array) -> Array:
         return filters[..., None] * self.projections[:, None, ...]
 
+    def gains(self, scaling: Scaling) -> Array:
+        """For each direction, the square of how far the terms cancel in it."""
+        return total((scaling.norms / scaling.units.weighted_x * self.basis) ** 2)
+
     def in_unit(self, y_unit: Array) -> "Anchor":
         """For the targets multiplied by `y_unit`."""
-        return self._replace(projections=self.projections * y_unit)
+        refined = self.refined and self.refined._replace(coef=self.refined.coef * y_unit)
+        return self._replace(projections=self.projections * y_unit, refined=refined)
 
     def path(self, alphas: Array) -> Array:
         basis, filters = self.basis[:, None, ...], self.filters(alphas)
+        if self.refined:
+            return self.refined.coef[:, None, ...] - basis @ self.coordinates(self.removed(alphas))
         if self.projections.shape[-1] > basis.shape[-2]:  # filter the smaller operand
             return (basis * filters[:, :, None, :]) @ self.projections[:, None, ...]
         return basis @ self.coordinates(filters)
@@ -116,6 +138,8 @@ class Anchor(NamedTuple):
     def reaches(self, alphas: Array) -> Array:
         softest = smallest(self.stiffness) if self.softest is None else self.softest
         widest = (allowed_error(alphas) / 10 / epsilon(alphas)) ** 2
+        if self.refined:  # its fits are differences, whose error is not under a root
+            softest, widest = 0 * softest, widest**0.5
         ends = largest(self.stiffness), softest
         return backend_of(alphas).pointwise(_is_within, alphas - self.alpha, *ends, widest)
 
@@ -129,6 +153,7 @@ def along_grid(
     alphas: Array,
     evaluate: Callable[[Anchor, Array], tuple[Array, ...]],
     shapes: list[tuple[int, ...]],
+    refines: bool = False,
 ) -> tuple[Array, ...]:
     """Join what `evaluate(anchor, alphas)` gives for the alphas that each anchor serves.
 
@@ -141,16 +166,13 @@ def along_grid(
     def serve(state: State) -> State:
         waiting, from_zero, results = state
         lowest = smallest(xp.where(waiting, alphas, largest(alphas)))
-        anchor = _anchor(training, xp.where(from_zero, 0.0, lowest), lowest > 0)
+        anchor = _anchor(training, xp.where(from_zero, 0.0, lowest), lowest > 0, refines)
+        anchor = _refined(training, anchor, lowest > 0) if refines else anchor
         # At alpha 0 the least norm is in the caller's units, whatever the penalty says.
         general = anchor.is_complete & ((lowest > 0) | (not design.has_metric))
         served = waiting & ((alphas == anchor.alpha) | general & anchor.reaches(alphas))
         found = evaluate(anchor, xp.where(served, alphas, lowest))
-        results = tuple(
-            xp.where(served[..., None] if new.ndim > 3 else served, new, old)
-            for new, old in zip(found, results, strict=True)
-        )
-        return waiting & ~served, from_zero & (lowest == 0), results
+        return waiting & ~served, from_zero & (lowest == 0), _merged(served, found, results)
 
     valid = training.scaling.is_valid & everywhere(alphas >= 0)
     nan = ops.full((), xp.nan, alphas)
@@ -164,16 +186,93 @@ def along_grid(
 
 def errors_on(test: Design, training: Training, alphas: Array, y_unit: Array) -> Array:
     """The weighted sums of squared residuals on `test`, in `y_unit`."""
+    return refined_in_doubt(_errors_on, training, alphas, test, y_unit)[0]
+
+
+def _errors_on(
+    training: Training, alphas: Array, refines: bool, test: Design, y_unit: Array
+) -> tuple[Array, ...]:
     scaling, k = training.scaling, test.y.shape[-1]
 
-    def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array]:
-        anchor = anchor.in_unit(y_unit)
-        if alphas.shape[1] * k <= anchor.basis.shape[-1]:  # cheaper than rotating the rows
-            return (held_out_errors(test, scaling, y_unit, anchor.path(alphas)),)
-        filters = anchor.filters(alphas)
-        return (held_out_errors(test, scaling, y_unit, filters, anchor.basis, anchor.coordinates),)
+    def squares_at(anchor: Anchor, alphas: Array) -> Array:
+        if refined := anchor.refined:
 
-    return along_grid(training, alphas, evaluate, [(k,)])[0]
+            def kernel(rows: Design) -> Array:
+                terms, y, _ = refined.rows(rows)
+                return by_runs(
+                    lambda run: squares_of(misfits(terms, anchor.coordinates(run), -y * y_unit)),
+                    k,
+                    anchor.removed(alphas),
+                )
+
+            return test.sum(kernel, longest_block(test, alphas.shape[1]))
+        if alphas.shape[1] * k <= anchor.basis.shape[-1]:  # cheaper than rotating the rows
+            return held_out_errors(test, scaling, y_unit, anchor.path(alphas))
+        filters = anchor.filters(alphas)
+        return held_out_errors(test, scaling, y_unit, filters, anchor.basis, anchor.coordinates)
+
+    def evaluate(anchor: Anchor, alphas: Array) -> tuple[Array, Array]:
+        squares = squares_at(anchor.in_unit(y_unit), alphas)
+        # Test rows that lie far from the others magnify the fit's rounding, as they do any error.
+        n = anchor.basis.shape[-1]
+        probe = anchor.basis @ arbitrary_column(n, alphas) / n**0.5 + 0 * y_unit
+        magnified = floored(held_out_errors(test, scaling, 0 * y_unit, probe[:, None, ...]), 1.0)
+        return squares, score_noise(scaling, anchor, alphas, y_unit, squares / magnified)
+
+    return along_grid(training, alphas, evaluate, [(k,), (1,)], refines)
+
+
+def score_noise(
+    scaling: Scaling, anchor: Anchor, alphas: Array, y_unit: Array, squares: Array | None
+) -> Array:
+    """The share by which rounding may move each alpha's fit, or its residuals of these `squares`.
+
+    That is `eps (cond + cond² residual / coef + coef / residual)`, with coef times the norms.
+    """
+    xp, filters, gains = namespace(alphas), anchor.filters(alphas), anchor.gains(scaling)
+    growth, energies = filters @ gains.mT, anchor.in_unit(y_unit).projections ** 2
+    coef = (filters * filters * gains) @ energies
+    left = (scaling.y_variation * (y_unit / scaling.units.weighted_y)) ** 2 - filters @ energies
+    shares = xp.where(coef > 0, growth * growth * floored(left, 0.0) / coef, 0.0)
+    if squares is not None:
+        shares = shares + xp.where(squares > 0, coef / squares, 0.0)
+    return epsilon(alphas) * xp.sqrt(total(gains, -1) + largest(shares, -1))
+
+
+def refined_in_doubt(
+    scorer: Callable[..., tuple[Array, ...]], training: Training, alphas: Array, *args: Any
+) -> tuple[Array, ...]:
+    """`scorer(training, alphas, refines, *args)`, less its last result, the `score_noise`."""
+    *found, noise = scorer(training, alphas, False, *args)
+    doubtful = noise > max(REFINING_MARGIN * allowed_error(noise), training.design.model.result_eps)
+    redo = partial(_again, scorer), doubtful, tuple(found), training, alphas, *args
+    return backend_of(noise).patch_seldom(anywhere(doubtful), tuple(found), redo, redo)
+
+
+def _again(
+    scorer: Callable[..., tuple[Array, ...]],
+    wanted: Array,
+    old: tuple[Array, ...],
+    training: Training,
+    alphas: Array,
+    *args: Any,
+) -> tuple[Array, ...]:
+    *new, noise = scorer(training, only(wanted, alphas), True, *args)
+    # A basis of mere rounding cannot be refined, and gives NaN.
+    return _merged(wanted & namespace(alphas).isfinite(noise), new, old)
+
+
+def only(wanted: Array, alphas: Array) -> Array:
+    """With the least of the `wanted` alphas in place of the others."""
+    xp = namespace(alphas)
+    return xp.where(wanted, alphas, smallest(xp.where(wanted, alphas, largest(alphas))))
+
+
+def _merged(wanted: Array, new: Sequence[Array], old: Sequence[Array]) -> tuple[Array, ...]:
+    return tuple(
+        namespace(a).where(wanted[..., None] if a.ndim > 3 else wanted, a, b)
+        for a, b in zip(new, old, strict=True)
+    )
 
 
 def product_noise(training: Training, anchor: Anchor, alphas: Array) -> Array:
@@ -202,13 +301,33 @@ def interpolates(design: Design, anchor: Anchor) -> Array:
     return (anchor.alpha == 0) & (anchor.rank == design.freedom(anchor.alpha))
 
 
-def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
+def _refined(training: Training, anchor: Anchor, is_penalised: Array) -> Anchor:
+    (design, (scaling, *_)), xp = training, namespace(anchor.alpha)
+    coef = anchor.basis @ anchor.projections
+    both = xp.concat([anchor.basis, coef], axis=-1)
+    if form := scaling.penalty.form:
+        held = Penalty.of(xp.ones_like(anchor.alpha), scaling.metric, None, form).rows @ both
+    else:
+        held = scaling.metric * both
+    held = xp.where(is_penalised, held, both)
+    refined = Refined.of(design, scaling, anchor.alpha, anchor.basis, coef, held)
+    return anchor._replace(
+        basis=refined.basis,
+        projections=refined.pull / or_one(refined.stiffness.mT),
+        stiffness=refined.stiffness,
+        is_squared=anchor.rank < 0,
+        refined=refined,
+    )
+
+
+def _anchor(training: Training, alpha: Array, is_penalised: Array, polish: bool) -> Anchor:
     ops, (design, data) = backend_of(alpha), training
     xp = ops.xp
     scaling = data.scaling.penalised(alpha, xp.where(is_penalised, data.scaling.metric, 1.0))
     if design.is_wide:
         anchor, trusted = _from_kernel(design, scaling, alpha)
-        return ops.patch(~trusted & scaling.is_valid, anchor, _from_rows, design, scaling, alpha)
+        from_rows = partial(_from_rows, polish)
+        return ops.patch(~trusted & scaling.is_valid, anchor, from_rows, design, scaling, alpha)
 
     draft = NormalEquations(
         scaling, scaling.penalty.added_to(data.matrix), data.target
@@ -219,7 +338,8 @@ def _anchor(training: Training, alpha: Array, is_penalised: Array) -> Anchor:
     trusted &= (draft.factor.contraction < limit) & draft.keeps_all_directions
     root = draft.inverse.root * scaling.units.weighted_x.mT
     quick = _Factored(root, whitener.mT @ data.target, whitener, draft.verdict.rank, trusted)
-    factored = ops.patch(~trusted & scaling.is_valid, quick, _by_rotation, design, scaling, data)
+    stably = partial(_by_rotation, polish)
+    factored = ops.patch(~trusted & scaling.is_valid, quick, stably, design, scaling, data)
     anchor = _diagonalised(design, scaling, alpha, factored)
     return _at_zero(design, anchor) if design.columns >= design.y.shape[1] - 1 else anchor
 
@@ -254,18 +374,22 @@ class _Factored(NamedTuple):
     is_squared: Array
 
     @staticmethod
-    def stably(design: Design, scaling: Scaling, root: Array, target: Array) -> "_Factored":
-        whitener, rank = row_space_whitener(design, scaling, root)
+    def stably(
+        design: Design, scaling: Scaling, root: Array, target: Array, polish: bool
+    ) -> "_Factored":
+        whitener, rank = row_space_whitener(design, scaling, root, polish=polish)
         return _Factored(root, target, whitener, rank, rank < 0)
 
 
-def _by_rotation(design: Design, scaling: Scaling, data: NormalEquations) -> _Factored:
+def _by_rotation(
+    polish: bool, design: Design, scaling: Scaling, data: NormalEquations
+) -> _Factored:
     bare = data.scaling._replace(
         penalty=Penalty.of(data.scaling.penalty.alpha, data.scaling.metric)
     )
     _, root, target, residual = rotation.reduce_rows(design, data._replace(scaling=bare))
     if scaling.penalty.form is None:
-        return _Factored.stably(design, scaling, root, target)
+        return _Factored.stably(design, scaling, root, target, polish)
     # What the data hold only by rounding must not pull against a weak penalty.
     seen = spectrum_of(design, scaling, root, scaling.spread).left.mT
     root, target = seen @ root, seen @ target
@@ -276,9 +400,10 @@ def _by_rotation(design: Design, scaling: Scaling, data: NormalEquations) -> _Fa
     return _Factored(root, target, whitener, rank, rank < 0)
 
 
-def _from_rows(design: Design, scaling: Scaling, alpha: Array) -> Anchor:
+def _from_rows(polish: bool, design: Design, scaling: Scaling, alpha: Array) -> Anchor:
     terms, y, _ = deviations(scaling.centred(design.block()), design.model.intercept)
-    return _diagonalised(design, scaling, alpha, _Factored.stably(design, scaling, terms, y))
+    factored = _Factored.stably(design, scaling, terms, y, polish)
+    return _diagonalised(design, scaling, alpha, factored)
 
 
 def _diagonalised(design: Design, scaling: Scaling, alpha: Array, factored: _Factored) -> Anchor:

@@ -17,6 +17,7 @@ from ..._numerics.dense import (
     epsilon,
     everywhere,
     floored,
+    frobenius,
     largest,
     norm,
     or_one,
@@ -33,6 +34,10 @@ from . import sparse
 from .least_norm import Dependence, Leftover, dependence_misfit, least_norm_basis
 from .qr import Reduced, with_penalty_rows
 from .rank import Spectrum, is_undecided, spectrum_of
+
+#: A fit that will be refined keeps to the span of the rows only if that divides `cond` by this.
+#: Among huge columns the span can hang on rounding while the whole problem does not.
+WORTHWHILE_SPAN = 100
 
 
 class _Answer(NamedTuple):
@@ -146,7 +151,9 @@ def factorise_wide(
     return draft, Beyond(is_open, is_free, dependence, spectrum.norms, exposure, leverage)
 
 
-def row_space_whitener(design: Design, scaling: Scaling, root: Array) -> tuple[Array, Array]:
+def row_space_whitener(
+    design: Design, scaling: Scaling, root: Array, *, polish: bool
+) -> tuple[Array, Array]:
     """A whitener within the span of the rows, and their rank. `root` is of the data alone.
 
     Outside that span an answer is rounding over the penalty, which new rows would see.
@@ -156,13 +163,21 @@ def row_space_whitener(design: Design, scaling: Scaling, root: Array) -> tuple[A
 
     def in_row_space(design: Design, scaling: Scaling, spectrum: Spectrum) -> Array:
         any_target, roots = spectrum.values.mT, scaling.penalty.roots
-        return _solve_in_row_space(design, scaling, spectrum, any_target, roots, None)[0].whitener
+        leftover = (_wide_leftover if design.is_wide else _tall_leftover) if polish else None
+        answer, _ = _solve_in_row_space(design, scaling, spectrum, any_target, roots, leftover)
+        return answer.whitener
 
     rank = count(spectrum.kept, root)
     if design.is_wide:
         return in_row_space(design, scaling, spectrum), rank
     whitener = ops.invert_upper(ops.qr_upper(ops.xp.concat([scaling.penalty.rows, root], axis=-2)))
-    return ops.patch(rank < design.columns, whitener, in_row_space, design, scaling, spectrum), rank
+    within = ops.patch(rank < design.columns, whitener, in_row_space, design, scaling, spectrum)
+    if not polish:
+        return within, rank
+    whole, part = (frobenius(scaling.norms * a) for a in (whitener, within))
+    xp, is_whole = ops.xp, (scaling.penalty.alpha > 0) & (whole < WORTHWHILE_SPAN * part)
+    is_whole &= rank < design.freedom(rank)  # or nothing was dropped that the rows could hold
+    return xp.where(is_whole, whitener, within), xp.where(is_whole, design.columns + 0 * rank, rank)
 
 
 def row_space_ridge(design: Design, data: Reduced) -> tuple[Array, Array]:
