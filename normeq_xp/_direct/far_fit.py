@@ -32,7 +32,7 @@ from .._numerics.dense import (
 from .convergence import tolerance_at
 from .doubt import DOUBTFUL_DIGITS, in_place_of, patch_uncompiled
 from .factor import FEW_COLUMNS, STABLE_NOISE
-from .far_terms import Centred, Rotation, is_far, linear, spread_of
+from .far_terms import CentredProducts, Rotation, is_far, linear, spread_of
 from .solution import Answer, Solution, Verdict
 
 #: The elimination takes `p` steps on `p²` pairs, which is some seconds for this many terms.
@@ -100,7 +100,7 @@ def _if_far(
 def _better(
     raw: Answer, design: Design, alpha: Array, stream: Stream | None, solve: Solver
 ) -> Answer:
-    ops, eps, centred = backend_of(alpha), epsilon(alpha), Centred.of(design, stream)
+    ops, eps, centred = backend_of(alpha), epsilon(alpha), CentredProducts.of(design, stream)
     xp, problem = ops.xp, (centred, design, alpha, stream, solve)
     new, norms = _rotated(*problem)
     (rank, cond, error, code), old = new.verdict, raw.verdict
@@ -127,7 +127,7 @@ def _better(
     return Answer(parameters._replace(local=local), verdict)
 
 
-def _swing(answer: Answer, norms: Array, centred: Centred, *problem: Any) -> Array:
+def _swing(answer: Answer, norms: Array, centred: CentredProducts, *problem: Any) -> Array:
     """How far the answer moves with the shares that are known only to their rounding."""
     xp, (*_, size), coef = namespace(norms), centred.shares.shape, answer.parameters.coef
     signs = xp.reshape(xp.sign(arbitrary_column(size * size, norms)), (size, size))
@@ -136,7 +136,7 @@ def _swing(answer: Answer, norms: Array, centred: Centred, *problem: Any) -> Arr
 
 
 def _rotated(
-    centred: Centred, design: Design, alpha: Array, stream: Stream | None, solve: Solver
+    centred: CentredProducts, design: Design, alpha: Array, stream: Stream | None, solve: Solver
 ) -> tuple[Answer, Array]:
     """With the norms by which its error is measured."""
     xp, p, eps = namespace(alpha), design.columns, epsilon(alpha)
@@ -192,7 +192,7 @@ def _rotated(
     return Answer(Parameters(coef, intercept, local), verdict), raw_norms
 
 
-def _unseen(centred: Centred, coef: Array, y_size: Array, eps: float) -> Array:
+def _unseen(centred: CentredProducts, coef: Array, y_size: Array, eps: float) -> Array:
     """What dependent terms add to the polynomial about the centre, which only new rows can see.
 
     It cancels on the data, so a term that is large enough to cost their digits is left out.

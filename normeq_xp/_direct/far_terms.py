@@ -41,7 +41,7 @@ ROUND_MARGIN = 2**10
 ORDER_COST = 16.0
 
 
-class Centred(NamedTuple):
+class CentredProducts(NamedTuple):
     """The products about a centre, `C`, with a last column of ones."""
 
     origin: Pair
@@ -52,7 +52,7 @@ class Centred(NamedTuple):
     doubt: Array  #: the error of each share, 0 if it is a round number
 
     @staticmethod
-    def of(design: Design, stream: Stream | None = None) -> "Centred":
+    def of(design: Design, stream: Stream | None = None) -> "CentredProducts":
         """From the rows, or from a `stream` of them."""
         mean, deviation = spread_of(design, stream)
         ops, p, degree = backend_of(mean), design.columns, design.model.degree
@@ -72,7 +72,7 @@ class Centred(NamedTuple):
             sums = _moved(stream, origin, degree)
         preferences = expand(xp.full_like(mean, 1 / ORDER_COST), degree).mT
         shares = _shares(sums, design.model, preferences)
-        return Centred(origin, sums, xp.concat([sizes, constant], axis=1), moved, *shares)
+        return CentredProducts(origin, sums, xp.concat([sizes, constant], axis=1), moved, *shares)
 
     def reduced(self) -> Pair:
         """`N L`: the raw terms as combinations of the independent ones."""
@@ -111,7 +111,7 @@ class Rotation(NamedTuple):
     mixed: Array  #: `Y`, (batch, p, p)
 
     @staticmethod
-    def of(centred: Centred, metric: Array) -> "Rotation":
+    def of(centred: CentredProducts, metric: Array) -> "Rotation":
         """For the penalty `|metric * coef|²`, or one near it."""
         return Rotation(centred.origin, *_eliminate(centred.reduced(), centred.sizes / metric.mT))
 

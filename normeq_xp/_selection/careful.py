@@ -7,7 +7,7 @@ from .._design.design import Design
 from .._design.rounding import input_rounding
 from .._design.scatter import Scatter, all_sums
 from .._direct.expansion import product_rounding, raw_spread
-from .._direct.far_terms import Centred, Rotation
+from .._direct.far_terms import CentredProducts, Rotation
 from .._inputs.folds import Folds
 from .._numerics.dense import anywhere, epsilon, largest
 from . import leave_one_out
@@ -126,7 +126,7 @@ def _rotated(training: Training, alphas: Array, folds: Folds | None, scaled: boo
     """If `scaled`, with the penalty's factors, and those of `standardize`."""
     design, scaling, xp = training.design, training.scaling, namespace(alphas)
     ones, y_unit = xp.ones_like(scaling.metric), scaling.units.y
-    centred, standardised = Centred.of(design), scaled and design.model.standardize
+    centred, standardised = CentredProducts.of(design), scaled and design.model.standardize
     metric = scaling.metric if standardised else ones
     roots = centred.penalty_roots(design, largest(alphas), metric) if scaled else 1.0
     rotation = Rotation.of(centred, roots * metric)
