@@ -16,7 +16,7 @@ from .polynomial import recentred
 ENOUGH_DIGITS = 0.7
 
 
-class Columns(NamedTuple):
+class Locations(NamedTuple):
     """Where the terms lie, `(batch, 1, p)`. Their mean is `centre + offset`."""
 
     centre: Array
@@ -67,7 +67,7 @@ class Parameters(NamedTuple):
 
 
 def parameters_of(
-    design: Design, plane: Plane, columns: Columns, low: Array | None = None
+    design: Design, plane: Plane, columns: Locations, low: Array | None = None
 ) -> Parameters:
     """Differentiable in `coef` and `level`. `low` is what rounding took from the two, stacked."""
     (centre, coef, level), base = plane, design.base
@@ -87,7 +87,7 @@ def parameters_of(
     return Parameters(coef, intercept, Local(origin, origin_low, near, level))
 
 
-def _far_means(design: Design, columns: Columns) -> Array | None:
+def _far_means(design: Design, columns: Locations) -> Array | None:
     """Those of the features, with 0 for near ones. None if it is plain that raw terms will do."""
     ops, (centre, offset, deviations) = backend_of(columns.centre), columns
     mean, features = centre + offset, (..., slice(design.X.shape[-1]))

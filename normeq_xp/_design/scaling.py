@@ -28,7 +28,7 @@ from .design import Block, Design, Model, Units
 from .extent import Extent
 from .form import Form
 from .penalty import Penalty, standard_metric
-from .plane import Columns, Plane
+from .plane import Locations, Plane
 from .rounding import LARGEST_NOISE, Resolution, input_rounding, least_spread, stored_origin
 from .scatter import Scatter, scatter
 from .sparse import CentredTable, block_of
@@ -53,7 +53,7 @@ class Scaling(NamedTuple):
     formed: Array  #: the norm on which the centred column is rounded: `size`, if it is a product
     varies: Array  #: whether `spread` is more than the rounding of a constant
     noise: Array  #: the norm of the input's rounding in each feature, and a bound for each product
-    deviations: Array | None  #: those of `Columns`
+    deviations: Array | None  #: those of `Locations`
     y_mean: Pair
     y_spread: Array  #: no less than the rounding of `y_mean`
     y_size: Array
@@ -85,8 +85,8 @@ class Scaling(NamedTuple):
         return Pair((self.mean / self.units.x).mT, (self.mean_low / self.units.x).mT)
 
     @property
-    def columns(self) -> Columns:
-        return Columns(*self.column_means, self.deviations)
+    def columns(self) -> Locations:
+        return Locations(*self.column_means, self.deviations)
 
     @property
     def y_variation(self) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
-from .._design.plane import Columns, Plane
+from .._design.plane import Locations, Plane
 from .._design.polynomial import expand, recentred
 from .._design.scatter import feature_spread
 from .._numerics.dense import (
@@ -141,7 +141,7 @@ def _about_centre(
 
 
 def magnification(
-    design: Design, plane: Plane, columns: Columns, shift: Array, deviation: Array
+    design: Design, plane: Plane, columns: Locations, shift: Array, deviation: Array
 ) -> Array:
     """The most by which a relative error grows on the way to raw terms, `shift` away."""
     xp, degree, (centre, coef, level) = namespace(shift), design.model.degree, plane

@@ -11,7 +11,7 @@ from .._backends import Array, backend_of, namespace
 from .._design.design import Design, Model
 from .._design.form import Form
 from .._design.penalty import Penalty, standard_metric
-from .._design.plane import Columns, Plane
+from .._design.plane import Locations, Plane
 from .._design.residual import plain_products
 from .._design.rounding import least_spread
 from .._design.scaling import least_ranges
@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
 
     sums: Scatter
     penalty: Penalty | None
-    columns: Columns
+    columns: Locations
     root: Array
     factor: Factor
     trusted: Array  #: whether the factor can steer corrections, and surely has full rank
@@ -76,7 +76,7 @@ def factorise(design: Design, alpha: Array, sums: Scatter | None = None) -> Atte
         model.degree * least_spread(design, root),
     )
     trusted = ops.pointwise(_is_trusted, least, factor.contraction, *factor.gains[1:], *limits)
-    columns = Columns(centre, sizes.offset, deviations)
+    columns = Locations(centre, sizes.offset, deviations)
     return Attempt(sums, penalty, columns, root, factor, trusted)
 
 

@@ -11,7 +11,7 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design, Units
 from .._design.extent import Extent
 from .._design.penalty import Penalty, Slack
-from .._design.plane import Columns, Plane
+from .._design.plane import Locations, Plane
 from .._design.residual import exact_products
 from .._design.rounding import Resolution, input_rounding
 from .._design.scaling import Scaling, is_safe, scaling_of, unscaled
@@ -225,6 +225,6 @@ def _solution(near: _Located, draft: Draft, final: Estimate) -> Solution:
     low = xp.concat([low[:, :-1, :] * x, level.low], axis=1) / y if is_expanded else None
     error = draft.verdict.error + worst(final.error) + scaling.metric_error(near.design.model)
     verdict = draft.verdict._replace(error=error)
-    columns = Columns(centre, mean, scaling.deviations)
+    columns = Locations(centre, mean, scaling.deviations)
     solution = Solution(plane, verdict, columns, draft.inverse, low)
     return solution.only_where(scaling.is_valid)

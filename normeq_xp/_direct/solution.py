@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
-from .._design.plane import Columns, Parameters, Plane, parameters_of
+from .._design.plane import Locations, Parameters, Plane, parameters_of
 from .._numerics.dense import largest, norm, singular_values
 
 FACTORISATIONS = ("cholesky", "lu", "qr", "svd")
@@ -59,7 +59,7 @@ class Solution(NamedTuple):
 
     plane: Plane
     verdict: Verdict
-    columns: Columns
+    columns: Locations
     inverse: Inverse
     low: Array | None  #: for an expansion, what rounding took from `coef` and `level`, stacked
 

@@ -6,7 +6,7 @@ which is why this is not the default.
 
 from .._backends import Array, namespace
 from .._design.design import Design
-from .._design.plane import Columns, Plane
+from .._design.plane import Locations, Plane
 from .._design.triangle import triangle
 from .._numerics.dense import count, epsilon, everywhere, largest, svd
 from .solution import Inverse, Solution, Verdict, code_of
@@ -30,5 +30,5 @@ def solve(design: Design, rcond: Array) -> Solution:
     verdict = Verdict(count(kept, values), cond, epsilon(values) * cond, code_of("svd", cond))
     dropped = dropped if design.is_wide else dropped @ axes.mT
     inverse = Inverse((axes * values).mT, axes * inverses, dropped)
-    solution = Solution(plane, verdict, Columns(zero, zero, None), inverse, None)
+    solution = Solution(plane, verdict, Locations(zero, zero, None), inverse, None)
     return solution.only_where(everywhere(xp.isfinite(terms)) & everywhere(xp.isfinite(y)))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.penalty import Penalty
-from .._design.plane import Columns, Plane
+from .._design.plane import Locations, Plane
 from .._design.rounding import INPUT_ROUNDINGS
 from .._design.scaling import Scaling, sparse_rows
 from .._numerics.dense import (
@@ -62,7 +62,7 @@ class Outcome(NamedTuple):
     """In the caller's units. Diagnostics are `(batch, 1, 1)`, and those of the worst target."""
 
     plane: Plane
-    columns: Columns
+    columns: Locations
     n_iter: Array
     optimality: Array
     error: Array  #: a bound, relative; infinite if nothing is known of the conditioning

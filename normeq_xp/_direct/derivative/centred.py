@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._design.design import Design
 from ..._design.form import MovingForm
-from ..._design.plane import Columns
+from ..._design.plane import Locations
 from ..._numerics.dense import finite, or_one, pick_rows, total
 
 #: Up to this `cond`, a factor whitens to some 1e4 eps, and derivatives need no correction.
@@ -41,7 +41,7 @@ class Centred(NamedTuple):
     penalty: MovingForm | None
 
     @staticmethod
-    def of(design: Design, alpha: Array, columns: Columns, answered: Array) -> "Centred":
+    def of(design: Design, alpha: Array, columns: Locations, answered: Array) -> "Centred":
         ops, model = backend_of(alpha), design.model
         xp = ops.xp
 

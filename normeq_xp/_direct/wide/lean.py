@@ -6,7 +6,7 @@ and any doubt about digits simply fail it. Costs `m² p`, in far fewer calls tha
 
 from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design
-from ..._design.plane import Columns, Plane
+from ..._design.plane import Locations, Plane
 from ..._design.rounding import negligible
 from ..._design.scatter import Scatter
 from ..._numerics.dense import (
@@ -67,7 +67,7 @@ def solve(design: Design, alpha: Array, made: Products | None) -> tuple[Solution
     trusted = (contraction < trusted_contraction(alpha)) & (cond * negligible(1.0, eps) < 1)
     trusted &= is_close & is_in_range(design, alpha, sums, block.y)
 
-    columns = Columns(shift[..., :p], offset[..., :p], None)
+    columns = Locations(shift[..., :p], offset[..., :p], None)
     verdict = Verdict(constant_like(alpha, p), cond, error, code_of("cholesky", alpha))
     inverse = Inverse(root, whitener, ops.full(root.shape, 0.0, root))
     plane = Plane(columns.centre, coef, level)

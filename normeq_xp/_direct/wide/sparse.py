@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from ..._backends import Array, backend_of, map_arrays, namespace
 from ..._design.design import Design
 from ..._design.extent import Extent
-from ..._design.plane import Columns, Plane
+from ..._design.plane import Locations, Plane
 from ..._design.rounding import RANK_CUTOFF, STORAGE_EPS, allowance, coarsest_rounding
 from ..._design.scaling import Scaling, sparse_rows
 from ..._design.scatter import scatter
@@ -186,11 +186,11 @@ def moved_near_zero(design: Design) -> Design:
     return design._replace(origin=Pair(origin, None)) if origin.any() else design
 
 
-def plane_of(design: Design, scaling: Scaling, coef: Array) -> tuple[Plane, Columns]:
+def plane_of(design: Design, scaling: Scaling, coef: Array) -> tuple[Plane, Locations]:
     """Through the means, for a design from `moved_near_zero`."""
     mean, _, level = scaling.plane(coef)
     centre = design.origin.high if design.origin else namespace(mean).zeros_like(mean)
-    return Plane(centre, coef, level - mean @ coef), Columns(centre, mean, scaling.deviations)
+    return Plane(centre, coef, level - mean @ coef), Locations(centre, mean, scaling.deviations)
 
 
 def gradient_at(design: Design, scaling: Scaling, coef: Pair, depth: int) -> Array:
