@@ -2,9 +2,9 @@
 
 from .._backends import Array, map_arrays, namespace
 from .._design.design import Design
+from .._design.raw_powers import product_rounding, raw_spread
 from .._design.rounding import input_rounding
 from .._design.scaling import Scaling
-from .._direct.expansion import product_rounding, raw_spread
 from .._direct.solution import WORST_OK_ERROR
 from . import path, unpenalised
 from .duality import duality_gaps

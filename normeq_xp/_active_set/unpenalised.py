@@ -8,13 +8,13 @@ from math import inf
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
+from .._design.raw_powers import is_buried
 from .._design.residual import plain_products
 from .._design.rounding import allowance, coarsest_rounding, input_rounding
 from .._design.scaling import Scaling
 from .._design.sparse import is_too_large
 from .._direct import per_target
 from .._direct.convergence import SLOWEST_CONTRACTION
-from .._direct.expansion import is_buried
 from .._numerics.dense import (
     anywhere,
     arbitrary_column,

@@ -13,14 +13,13 @@ from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.plane import Locations, Plane
 from .._design.polynomial import expand, recentred
+from .._design.raw_powers import is_buried
 from .._design.scatter import feature_spread
 from .._numerics.dense import (
     anywhere,
     epsilon,
-    largest,
     norm,
     or_one,
-    smallest,
     total,
     where_each,
     worst,
@@ -29,10 +28,6 @@ from .._numerics.pair import Pair
 from .convergence import tolerance
 from .doubt import DOUBTFUL_DIGITS
 from .solution import Solution
-
-#: Raw powers may have lost a direction if the top one keeps under this share of the digits
-#: of the features' spread. The rest is a margin for the conditioning of the centred powers.
-BURIED_DIGITS = 2 / 3
 
 #: With an error above this, not even the fitted values of a raw fit can be relied on.
 USELESS_ERROR = 1e-3
@@ -85,30 +80,6 @@ def _is_doubtful(
     columns, limit = given
     is_rough = xp.logical_not(error * limit < 1) | ((rank == columns) & (cond > limit))
     return (alpha == 0) & (short | is_rough)
-
-
-def is_buried(mean: Array, deviation: Array, degree: int) -> Array:
-    """Whether the top raw power of some feature may differ from the lower ones by only rounding."""
-    xp = namespace(mean)
-    share = xp.where(deviation > 0, deviation / (xp.abs(mean) + 2 * deviation), 1.0)
-    return smallest(share) ** degree < epsilon(mean) ** BURIED_DIGITS
-
-
-def raw_spread(design: Design) -> tuple[Array, Array]:
-    """The mean and the deviation of the features that are multiplied into the raw terms."""
-    mean, deviation = feature_spread(design)
-    return mean + design.base.high if design.base else mean, deviation
-
-
-def product_rounding(mean: Array, deviation: Array, rounding: Array | float) -> Array:
-    """The largest share of a raw product's variation that is lost in forming it.
-
-    Near 1 the product passes for a constant, so no later check sees it. A feature that varies by
-    only its own `rounding` is a constant, and has nothing to lose.
-    """
-    xp, level = namespace(mean), namespace(mean).abs(mean)
-    varies = 2 * deviation > rounding * level
-    return epsilon(mean) * largest(xp.where(varies, level / or_one(deviation), 0.0))
 
 
 def _about_centre(

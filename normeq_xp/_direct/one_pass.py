@@ -12,6 +12,7 @@ from .._design.design import Design, Model, Units
 from .._design.form import MovingForm
 from .._design.penalty import standard_metric
 from .._design.plane import Local, Parameters, Plane
+from .._design.raw_powers import product_rounding
 from .._design.rounding import Resolution
 from .._design.scaling import Scaling, least_ranges, scaling_of
 from .._design.scatter import Mean
@@ -129,7 +130,7 @@ def _located(design: Design, alpha: Array, stream: Stream) -> tuple[Solution, Pa
     if model.degree > 1:
         xp, spread = namespace(alpha), stream.spread
         if model.standardize:  # a product that passes for a constant gets the wrong penalty
-            lost = expansion.product_rounding(*spread, stream.rounding)
+            lost = product_rounding(*spread, stream.rounding)
             solution = solution.with_error(solution.verdict.error + xp.where(alpha > 0, lost, 0.0))
         return expansion.reconsidered(design, alpha, solution, solution_of, stream, spread=spread)
     return solution, None

@@ -10,9 +10,10 @@ from math import inf
 from .._backends import Array, backend_of, map_arrays
 from .._design.design import Design
 from .._design.plane import Parameters, parameters_of
+from .._design.raw_powers import is_buried, product_rounding
 from .._design.rounding import input_rounding
 from .._design.scatter import feature_spread
-from .._direct.expansion import USELESS_ERROR, is_buried, magnification, product_rounding
+from .._direct.expansion import USELESS_ERROR, magnification
 from .._direct.per_target import like_exact
 from .._numerics.dense import anywhere, everywhere, largest, or_one, where_each
 from .._numerics.pair import Pair

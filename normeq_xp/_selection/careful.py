@@ -4,9 +4,9 @@ from functools import partial
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
+from .._design.raw_powers import product_rounding, raw_spread
 from .._design.rounding import input_rounding
 from .._design.scatter import Scatter, all_sums
-from .._direct.expansion import product_rounding, raw_spread
 from .._direct.far_terms import CentredProducts, Rotation
 from .._inputs.folds import Folds
 from .._numerics.dense import anywhere, epsilon, largest
