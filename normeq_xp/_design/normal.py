@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from decimal import Context, Decimal, localcontext
+from decimal import MAX_PREC, Context, Decimal, localcontext
 from itertools import product
 from math import comb, prod
 from typing import NamedTuple
@@ -119,9 +119,10 @@ def normal_equations(design: Design, is_free: Array | None, like: Array) -> Iter
     if not xp.all(is_valid) or (pairs and not xp.all(xp.isfinite(pairs.high))):
         yield None
         return
-    with localcontext(Context()) as context:
+    with localcontext(Context(MAX_PREC)) as context:  # at first, so that `shift` is exact
         to_unit = decimals(units.x)[0, :, 0]
         shift = decimals(origin)[0, 0] + (decimals(design.base)[0, 0] if design.base else 0)
+        context.prec = HIDDEN_DIGITS
         distance = max(abs(shift) / decimals(reach)[0, 0] + 1).adjusted()
         span = (max(to_unit) / min(to_unit)).adjusted()
         digits = 2 * (span + 1 + 2 * degree * (distance + 1)) + HIDDEN_DIGITS
