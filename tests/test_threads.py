@@ -162,6 +162,18 @@ def test_scipy_starts_no_threads_beside_those_of_numpy(monkeypatch):
         assert blas_threads() == {2}
 
 
+def test_a_medium_fit_keeps_blas_to_one_thread(monkeypatch):
+    """Threads that share a core would take a hundred times as long over its Gram matrix."""
+    X, seen = np.random.default_rng(0).normal(size=(2000, 30)), []
+    gram = numpy_backend.BACKEND.gram
+    monkeypatch.setattr(
+        numpy_backend.BACKEND, "gram", lambda a: (seen.append(blas_threads()), gram(a))[1]
+    )
+    with threadpool_limits(2, user_api="blas"):
+        nq.ols(X, X[:, 0])
+    assert seen == [{1}]
+
+
 def test_a_small_fit_leaves_blas_alone(boston, monkeypatch):
     monkeypatch.setattr(threads, "_is_alone", None)
     assert nq.ols(boston.X, boston.y).ok

@@ -38,6 +38,10 @@ WIDEST_POOLED = 1536
 #: From this size on, NumPy's BLAS and SciPy's would both start threads, and fight over the cores.
 SMALLEST_THREADED = 64
 
+#: BLAS starts no threads on a narrow table of this size. On a larger one they gain little, and if
+#: they must share a core they wait for each other at every step, and take a hundred times as long.
+LARGEST_UNTHREADED = 2**14
+
 #: In a batch of matrices under this size, a call for each costs more than their structure saves.
 SMALLEST_TRIANGULAR = 32
 
@@ -90,15 +94,13 @@ class NumPyBackend(Backend):
     def solve_batch(self, solver: Callable[..., Result], *args: Any) -> Result:
         first = first_array(args)
         batch, rows, columns = first.shape
-        is_small = first.size <= BLOCK_ELEMENTS
-        is_unshared = is_small or (batch == 1 and first.size <= 2 * BLOCK_ELEMENTS)
-        if not isinstance(first, np.ndarray) or (
-            is_unshared and min(rows, columns) < SMALLEST_THREADED
-        ):
+        is_unthreaded = first.size <= LARGEST_UNTHREADED and min(rows, columns) <= LONGEST_SHORT_ROW
+        if is_unthreaded or not isinstance(first, np.ndarray):
             return self.call(solver, *args)
         # The targets count too.
         width = sum(a.shape[-1] for a in arrays_in(args[0]) if a.shape[1] == rows)
-        if batch == 1 and not is_small and (_is_squat(rows, width) or width > WIDEST_POOLED):
+        is_broad = _is_squat(rows, width) or width > WIDEST_POOLED
+        if batch == 1 and is_broad and rows * width > BLOCK_ELEMENTS:
             return self.call(solver, *args)
         length = max(BLOCK_ELEMENTS // max(rows * width, 1), 1)
 
@@ -108,8 +110,10 @@ class NumPyBackend(Backend):
         # BLAS threads spin after each call, and would take cores from the next pass over the
         # rows. So they are borrowed for the whole solve, not pass by pass.
         with blas_threads_borrowed():
+            if batch <= length:
+                return self.call(solver, *args)
             parts = fold_on_threads(solve_part, list.__iadd__, range(0, batch, length))
-        return parts[0] if len(parts) == 1 else map_arrays(lambda *a: np.concat(a), *parts)
+        return map_arrays(lambda *a: np.concat(a), *parts)
 
     def block_elements(self, array: Array) -> int:
         return BLOCK_ELEMENTS
@@ -130,13 +134,14 @@ class NumPyBackend(Backend):
         longest: int | None = None,
     ) -> Result:
         batch, count, _ = first_array(rows).shape
-        # Merging just two blocks would cost more than the cache that they spare.
-        if count <= (longest or count) and batch * count * width <= 2 * BLOCK_ELEMENTS:
+        # Just two blocks' worth repays neither a merge nor a thread.
+        is_short = batch * count * width <= 2 * BLOCK_ELEMENTS
+        if is_short and count <= (longest or count):
             return kernel(rows)
         if count <= (length := self.block_rows(rows, width, longest)):
             return kernel(rows)
         with shared_buffers():
-            if width > WIDEST_POOLED:
+            if is_short or width > WIDEST_POOLED:
                 return super().fold_rows(kernel, merge, rows, width, longest)
             return fold_on_threads(
                 lambda start: kernel(slice_rows(rows, start, start + length)),

@@ -134,7 +134,7 @@ def _squared_errors(
             roots, of_mean = xp.sqrt(weights.mT), of_mean * weights.mT
             whitened *= roots
             y *= roots
-        squared = whitened * whitened if each_left_out else None
+        squared = ops.elementwise(xp.multiply, whitened, whitened) if each_left_out else None
 
         def of_run(filters: Array) -> Array:
             path = xp.reshape(anchor.coordinates(filters).mT, (batch, -1, p))
