@@ -9,7 +9,7 @@ from normeq_xp._selection.refined import Refined
 
 from . import exact
 from .libraries import to_numpy
-from .refits import assert_equals_refits, splits_of, table
+from .refits import assert_equals_refits, refit_errors, splits_of, table
 
 ALPHAS = np.array([0, 2.0**-70, 2.0**-40, 1])
 
@@ -55,13 +55,59 @@ def test_with_each_option(model, cv):
     assert_is_exact(nq.ridge_cv(X, y, ALPHAS, cv=cv, **model), X, y, cv, **model)
 
 
-@pytest.mark.parametrize(("degree", "rtol"), [(2, 1e-8), (3, 1e-5)])
-def test_products_of_a_start_time_and_an_end_time(degree, rtol):
+def start_and_end(rows):
     rng = np.random.default_rng(0)
-    start, y = 17 * 10**8 + rng.integers(10**8, size=20), rng.integers(9, size=20)
-    X, alphas = np.c_[start, start + rng.integers(100, size=20)] * 1.0, [2.0**38, 2.0**200]
-    selection, splits = nq.ridge_cv(X, y, alphas, cv=2, degree=degree), splits_of(2, 20)
-    assert_equals_refits(selection, X, y, alphas, splits, exactly=True, degree=degree, rtol=rtol)
+    start, y = 17 * 10**8 + rng.integers(10**8, size=rows), rng.integers(9, size=rows)
+    return np.c_[start, start + rng.integers(10, size=rows)], y
+
+
+@pytest.mark.parametrize(
+    ("rows", "cv", "model"),
+    [
+        (9, None, {"degree": 2}),
+        (9, 2, {"degree": 3}),
+        (12, 3, {"degree": 2, "weights": np.arange(12.0)}),
+        (12, 3, {"degree": 2, "intercept": False}),
+    ],
+    ids=["leave-one-out", "wide", "weights", "no intercept"],
+)
+def test_products_of_a_start_time_and_an_end_time(rows, cv, model):
+    (X, y), alphas = start_and_end(rows), [1, 2.0**38, 2.0**200]
+    selection = nq.ridge_cv(X, y, alphas, cv=cv, **model)
+    assert_equals_refits(selection, X, y, alphas, splits_of(cv, rows), exactly=True, **model)
+    expected = exact.ridge(X, y, 1, **model).coef.astype(float)[:, 0]
+    assert_allclose(selection.path[0], expected, atol=1e-8 * abs(expected).max())
+
+
+@pytest.mark.filterwarnings("ignore:The fit may have no correct digit")
+def test_cubes_of_a_start_time_and_an_end_time(library):
+    X, y = start_and_end(24)
+    selection = library.run(nq.ridge_cv, X * 1.0, y * 1.0, np.ones(1), cv=2, degree=3)
+    assert_equals_refits(selection, X, y, [1], splits_of(2, 24), exactly=True, degree=3)
+
+
+def test_such_products_at_alpha_zero_score_as_ols_fits():
+    X, y = start_and_end(24)
+    selection = nq.ridge_cv(X, y, [0, 2.0**200], cv=2, degree=2)
+    beside = nq.ridge_cv(X, y, [0, 1, 2.0**200], cv=2, degree=2)
+    assert_allclose(beside.fold_mse[:, 0], selection.fold_mse[:, 0], rtol=1e-8)
+
+
+def test_high_powers_of_one_column():
+    rng, alphas = np.random.default_rng(0), [2.0**-10, 2.0**200]
+    X, y = rng.permutation(24)[:, None] + 1, rng.integers(9, size=24)
+    selection = nq.ridge_cv(X, y, alphas, cv=2, degree=18)
+    assert_equals_refits(selection, X, y, alphas, splits_of(2, 24), exactly=True, degree=18)
+
+
+def test_such_cubes_in_a_table_too_large_for_decimals(monkeypatch):
+    monkeypatch.setattr("normeq_xp._selection.ridge.MOST_WORK", 0)
+    X, y = start_and_end(24)
+    with pytest.raises(ValueError, match="nearly parallel columns"):
+        nq.ridge_cv(X, y, [1, 2.0**200], cv=2, degree=3)
+    selection = nq.ridge_cv(X, y, cv=2, degree=3)
+    squares, _ = refit_errors(X, y, selection.alphas[:1], splits_of(2, 24), exactly=True, degree=3)
+    assert_allclose(selection.mse[0], squares.sum() / 24, rtol=1e-5)
 
 
 @pytest.mark.parametrize("cv", [None, 3])

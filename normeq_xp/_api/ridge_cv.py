@@ -20,6 +20,11 @@ UNSCORED_PENALTY = (
     "powers of a column so far from zero that they are mere rounding: centre it."
 )
 
+UNSCORED_PRODUCTS = (
+    " With degree=, products of nearly parallel columns, such as a start time and an end time, may "
+    "be mere rounding at the least alphas: give one column and the difference, or larger alphas."
+)
+
 #: The best alpha, unrounded; the arrays of the `Selection`; and any work that its fit can share.
 Selected = tuple[Array, dict[str, Array], lean.Shared]
 
@@ -76,7 +81,8 @@ def ridge_cv(
         check_held(problem, alphas, DEFAULT_ALPHAS, folds.total)
     sparse.check(problem, alphas, folds)
     alpha, fields, made = _scored(problem, alphas, folds, per_target)
-    raise_if_unscored(problem, alpha, "" if penalty is None else UNSCORED_PENALTY)
+    cause = UNSCORED_PRODUCTS if problem.model.degree > 1 else ""
+    raise_if_unscored(problem, alpha, cause if penalty is None else UNSCORED_PENALTY)
     problem = problem._replace(alpha=alpha)
     if made is None or alpha.ndim or backend_of(alpha).may_move(alpha):
         solved = solved_fields(problem)

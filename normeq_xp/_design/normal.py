@@ -177,17 +177,23 @@ def _sums(design: Design, units: Units) -> Pair:
     return design.fold(kernel, Pair.plus, LONGEST_SUM)
 
 
-def _exact_sums(design: Design) -> Array:
-    """`_sums`, in the caller's units."""
+def exact_rows(design: Design, origin: Array) -> tuple[Array, Array, Array]:
+    """In decimals: the products of the features less `origin`, the targets, and the weights."""
 
     def joined(*blocks: Block) -> Block:
         return map_arrays(lambda *a: namespace(a[0]).concat(a, axis=1), *blocks)
 
     rows = design.unexpanded.fold(lambda rows: rows.block().with_weights(), joined)
     X, y, weights = (decimals(a)[0] for a in rows)
-    X = X - decimals(design.origin)[0]
+    X = X - origin
     terms = [X[:, term].prod(axis=1) for term in terms_of(X.shape[1], design.model.degree)]
-    columns = np.column_stack([*terms, np.full(len(X), Decimal(1)), y])
+    return np.column_stack(terms), y, weights
+
+
+def _exact_sums(design: Design) -> Array:
+    """`_sums`, in the caller's units."""
+    terms, y, weights = exact_rows(design, decimals(design.origin)[0])
+    columns = np.column_stack([terms, np.full(len(y), Decimal(1)), y])
     return columns.T @ (weights * columns)
 
 

@@ -37,18 +37,18 @@ MOST_REFITTED = 100
 def score(
     training: Training, sums: Scatter, alphas: Array, folds: Folds | None
 ) -> tuple[RidgeScores, Array | None]:
-    """Also, for an expansion, the alphas at which its raw products lack the digits."""
+    """Also, for an expansion, the `product_noise` at each alpha."""
     design, y_unit = training.design, training.scaling.units.y
 
     def errors_of(train: Design, sums: Scatter, test: Design) -> tuple[Array, None]:
         return errors_on(test, Training.of(train, sums, alphas), alphas, y_unit), None
 
     path, *others = _on_all_rows(training, alphas, folds is None)
-    doubtful = _is_doubtful(design, others.pop(), folds) if design.model.degree > 1 else None
+    noise = others.pop() if design.model.degree > 1 else None
     if folds is None:
-        return RidgeScores(_mean(training, others.pop()), None, path), doubtful
+        return RidgeScores(_mean(training, others.pop()), None, path), noise
     errors, _ = cross_validate(design, sums, folds, y_unit, errors_of)
-    return RidgeScores(errors.mse, errors, path), doubtful
+    return RidgeScores(errors.mse, errors, path), noise
 
 
 def _on_all_rows(training: Training, alphas: Array, one_out: bool) -> tuple[Array, ...]:
@@ -80,7 +80,8 @@ def _mean(training: Training, squares: Array) -> Array:
     return squares * row * row / training.scaling.weight
 
 
-def _is_doubtful(design: Design, noise: Array, folds: Folds | None) -> Array:
+def is_doubtful(design: Design, noise: Array, folds: Folds | None) -> Array:
+    """The alphas at which raw products lack digits that rotated terms have."""
     xp, (mean, deviation) = namespace(noise), raw_spread(design)
     lost = product_rounding(mean, deviation, input_rounding(design, noise))
     # Near zero the noise is that of a true dependence, or of the conditioning of any basis.

@@ -5,13 +5,24 @@ from typing import Any
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
+from .._design.normal import MOST_WORK
 from .._design.scaling import centred_rows
 from .._design.scatter import Scatter, all_sums
+from .._direct.doubt import where_doubted
 from .._direct.factor import GRAM_NOISE
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
-from .._numerics.dense import diagonal, epsilon, finite, floored, largest, or_one, smallest
-from . import careful, lean, sparse
+from .._numerics.dense import (
+    anywhere,
+    diagonal,
+    epsilon,
+    finite,
+    floored,
+    largest,
+    or_one,
+    smallest,
+)
+from . import careful, lean, parallel, sparse
 from .choice import Scores, deviations_of, log_grid
 from .ridge_path import Training, against_penalty
 
@@ -59,16 +70,47 @@ def _score_carefully(
     rotates: bool,
 ) -> Scores:
     """Unless it `rotates`, scores that would need that are NaN."""
+    xp, is_default = namespace(sums.squares), alphas is None
     alphas = _spanning(_spectrum(design, sums), layout.dtype) if alphas is None else alphas
     training = Training.of(design, sums, alphas)
-    scores, doubtful = careful.score(training, sums, alphas, folds)
+    scores, noise = careful.score(training, sums, alphas, folds)
+    doubtful = None if noise is None else careful.is_doubtful(design, noise, folds)
     if doubtful is not None and rotates and not design.has_penalty_matrix:
         scores = careful.rescored(training, alphas, folds, scores, doubtful)
     elif doubtful is not None:
-        xp = namespace(alphas)
         scores = scores._replace(mse=xp.where(doubtful, xp.nan, scores.mse))
     (mse, errors, path), scaling = scores, training.scaling
-    return Scores(alphas, mse, errors, scaling.units.y, path, deviations_of(scaling))
+    found = Scores(alphas, mse, errors, scaling.units.y, path, deviations_of(scaling))
+    if noise is None or design.has_metric or alphas.dtype == xp.float32:
+        return found
+    lost = (alphas > 0) & (noise > careful.ROUGH_NOISE)
+    redo = partial(_if_parallel, layout, is_default)
+    return where_doubted(anywhere(lost), found, redo, design, folds, lost)
+
+
+def _if_parallel(
+    layout: Layout, is_default: bool, old: Scores, design: Design, folds: Folds | None, lost: Array
+) -> Scores:
+    """One problem on terms rotated in decimals. If too large, it goes without the `lost` alphas."""
+    xp, alphas = namespace(lost), old.alphas
+    is_small = design.y.shape[1] * design.columns**2 <= MOST_WORK
+    if is_small and parallel.needs_decimals(design):
+        design, to_raw = parallel.rotated(design, alphas)
+        new = _score_carefully(design, all_sums(design), alphas, folds, layout, True)
+        # Alpha 0 keeps its score, since `ols` drops terms that are dependent to their rounding.
+        held, ratio, errors = alphas > 0, (old.y_unit / new.y_unit) ** 2, old.folds
+        if errors and new.folds:
+            squares = xp.where(held, new.folds.squares * ratio, errors.squares)
+            errors = errors._replace(squares=squares)
+        path = xp.where(held[..., None], to_raw @ new.path, old.path)
+        return old._replace(mse=xp.where(held, new.mse * ratio, old.mse), folds=errors, path=path)
+    if is_small or parallel.product_loss(design) < parallel.WORST_LOSS:
+        return old
+    if not is_default or xp.all(lost[:, -1, :]):
+        return old._replace(mse=xp.where(lost, xp.nan, old.mse))
+    first = smallest(xp.where(alphas > largest(xp.where(lost, alphas, 0.0)), alphas, xp.inf))
+    alphas = log_grid(first, largest(alphas), DEFAULT_ALPHAS, layout.dtype)
+    return _score_carefully(design, all_sums(design), alphas, folds, layout, True)
 
 
 def _spectrum(design: Design, sums: Scatter) -> tuple[Array, Array | None]:
