@@ -73,6 +73,7 @@ def paths(rows, columns):
     yield path("padded, and filling", X, y, 1e-4, weights=padding)
     yield path("dead columns", X * (np.arange(columns) % 2), y, 1e-4)
     yield path("repeated row", np.r_[X[:1], X[:-1]], y, 1e-4)
+    yield path("padded, repeated row", np.r_[X[:2], X[:-2]], y, 1e-4, weights=padding)
     yield path("repeated column", np.c_[X[:, :1], X[:, :-1]], y, 1e-4)
     for name, options in {
         "standardize": {"standardize": True},
@@ -242,6 +243,9 @@ def float32_problems(rows, columns):
         hard, _ = problems.conditioned(rng, rows, columns, cond, 1)
         yield f"cond {cond}", hard, hard @ X[0] + 1e-3 * y, cond**-2, w, 1e-6 * cond
     yield "padded", X, y, 1e-7, w * (np.arange(rows) % 4 == 0), 1e-4
+    for alpha in 3e-2, 1e-6, 1e-8, 1e-12:
+        twice, few = np.r_[X[:1], X[:-1]], w * (np.arange(rows) < min(rows, columns))
+        yield f"repeated row, alpha {alpha}", twice, y, alpha, few, 1e-4
 
 
 def weighted_coef(X, y, alpha, weights):
@@ -273,6 +277,17 @@ def test_a_fit_whose_float32_derivatives_have_no_digit_is_not_ok(shape):
     with jax.enable_x64(False):
         is_ok = jax.jit(lambda alpha: nq.ridge(X, y, alpha).ok)
         assert (is_ok(1e-8), is_ok(1e-17)) == (True, False)
+
+
+@SHAPES
+def test_few_rows_stay_ok_in_float32_whatever_their_padding_units_and_alpha(shape):
+    jax = pytest.importorskip("jax")
+    rng, weights = np.random.default_rng(0), np.float32(np.arange(shape[0]) < 4)
+    X, y = np.float32(1000 * rng.normal(size=shape)), np.float32(rng.normal(size=shape[0]))
+    with jax.enable_x64(False):
+        is_ok = jax.jit(lambda X: nq.ridge(X, y, 1e-6, weights=weights).ok)
+        for table in X, np.r_[X[:1], X[:-1]], np.c_[1e7 * X[:, :1], X[:, 1:]]:
+            assert is_ok(table)
 
 
 @pytest.mark.parametrize(

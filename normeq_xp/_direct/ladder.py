@@ -24,7 +24,16 @@ from typing import Any
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import Plane
-from .._numerics.dense import epsilon, may_hold
+from .._numerics.dense import (
+    epsilon,
+    largest,
+    may_hold,
+    norm,
+    or_one,
+    pick_rows,
+    singular_values,
+    total,
+)
 from . import float32_gram, lean, precise
 from .convergence import has_float64, tolerance_at
 from .solution import Solution
@@ -38,6 +47,9 @@ Rung = Callable[[Design, Array, Any], Any]
 #: NumPy can rescue a fit, but its derivatives stay in float32 and lose `eps cond`. Past this they
 #: have no digit, so the fit is not `ok`, and a mask by that keeps them out.
 MOST_DERIVATIVE_LOSS = 1 / 8
+
+#: Rows in float32 that are this near to dependent are exactly so, as when they repeat.
+DEPENDENT_ROWS = 1e13
 
 
 def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solution:
@@ -103,18 +115,32 @@ def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) ->
 
 def _in_float64(design: Design, alpha: Array) -> Solution:
     """The whole ladder, for a problem from a library that had only float32."""
-    xp, given = namespace(alpha), design.model.dtype
-    solution = resume(design.in_float64(), xp.astype(alpha, xp.float64), None)
+    xp, given, eps = namespace(alpha), design.model.dtype, epsilon(alpha)
+    design = design.in_float64()
+    solution = resume(design, xp.astype(alpha, xp.float64), None)
     (centre, coef, level), columns = solution.plane, solution.columns
     # The plane must stay where it is when its centre is rounded.
     rounding = xp.astype(centre, given) - centre
     plane = Plane(centre, coef, level + rounding @ coef)
     columns = columns._replace(offset=columns.offset - rounding)
     solution = solution._replace(plane=plane, columns=columns)
-    solution = map_arrays(lambda a: xp.asarray(a, dtype=given), solution)
     _, cond, error, _ = solution.verdict
-    # A wide problem's derivatives feel only the rows, however weak its penalty.
-    loss = epsilon(error) * (xp.fmin(cond, solution.inverse.cond()) if design.is_wide else cond)
-    return solution.with_error(
-        xp.where(loss > MOST_DERIVATIVE_LOSS, xp.maximum(error, loss), error)
-    )
+    is_lost = eps * cond > MOST_DERIVATIVE_LOSS
+    is_wide = design.freedom(cond) < design.columns
+    if may_hold(is_lost & is_wide) and not design.has_penalty_matrix:
+        is_lost = is_lost & ~(is_wide & (eps * _cond_of_rows(design) <= MOST_DERIVATIVE_LOSS))
+    solution = solution.with_error(xp.where(is_lost, xp.maximum(error, eps * cond), error))
+    return map_arrays(lambda a: xp.asarray(a, dtype=given), solution)
+
+
+def _cond_of_rows(design: Design) -> Array:
+    """All that a wide problem's derivatives feel: not its units, absent rows or weak penalty."""
+    terms, _, weights = design.block().with_weights()
+    xp = namespace(terms)
+    if design.model.intercept:  # a row is taken off first, which is exact
+        terms = terms - pick_rows(terms, xp.argmax(weights, axis=1, keepdims=True))
+        terms = terms - weights.mT @ terms / or_one(total(weights))
+    terms = xp.sqrt(weights) * terms
+    sizes = singular_values(terms / or_one(norm(terms)))
+    ratios = or_one(largest(sizes)) / or_one(sizes)
+    return largest(xp.where(ratios < DEPENDENT_ROWS, ratios, 1.0))

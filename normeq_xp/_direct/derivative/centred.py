@@ -94,6 +94,12 @@ class Centred(NamedTuple):
         return self.terms.transposed_times(self.weights * dual) / self.metric_squared()
 
 
+def over_tiny(a: Array, alpha: Array) -> Array:
+    """`a / alpha`, with a derivative that does not square alpha, which can underflow."""
+    held = backend_of(alpha).stop_gradient(alpha)
+    return a / held / (alpha / held)
+
+
 def known(value: Array, formula: Array) -> Array:
     """`value`, with the derivatives of `formula`, which a compiler then need not evaluate."""
     ops = backend_of(value)

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from ..._backends import Array, backend_of, namespace
 from ..._numerics.dense import count, everywhere, may_hold, or_one, where_each
 from ..solution import Solution
-from .centred import WELL_CONDITIONED, Centred, Terms, known
+from .centred import WELL_CONDITIONED, Centred, Terms, known, over_tiny
 from .rows import Parts, Rows
 
 
 class Padded(NamedTuple):
     is_wide: Array
     roots: Array  #: of the weights, in those problems alone
+    repeated: Array  #: and on their repeated rows alone
     dual: Array
     residual: Array
     whitener: Array  #: the identity in those problems
@@ -36,7 +37,7 @@ class Padded(NamedTuple):
         weighted = data.weights * known(self.residual, residual)
         dual, alpha = known(self.dual, unknown), xp.where(self.is_wide, data.alpha, 1.0)
         misfit = xp.where(present, weighted / roots - alpha * dual, 0.0)
-        return xp.where(present, roots * dual, weighted / alpha), misfit
+        return xp.where(present, roots * dual, over_tiny(weighted, alpha)), misfit
 
     def inverse(self, held: Centred, values: Parts) -> Parts:
         ops = backend_of(held.y)
@@ -61,7 +62,7 @@ def _padded(
     ops, rows = backend_of(y), count(table.weights > 0, rank) - float(table.is_centred)
     xp, needed = ops.xp, (rows < rank) & (rank == coef.shape[-2]) & (cond > WELL_CONDITIONED)
     no, roots, dual = map(xp.zeros_like, (needed, table.weights, y))
-    tall = Padded(no, roots, dual, y - table.terms.times(coef), whitener)
+    tall = Padded(no, roots, roots, dual, y - table.terms.times(coef), whitener)
     work = _as_wide, tall, table, y, coef
     return ops.patch_seldom(needed, tall, work, work)
 
@@ -69,21 +70,35 @@ def _padded(
 def _as_wide(tall: Padded, table: _Table, y: Array, coef: Array) -> Padded:
     ops = backend_of(y)
     xp, roots = ops.xp, ops.xp.sqrt(table.weights)
-    _, dual = _by_present_rows((xp.zeros_like(coef), -roots * y), table)
-    residual = xp.where(roots > 0, table.alpha * dual / or_one(roots), tall.residual)
+    pick, rows = _present_rows(table)
+    _, dual = rows.refined(xp.zeros_like(coef), pick.mT @ y)
+    dual, is_repeated, apart = (
+        pick @ a for a in (rows.rooted(dual), *rows.differences(pick.mT @ y))
+    )
+    residual = xp.where(roots > 0, apart + table.alpha * dual / or_one(roots), tall.residual)
     is_wide = everywhere(xp.isfinite(dual))  # dependent free columns stay with the tall form
-    wide = Padded(is_wide, roots, dual, residual, ops.eye(coef.shape[-2], y))
+    wide = Padded(is_wide, roots, roots * is_repeated, dual, residual, ops.eye(coef.shape[-2], y))
     return where_each(is_wide, wide, tall)
 
 
 def _by_present_rows(values: Parts, table: _Table) -> Parts:
-    (pull, misfit), (terms, weights, factors, alpha, is_centred) = values, table
-    pick = _selection(weights > 0, pull.shape[-2], alpha)
-    shifted, weights, misfit = (pick.mT @ a for a in (terms.shifted, weights, misfit))
+    pick, rows = _present_rows(table)
+    misfit = -rows.unrooted(pick.mT @ values[1])
+    coef, dual = rows.refined(values[0], misfit)
+    return coef, pick @ rows.rooted(dual + rows.through(rows.cancelled, misfit) / table.alpha)
+
+
+def _present_rows(table: _Table) -> tuple[Array, Rows]:
+    terms, weights, factors, alpha, is_centred = table
+    pick = _selection(weights > 0, terms.shifted.shape[-1], alpha)
+    shifted, weights = pick.mT @ terms.shifted, pick.mT @ weights
     rows = Rows(shifted - terms.offset, weights, factors, alpha, None, 0 * weights, is_centred)
-    misfit = -rows.unrooted(misfit)
-    coef, dual = rows.factorised().refined(pull, misfit)
-    return coef, pick @ rows.rooted(dual + rows.through(rows.cancelled, misfit) / alpha)
+    if (repeats := rows.with_repeats().repeats) is not None:
+        ops = backend_of(repeats)
+        rows = rows._replace(
+            dropped=ops.eye(pick.shape[-1], pick) - ops.xp.sqrt(repeats * repeats.mT)
+        )
+    return pick, rows.factorised()
 
 
 def _selection(marks: Array, most: int, like: Array) -> Array:

@@ -3,13 +3,26 @@
     factors coef - Aᵀ W dual = pull,      A coef + alpha dual = misfit.
 
 The fit's own factor, of `K + alpha`, serves most problems. A hard one needs a `GradedFactor`.
+
+Rows that repeat share one `dual`. What their misfits differ by moves no coefficient, and is left
+out: over alpha it is huge, and the columns would cancel it only to rounding.
 """
 
 from operator import add
 from typing import NamedTuple
 
 from ..._backends import Array, backend_of, map_arrays, namespace
-from ..._numerics.dense import anywhere, epsilon, frobenius, largest, may_hold, norm, or_one, total
+from ..._numerics.dense import (
+    anywhere,
+    epsilon,
+    frobenius,
+    largest,
+    may_hold,
+    norm,
+    or_one,
+    pick_rows,
+    total,
+)
 from ..solution import Inverse, Solution
 from ..wide.graded import GradedFactor
 from .centred import WELL_CONDITIONED, Centred
@@ -21,6 +34,9 @@ GRADED_DIGITS = 1 / 4
 #: A correction by the fit's factor leaves `eps² cond³`, which passes `eps cond` at half the digits.
 #: The bound is seldom reached, so it serves a little further.
 SEMINORMAL_DIGITS = 0.6
+
+#: Repeated rows that go unnoticed cost the derivative in alpha `eps cond⁴`. Up to this, they may.
+REPEATS_LOSS = 1e-3
 
 Parts = tuple[Array, Array]
 
@@ -34,6 +50,7 @@ class Rows(NamedTuple):
     dropped: Array  #: the combinations of rows that it leaves out
     is_centred: bool
     graded: GradedFactor | None = None  #: if it serves the whole batch
+    repeats: Array | None = None  #: (batch, m, m), to average over the rows that are the same
 
     @staticmethod
     def of(held: Centred, solution: Solution) -> "Rows":
@@ -61,6 +78,41 @@ class Rows(NamedTuple):
     def weighted(self, a: Array) -> Array:
         return a if self.weights is None else self.weights * a
 
+    def averaged(self, a: Array) -> Array:
+        return a if self.repeats is None else self.repeats @ a
+
+    def differences(self, y: Array) -> Parts:
+        """Which rows repeat, as ones, and how far `y` is from its mean over them."""
+        xp = namespace(y)
+        if self.repeats is None:
+            return xp.zeros_like(self.roots), xp.zeros_like(y)
+        y = y - pick_rows(y, xp.argmax(self.repeats, axis=-1, keepdims=True))  # exact, if equal
+        return xp.sign(total(xp.sign(self.repeats), -1) - 1), y - self.averaged(y)
+
+    def look_alike(self, units: Array | float = 1.0) -> Array:
+        """Which pairs of rows have one fingerprint, and so may be the same."""
+        ops, terms = backend_of(self.terms), self.terms
+        prints = total(terms * (ops.xp.sin(ops.arange(terms.shape[-1], terms) + 1) / units), -1)
+        alike = prints == prints.mT
+        return alike if self.weights is None else alike & (self.weights > 0) & (self.weights.mT > 0)
+
+    def may_repeat(self) -> Array:
+        eye = backend_of(self.terms).eye(self.terms.shape[1], self.terms)
+        return anywhere(self.look_alike() & (eye == 0))
+
+    def with_repeats(self) -> "Rows":
+        if not may_hold(self.may_repeat()):
+            return self
+        ops, m = backend_of(self.terms), self.terms.shape[1]
+        xp, terms, weights = ops.xp, self.terms, self.roots**2
+        alike = xp.astype(self.look_alike(or_one(norm(terms))), terms.dtype)
+        first = xp.argmax(alike, axis=-1, keepdims=True)
+        is_same = xp.all(pick_rows(terms, first) == terms, axis=-1, keepdims=True)
+        is_same = is_same & (weights > 0) & (self.alpha > 0)
+        shares = xp.where(is_same & is_same.mT & (first == first.mT), weights.mT, 0.0)
+        repeats = xp.where(is_same, shares / or_one(total(shares, -1)), ops.eye(m, terms))
+        return self._replace(repeats=repeats) if may_hold(repeats != xp.sign(repeats)) else self
+
     def over_alpha(self, misfit: Array) -> Array:
         return misfit * namespace(misfit).where(self.alpha > 0, 1 / or_one(self.alpha), 0.0)
 
@@ -87,8 +139,8 @@ class Rows(NamedTuple):
     def step(self, pull: Array, misfit: Array) -> Parts:
         """`coef`, and the part of `dual` that moves it, as well as the factor gives them."""
         if self.graded is not None:
-            coef, dual = self.graded.solve(pull, self.rooted(misfit))
-            return coef, self.unrooted(dual)
+            coef, dual = self.graded.solve(pull, self.rooted(self.averaged(misfit)))
+            return coef, self.averaged(self.unrooted(dual))
         factors = 1.0 if self.factors is None else self.factors
         misfit = misfit - self.terms @ (pull / factors)
         dual = self.through(self.whitener, misfit - self.through(self.cancelled, misfit))
@@ -108,20 +160,20 @@ class Rows(NamedTuple):
         xp = namespace(self.terms)
         factors = xp.ones_like(self.terms[:, :1, :].mT) if self.factors is None else self.factors
         null = self.dependences
-        for _ in range(
-            2
-        ):  # what rounding has left of `cancelled` there lies along a weak direction
+        # What rounding has left of `cancelled` there lies along a weak direction.
+        for _ in range(2):
             null = null @ (null.mT @ null)
         null = xp.concat([null, self.cancelled], axis=-1)
         is_full = self.alpha >= 0 if is_full is None else is_full
         graded = GradedFactor.of(self.terms, self.roots, factors, self.alpha, null, is_full)
-        return self._replace(graded=graded)
+        return self.with_repeats()._replace(graded=graded)
 
 
 class Dual(NamedTuple):
     values: Array
-    unfitted: Array  #: `y - A coef - alpha dual`, which only dependent rows at alpha 0 leave
-    has_unfitted: Array  #: whether there are such rows, now or once the data move
+    unfitted: Array  #: `y - A coef - alpha dual`, left by repeated rows, or dependent ones
+    is_repeated: Array
+    has_unfitted: Array  #: whether alpha is 0 and rows are dependent, now or once the data move
     is_rough: Array  #: whether the fit's factor needs a correction
     is_hard: Array  #: or will not do at all
 
@@ -161,24 +213,33 @@ def _first_dual(rows: Rows, y: Array, coef: Array, inverse: Inverse, cond: Array
     ops, of_rows = backend_of(y), inverse.cond()
     rough = (of_rows > WELL_CONDITIONED) | (cond > WELL_CONDITIONED) | anywhere(rows.dropped != 0)
     special = rough if rows.weights is None else rough | anywhere(rows.weights == 0)
+    if may_hold(is_frail := epsilon(y) * of_rows**4 > REPEATS_LOSS):
+        special = special | (is_frail & rows.may_repeat())
     first, no = rows.through(rows.whitener, y), ops.xp.zeros_like(rough)
     work = _careful_dual, rows, y, coef, of_rows, rough
-    return ops.patch_seldom(special, Dual(first, ops.xp.zeros_like(y), no, no, no), work, work)
+    plain = Dual(first, ops.xp.zeros_like(y), ops.xp.zeros_like(y[..., :1]), no, no, no)
+    return ops.patch_seldom(special, plain, work, work)
 
 
 def _careful_dual(rows: Rows, y: Array, coef: Array, of_rows: Array, rough: Array) -> Dual:
-    eps = epsilon(y)
+    eps, found = epsilon(y), rows.with_repeats()
     is_hard = (of_rows > eps**-SEMINORMAL_DIGITS) | _has_giants(rows, eps**-GRADED_DIGITS)
+    is_hard = is_hard | anywhere(found.differences(y)[0] > 0)
     _, inside = _by_either_factor(rows, is_hard, namespace(y).zeros_like(coef), y)
-    return _dual_from(inside, rows, y, coef, rough | is_hard, is_hard)
+    return _dual_from(inside, found, y, coef, rough | is_hard, is_hard)
 
 
 def _dual_from(inside: Array, rows: Rows, y: Array, coef: Array, *flags: Array) -> Dual:
     xp, is_free = namespace(y), rows.alpha == 0
-    unfitted = rows.unfitted(y - rows.terms @ coef, xp.zeros_like(coef))
-    has_null = (frobenius(rows.dependences) > 0.5) | anywhere(rows.roots == 0)
-    values = inside + rows.over_alpha(unfitted)
-    return Dual(values, xp.where(is_free, unfitted, 0.0), is_free & has_null, *flags)
+    is_repeated, apart = rows.differences(y)
+    unfitted = rows.averaged(y - rows.terms @ coef)
+    unfitted = rows.averaged(rows.unfitted(unfitted, xp.zeros_like(coef)))
+    others = rows.dependences  # than the repeats, which leave only rounding here
+    if rows.repeats is not None:
+        others = rows.rooted(rows.averaged(rows.unrooted(others)))
+    is_left = (frobenius(others) > 0.5) | (rows.roots == 0)
+    values, has_null = inside + rows.over_alpha(xp.where(is_left, unfitted, 0.0)), anywhere(is_left)
+    return Dual(values, xp.where(is_free, unfitted, apart), is_repeated, is_free & has_null, *flags)
 
 
 def _has_giants(rows: Rows, ratio: float) -> Array:

@@ -1,8 +1,9 @@
 """How the coefficients of a tall problem move with its data."""
 
 from ..._backends import Array, backend_of, namespace
+from ..._numerics.dense import may_hold, or_one
 from ..solution import Solution
-from .centred import WELL_CONDITIONED, Centred, Unknowns, known
+from .centred import WELL_CONDITIONED, Centred, Unknowns, known, over_tiny
 from .padded import Padded
 
 
@@ -38,6 +39,10 @@ def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
             padded.equations(data, residual, unknowns[2]) if padded else [data.weights * residual]
         )
         pull = data.terms.transposed_times(weighted)
+        if padded and may_hold(padded.repeated > 0):
+            # What repeated rows leave unfitted pulls only as they move apart.
+            apart = over_tiny(padded.repeated * misfit[0], or_one(data.alpha))
+            pull = pull + (apart.mT @ (data.terms.shifted - held.terms.shifted)).mT
         # Less what a wrong drift adds to it, so that the Jacobian is the identity.
         excess = root.mT @ (root @ (dropped @ astray))
         gradient = penalised.penalty_times(coef) - pull - excess
