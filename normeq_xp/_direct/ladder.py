@@ -21,20 +21,10 @@ from functools import partial
 from math import nan
 from typing import Any
 
-from .._backends import Array, backend_of, map_arrays, namespace
+from .._backends import Array, backend_of
 from .._design.design import Design
-from .._design.plane import Plane
-from .._numerics.dense import (
-    epsilon,
-    largest,
-    may_hold,
-    norm,
-    or_one,
-    pick_rows,
-    singular_values,
-    total,
-)
-from . import float32_gram, lean, precise
+from .._numerics.dense import may_hold
+from . import float32_gram, lean, precise, widened
 from .convergence import has_float64, tolerance_at
 from .solution import Solution
 from .wide import free, refine
@@ -43,13 +33,6 @@ from .wide import lean as wide_lean
 #: From a design, alpha and what the rung below made, to `(solution, trusted, made)`. The last rung
 #: has nothing above it, and returns the solution alone.
 Rung = Callable[[Design, Array, Any], Any]
-
-#: NumPy can rescue a fit, but its derivatives stay in float32 and lose `eps cond`. Past this they
-#: have no digit, so the fit is not `ok`, and a mask by that keeps them out.
-MOST_DERIVATIVE_LOSS = 1 / 8
-
-#: Rows in float32 that are this near to dependent are exactly so, as when they repeat.
-DEPENDENT_ROWS = 1e13
 
 
 def solve(design: Design, alpha: Array, *, keeps_factor: bool = True) -> Solution:
@@ -114,33 +97,4 @@ def _climb(rungs: tuple[Rung, ...], design: Design, alpha: Array, below: Any) ->
 
 
 def _in_float64(design: Design, alpha: Array) -> Solution:
-    """The whole ladder, for a problem from a library that had only float32."""
-    xp, given, eps = namespace(alpha), design.model.dtype, epsilon(alpha)
-    design = design.in_float64()
-    solution = resume(design, xp.astype(alpha, xp.float64), None)
-    (centre, coef, level), columns = solution.plane, solution.columns
-    # The plane must stay where it is when its centre is rounded.
-    rounding = xp.astype(centre, given) - centre
-    plane = Plane(centre, coef, level + rounding @ coef)
-    columns = columns._replace(offset=columns.offset - rounding)
-    solution = solution._replace(plane=plane, columns=columns)
-    _, cond, error, _ = solution.verdict
-    is_lost = eps * cond > MOST_DERIVATIVE_LOSS
-    is_wide = design.freedom(cond) < design.columns
-    if may_hold(is_lost & is_wide) and not design.has_penalty_matrix:
-        is_lost = is_lost & ~(is_wide & (eps * _cond_of_rows(design) <= MOST_DERIVATIVE_LOSS))
-    solution = solution.with_error(xp.where(is_lost, xp.maximum(error, eps * cond), error))
-    return map_arrays(lambda a: xp.asarray(a, dtype=given), solution)
-
-
-def _cond_of_rows(design: Design) -> Array:
-    """All that a wide problem's derivatives feel: not its units, absent rows or weak penalty."""
-    terms, _, weights = design.block().with_weights()
-    xp = namespace(terms)
-    if design.model.intercept:  # a row is taken off first, which is exact
-        terms = terms - pick_rows(terms, xp.argmax(weights, axis=1, keepdims=True))
-        terms = terms - weights.mT @ terms / or_one(total(weights))
-    terms = xp.sqrt(weights) * terms
-    sizes = singular_values(terms / or_one(norm(terms)))
-    ratios = or_one(largest(sizes)) / or_one(sizes)
-    return largest(xp.where(ratios < DEPENDENT_ROWS, ratios, 1.0))
+    return widened.solve(partial(resume, made=None), design, alpha)

@@ -11,19 +11,9 @@ from .._direct.far_terms import CentredProducts, Rotation
 from .._inputs.folds import Folds
 from .._numerics.dense import anywhere, epsilon, largest
 from . import leave_one_out
+from .anchor import SCORE_MARGIN, Anchor, Training, allowed_error
 from .departures import Departures
-from .ridge_path import (
-    SCORE_MARGIN,
-    Anchor,
-    Training,
-    allowed_error,
-    along_grid,
-    errors_on,
-    only,
-    product_noise,
-    refined_in_doubt,
-    score_noise,
-)
+from .ridge_path import along_grid, errors_on, only, product_noise, refined_in_doubt, score_noise
 from .scores import FoldErrors, RidgeScores, cross_validate
 
 #: Rotated terms only approximate leave-one-out with `standardize`, so raw ones, which can be

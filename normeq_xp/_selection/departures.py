@@ -14,8 +14,7 @@ variances without and with the row. By Woodbury's formula the prediction moves b
 
 and `I - K` is the resolution matrix of the other rows. Its diagonal `t` is the share of each
 coefficient that they decide. Jacobi's iteration solves that, at `p²` a step for each row and alpha,
-and rows that are beyond it are refitted. In a large table most rows change the variances so little
-that its start is enough, and that is interpolated from a few alphas.
+and rows that are beyond it are refitted. Most rows of a large table are left to `slight_changes`.
 """
 
 from math import ceil
@@ -26,19 +25,8 @@ from .._design.design import Design
 from .._design.rounding import coarsest_rounding, negligible
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, scatter
-from .._numerics.dense import (
-    count,
-    epsilon,
-    floored,
-    largest,
-    may_hold,
-    norm,
-    or_one,
-    smallest,
-    total,
-)
-from .ridge_path import SCORE_MARGIN, Anchor, allowed_error
-from .scores import misfits
+from .._numerics.dense import count, epsilon, floored, largest, may_hold, or_one, total
+from .anchor import SCORE_MARGIN, Anchor, allowed_error
 
 #: Up to this many numbers in a table, the iteration for every row takes a fraction of a second.
 LARGEST_EXACT_TABLE = 10_000
@@ -172,7 +160,7 @@ class Departures(NamedTuple):
 
     def axes(self, anchor: Anchor) -> Array:
         """The eigenvectors of the resolution matrix with all rows, but for free directions."""
-        roots = _roots(anchor)
+        roots = stiffness_roots(anchor)
         return (
             self.scaling.penalty.scales
             * anchor.basis
@@ -251,71 +239,8 @@ class Departures(NamedTuple):
         squares = total(first[2] ** 2)
         return ops.loop(lambda state: state[0], step, (squares > 0, 0 * squares, *first))[-1]
 
-    def interpolation(self, anchor: Anchor, alphas: Array) -> Array:
-        """Two `(batch, A, A)` side by side, which give `M g` and its squares from a few alphas.
 
-        Each round takes the alpha whose filters are furthest from the span of those taken.
-        """
-        ops, filters, roots = backend_of(alphas), anchor.filters(alphas), _roots(anchor)
-        sizes = filters * roots
-        xp, eye = ops.xp, ops.eye(alphas.shape[1], alphas)
-        top = or_one(largest(sizes, -1))
-        families = sizes / top, (sizes / top) ** 2
-        lengths = [or_one(norm(family, -1)) for family in families]
-        # Twin columns change alike, which cancels their stiff direction and leaves the soft ones.
-        evenly = lengths[0] * top / largest(xp.where(roots > 0, filters, 0.0), -1) / or_one(roots)
-
-        def is_far(state: tuple[Array, Array]) -> Array:
-            rest = largest(norm(state[0], -1))
-            even = largest(abs(state[0][..., : roots.shape[-1]]) * evenly)
-            return (xp.maximum(rest, even) * self.effect > LARGE_TABLE_ERROR) & (rest > 0)
-
-        def take(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            (rest, weights), distances = state, norm(state[0], -1)
-            chosen = xp.astype(first_of(distances == largest(distances)) & is_far(state), eye.dtype)
-            row = chosen.mT @ rest
-            shares = rest @ row.mT / or_one(total(row * row, -1))
-            rest = (rest - shares * row) * (1 - chosen)
-            return rest, weights + shares * (chosen.mT @ (eye - weights))
-
-        rest = xp.concat([a / length for a, length in zip(families, lengths, strict=True)], axis=-1)
-        _, weights = ops.loop(is_far, take, (rest, eye * (0 * top)))
-        units = lengths[0] * top, lengths[1] * top * top
-        return xp.concat([xp.where(weights == 0, 0.0, weights * a / a.mT) for a in units], axis=-1)
-
-    def slightly_moved(
-        self,
-        anchor: Anchor,
-        alphas: Array,
-        weights: Array,
-        whitened: Array,
-        misses: Array,
-        pull: Array,
-        ratios: Array,
-    ) -> Array:
-        """`e` to first order, `(batch, rows, A, k)`, by the `weights` of `interpolation`."""
-        ops, scales, size = backend_of(alphas), self.scaling.penalty.scales, alphas.shape[1]
-        xp, basis, odds = ops.xp, scales * anchor.basis, ratios / (1 - ratios)
-        coef, zero = scales[:, None, ...] * anchor.path(alphas), 0 * misses[:, :, 0, :]
-
-        def add_next(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            waiting, moves, along = state
-            first = first_of(waiting)
-            chosen = xp.astype(first, alphas.dtype)
-            alpha = largest(xp.where(first, alphas, smallest(alphas)))
-            g = (whitened * anchor.filters(alpha)) @ basis.mT
-            w = g / (odds + self.resolution(anchor, alpha))
-            linear, square = weights[..., :size] @ chosen, weights[..., size:] @ chosen
-            moves += misfits(w, coef * linear[..., None], zero)
-            return waiting & ~first, moves, along + xp.vecdot(w, g)[..., None] * square.mT
-
-        nodes = xp.any(weights[..., :size] != 0, axis=1, keepdims=True).mT
-        start = nodes, 0 * misses, 0 * misses[..., 0]
-        _, moves, along = ops.loop(lambda state: state[0], add_next, start)
-        return misses - pull * (moves - along[..., None] * misses)
-
-
-def _roots(anchor: Anchor) -> Array:
+def stiffness_roots(anchor: Anchor) -> Array:
     """Of the stiffness, or 0 where that is only rounding."""
     roots = anchor.stiffness**0.5
     return namespace(roots).where(roots > negligible(largest(roots), epsilon(roots)), roots, 0.0)

@@ -20,9 +20,11 @@ from .._design.design import Design
 from .._design.scaling import centred_rows
 from .._direct.factor import STABLE_NOISE
 from .._numerics.dense import capped, count, epsilon, floored, largest, may_hold, smallest, total
+from .anchor import SCORE_MARGIN, Anchor, Training, allowed_error, interpolates
 from .departures import Departures, first_of
-from .ridge_path import SCORE_MARGIN, Anchor, Training, allowed_error, errors_on, interpolates
+from .ridge_path import errors_on
 from .scores import by_runs, longest_block, misfits, squares_of
+from .slight_changes import interpolation, slightly_moved
 
 #: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. They
 #: number `p + 1` at most, since the leverages sum to that.
@@ -79,7 +81,7 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> tuple[Array, Ar
 
     grid, (n, k) = xp.concat([shares, alphas], axis=-1), anchor.projections.shape[1:]
     if departures.effect is not None:
-        weights = by_runs(partial(departures.interpolation, anchor), k, alphas)
+        weights = by_runs(partial(interpolation, departures, anchor), k, alphas)
         grid = xp.concat([grid, weights], axis=-1) if may_hold(weights != 0) else grid
 
     def plainly(rows: Design) -> _Whitened:
@@ -119,8 +121,8 @@ def errors(training: Training, anchor: Anchor, alphas: Array) -> tuple[Array, Ar
             residuals /= (gaps := (gap + block.squared @ shares.mT)[..., None])
             if weights.shape[-1]:
                 pull = pull_of(alphas)[:, None, ...] / gaps
-                residuals = departures.slightly_moved(
-                    anchor, alphas, weights, block.whitened, residuals, pull, ratios
+                residuals = slightly_moved(
+                    departures, anchor, alphas, weights, block.whitened, residuals, pull, ratios
                 )
             return squares_of(residuals)
 

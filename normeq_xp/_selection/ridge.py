@@ -23,8 +23,8 @@ from .._numerics.dense import (
     smallest,
 )
 from . import careful, lean, parallel, sparse
+from .anchor import Training, against_penalty
 from .choice import Scores, deviations_of, log_grid
-from .ridge_path import Training, against_penalty
 
 #: The size of the default grid: about five values a decade for a well-conditioned table.
 DEFAULT_ALPHAS = 50

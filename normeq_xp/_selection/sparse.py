@@ -19,8 +19,8 @@ from .._inputs.problem import Problem
 from .._inputs.sparse import check_side
 from .._iterative import sparse as iteration
 from .._numerics.dense import epsilon
+from .anchor import allowed_error
 from .choice import Scores, deviations_of
-from .ridge_path import allowed_error
 from .scores import cross_validate, held_out_errors
 
 Scorer = Callable[[Design, Array | None, Folds | None], Scores]

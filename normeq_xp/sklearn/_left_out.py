@@ -8,8 +8,9 @@ from .._design.design import Design
 from .._inputs.arrays import to_host
 from .._inputs.problem import Problem
 from .._inputs.settings import as_grid, check_grid
+from .._selection.anchor import Anchor, Training, interpolates
 from .._selection.leave_one_out import WIDEST_GAP
-from .._selection.ridge_path import Anchor, Training, along_grid, interpolates
+from .._selection.ridge_path import along_grid
 from .._selection.scores import misfits
 
 #: A row is refitted if its leverage is this near 1, which leaves the formula ten digits or so.

@@ -4,7 +4,7 @@ from ..._backends import Array
 from ..._design.design import Design
 from ..._design.rounding import coarsest_rounding
 from ..._numerics.dense import epsilon
-from ..ridge_path import allowed_error
+from ..anchor import allowed_error
 from ..scores import RidgeScores
 
 #: The scores, and for which problems they hold. None if for none.

@@ -22,8 +22,8 @@ from ..._numerics.dense import (
     smallest_normal,
     total,
 )
+from ..anchor import SCORE_MARGIN, Anchor, against_penalty, allowed_error, stiffness_of
 from ..leave_one_out import WIDEST_GAP
-from ..ridge_path import SCORE_MARGIN, Anchor, against_penalty, allowed_error, stiffness_of
 from ..scores import RidgeScores, by_runs, cross_validate, longest_block
 from .certificate import Attempt, rounding_share
 

@@ -21,8 +21,8 @@ from ..._numerics.dense import (
     smallest,
     total,
 )
+from ..anchor import allowed_error
 from ..leave_one_out import WIDEST_GAP
-from ..ridge_path import allowed_error
 from ..scores import RidgeScores, squares_of
 from .certificate import Attempt, rounding_share
 
