@@ -202,7 +202,7 @@ HARD_JAX_FIT = """
 import jax
 from normeq_xp._direct import ladder
 resume, seen = ladder.resume, []
-ladder.resume = lambda *a: (seen.append(count()), resume(*a))[1]
+ladder.resume = lambda *a, **k: (seen.append(count()), resume(*a, **k))[1]
 ok = jax.jit(lambda X: nq.ols(X, X[:, 0]).ok)(X[:2000, [0, 0, *range(30)]])
 print(ok.block_until_ready(), seen == [1])
 check()
