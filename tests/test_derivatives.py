@@ -326,3 +326,41 @@ def test_relu_features_in_float32(name, repeated, tolerance):
         nudged = [a + 1e-30j * direction if j == i else a for j, a in enumerate(inputs)]
         found = np.tensordot(np.asarray(jacobian), direction, direction.ndim)
         assert_near(found, reference(*nudged).imag * 1e30, tolerance, f"input {i}")
+
+
+@pytest.mark.parametrize("stands_alone", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_dependent_columns_in_float32(stands_alone):
+    jax = pytest.importorskip("jax")
+    rng = np.random.default_rng(0)
+    X, (y, weights) = rng.normal(size=(12, 5)), rng.uniform(0.5, 2, size=(2, 12))
+    one_hot, repeated = np.c_[np.eye(3)[np.arange(12) % 3], X[:, 3:]], X[:, [0, 0, 1, 1, 2]]
+    tables = np.float32([one_hot, repeated * [1, 4, 1e-2, 1e-2, 1], X[np.arange(12) % 4], X])
+    others = [np.float32(a) for a in (y, 1e-6, weights)]
+
+    def first_coef(X, y, alpha, weights):
+        fit = nq.ridge(X, y, alpha, weights=weights)
+        return fit.coef[0], fit.ok
+
+    def exactly(X, y, alpha, weights):
+        A = X - weights @ X / weights.sum()
+        table = np.c_[A.T * weights @ A + alpha * np.eye(5, dtype=object), A.T * weights @ y]
+        for j in range(4, 0, -1):
+            table = table - np.outer(table[:, j], table[j] / table[j, j])
+        return table[0, -1] / table[0, 0]
+
+    with jax.enable_x64(False):
+        slopes = jax.grad(first_coef, (0, 1, 2, 3), has_aux=True)
+        slopes = jax.jit(jax.vmap(slopes, (0, None, None, None)))
+        if stands_alone:
+            slopes = jax.export.export(slopes)(tables, *others).call
+        found, ok = jax.device_get(slopes(tables, *others))
+    assert ok.all()
+    rational = np.vectorize(lambda a: Fraction(float(a)), otypes=[object])
+    for task, table in enumerate(tables):
+        point = [rational(a)[()] for a in (table, *others)]
+        for i, slope in enumerate(found):
+            direction = rng.normal(size=slope[task].shape)
+            moved = [a + STEP * rational(direction) if j == i else a for j, a in enumerate(point)]
+            expected = float((exactly(*moved) - exactly(*point)) / STEP)
+            miss = np.sum(slope[task] * direction) - expected
+            assert abs(miss) < 3e-3 * np.linalg.norm(slope[task] * direction), (task, i)

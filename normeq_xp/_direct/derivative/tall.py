@@ -2,8 +2,10 @@
 
 from ..._backends import Array, backend_of, namespace
 from ..._numerics.dense import may_hold, or_one
+from ..convergence import has_float64
 from ..solution import Solution
 from .centred import WELL_CONDITIONED, Centred, Unknowns, known, over_tiny
+from .dependent import Dependent
 from .padded import Padded
 
 
@@ -20,6 +22,11 @@ def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
     if padded:  # whose gradient is divided by alpha
         whitener = padded.whitener
         penalised = data._replace(alpha=xp.where(padded.is_wide, 1.0, data.alpha))
+    dependent = None
+    if not has_float64(whitener):
+        is_tall = ~padded.is_wide if padded else xp.ones_like(rough)
+        dependent = Dependent.of(held, solution, whitener, is_tall)
+        _, whitener, dropped = dependent
 
     def coef_of(unknowns: Unknowns) -> Array:
         drift, step, *_ = unknowns
@@ -38,6 +45,8 @@ def moving_coef(data: Centred, held: Centred, solution: Solution) -> Array:
         weighted, *misfit = (
             padded.equations(data, residual, unknowns[2]) if padded else [data.weights * residual]
         )
+        if dependent:
+            astray = astray - dependent.drift(data, held, coef, weighted)
         pull = data.terms.transposed_times(weighted)
         if padded and may_hold(padded.repeated > 0):
             # What repeated rows leave unfitted pulls only as they move apart.
