@@ -12,6 +12,7 @@ from ..._design.design import Block
 from ..._design.triangle import square_factor
 from ..._numerics.dense import anywhere, diagonal, epsilon, norm, or_one, total
 from ..convergence import has_float64
+from ..factor import GRAM_NOISE
 from ..solution import Solution
 from .centred import Centred, over_tiny
 
@@ -68,6 +69,8 @@ def _found(whitener: Array, held: Centred) -> Dependent:
     xp, terms, weights = ops.xp, held.terms.shifted - held.terms.offset, held.weights
     if held.is_centred:  # again, for the rounding of the means
         terms = terms - weights.mT @ terms / total(weights)
+    if ops.reads_freely and _are_independent(xp.sqrt(weights) * terms):
+        return Dependent(xp.zeros_like(held.alpha) > 0, whitener, xp.zeros_like(whitener))
     upper = ops.fold_rows(
         lambda rows: square_factor(xp.sqrt(rows.weights) * rows.terms),
         square_factor,
@@ -86,3 +89,11 @@ def _found(whitener: Array, held: Centred) -> Dependent:
     matrix = null.mT @ form @ null + rest.mT @ (or_one(diagonal(form)) * rest)
     inverse = null @ ops.solve(matrix, null.mT)
     return Dependent(anywhere(is_null), whitener - inverse @ form @ whitener, inverse)
+
+
+def _are_independent(rows: Array) -> bool:
+    """Whether their Gram matrix shows that, for a fraction of the cost of QR and an SVD."""
+    ops = backend_of(rows)
+    gram = ops.gram(rows)
+    noise = GRAM_NOISE * rows.shape[-1] * epsilon(gram) * diagonal(gram)
+    return bool(ops.xp.all(diagonal(ops.cholesky(ops.plus_diagonal(gram, -noise))) > 0))
