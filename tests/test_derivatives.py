@@ -364,3 +364,38 @@ def test_dependent_columns_in_float32(stands_alone):
             expected = float((exactly(*moved) - exactly(*point)) / STEP)
             miss = np.sum(slope[task] * direction) - expected
             assert abs(miss) < 3e-3 * np.linalg.norm(slope[task] * direction), (task, i)
+
+
+@pytest.mark.parametrize("shape", [(20, 5), pytest.param((5, 20), marks=pytest.mark.slow)])
+def test_a_rounded_dependence_costs_float32_what_rounding_the_inputs_would(shape):
+    jax = pytest.importorskip("jax")
+    rng, (m, p) = np.random.default_rng(0), shape
+    X, y, weights = rng.normal(size=shape), rng.normal(size=m), rng.uniform(0.5, 2, size=m)
+    if m > p:
+        X[:, 4] = X[:, 0] + X[:, 1]
+    else:
+        X[4] = (X[0] + X[1]) / 2
+
+    def ours(X, y, alpha, weights):
+        return nq.ridge(X, y, alpha, weights=weights).coef[0]
+
+    def textbook(X, y, alpha, weights):
+        A = X - weights[None] @ X / weights.sum()
+        gram = A.T * weights[None] @ A + alpha * np.eye(p)
+        return jax.numpy.linalg.solve(gram, A.T @ (weights * y))[0]
+
+    def rounded_again(a):
+        return a * (1 + np.finfo(np.float32).eps / 2 * rng.choice([-1.0, 1.0], size=np.shape(a)))
+
+    ours, textbook = (jax.jit(jax.grad(f, (0, 1, 2, 3))) for f in (ours, textbook))
+    for alpha in 1.0, 1e-2, 1e-4:
+        inputs = [np.float32(a) for a in (X, y, alpha, weights)]
+        with jax.enable_x64(False):
+            found = jax.device_get(ours(*inputs))
+        with jax.enable_x64(True):
+            inputs = [np.float64(a) for a in inputs]
+            expected = jax.device_get(textbook(*inputs))
+            moved = [jax.device_get(textbook(*map(rounded_again, inputs))) for _ in range(8)]
+        for i, (slope, truth) in enumerate(zip(found, expected, strict=True)):
+            sensitivity = max(np.linalg.norm(other[i] - truth) for other in moved)
+            assert np.linalg.norm(slope - truth) < 10 * sensitivity, (alpha, i)
