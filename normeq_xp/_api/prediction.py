@@ -1,5 +1,6 @@
 """Apply fitted coefficients to new rows."""
 
+from math import prod
 from operator import add, iadd
 from typing import Any, TypeVar
 
@@ -11,11 +12,22 @@ from .._inputs import frames
 from .._inputs.arrays import as_arrays, float_type, move
 from .._inputs.precision import Numbers
 from .._inputs.problem import scalar_if_empty
-from .._numerics.dense import finite, may_hold, with_one_batch_axis
+from .._numerics.dense import finite, may_hold, total, with_one_batch_axis
 
 #: Rows are multiplied as they are if the origin's terms add up to at most this many times the
 #: fit's value there. What then cancels costs no more than 4 bits of that value.
 HARMLESS_ORIGIN = 16
+
+#: Terms are added in float32 only if they are at most this many times the predictions, by their
+#: root mean squares. What cancels then costs less than the 1e-5 that `coef` is held to.
+HARMLESS_TERMS = 64
+
+#: Up to this `cond` they cannot be much more. Otherwise NumPy judges by some rows of the table.
+HARMLESS_COND = 64
+SAMPLED_ROWS = 8
+
+#: Up to this many numbers, it costs less to multiply in float64 than to judge.
+FEW_NUMBERS = 2**13
 
 Placed = TypeVar("Placed", bound=Any)
 
@@ -84,7 +96,9 @@ def without_row_axis(values: Array, axes_after: int) -> Array:
     return scalar_if_empty(values[(..., 0, *[slice(None)] * axes_after)])
 
 
-def predict(pieces: tuple[Array, ...], local: Local, coef: Array, degree: int) -> Array:
+def predict(
+    pieces: tuple[Array, ...], local: Local, coef: Array, degree: int, cond: Array | None = None
+) -> Array:
     """`(..., n, k)`, from the results of `new_rows`. `coef` has the float type of the fit."""
     X, fitted_batch = pieces[0], tuple(local.coef.shape[:-2])
     try:
@@ -96,11 +110,20 @@ def predict(pieces: tuple[Array, ...], local: Local, coef: Array, degree: int) -
     is_single = float_type(coef) == namespace(coef).float32
     if batch and is_sparse(X):
         raise TypeError("X is sparse, and the fit is a batch. A batch predicts dense rows alone.")
-    return backend_of(X).call(_evaluate, pieces, local, degree, batch, is_single)
+    ops = backend_of(X)
+    may_cancel = is_single and (
+        ops.reads_freely if cond is None else may_hold(cond > HARMLESS_COND)
+    )
+    return ops.call(_evaluate, pieces, local, degree, batch, is_single, may_cancel)
 
 
 def _evaluate(
-    pieces: tuple[Array, ...], local: Local, degree: int, batch: tuple[int, ...], is_single: bool
+    pieces: tuple[Array, ...],
+    local: Local,
+    degree: int,
+    batch: tuple[int, ...],
+    is_single: bool,
+    may_cancel: bool,
 ) -> Array:
     ops, own = backend_of(pieces[0]), namespace(local.coef)  # NumPy's, if X is lazy
     xp, given = ops.xp, float_type(pieces[0])
@@ -112,12 +135,14 @@ def _evaluate(
 
     level, is_linear = local.level, degree == len(pieces) == 1 and local.origin_low is None
     is_linear &= pieces[0].dtype == dtype or not ops.reads_freely  # or convert it in blocks
+    safe = work if may_cancel and given == xp.float32 else dtype
+    product = _product_type(pieces[0], local, dtype, safe) if is_linear else None
     if is_sparse(pieces[0]) and degree == 1:
         about = map_arrays(finite, local)
         linear = _sparse_product(pieces, about.origin, about.origin_low, coef)
-    elif is_linear and not may_hold(_is_far(local)):
+    elif product is not None:
         level = level - local.origin @ coef
-        linear = xp.astype(pieces[0], dtype, copy=False) @ own.astype(coef, dtype, copy=False)
+        linear = xp.astype(pieces[0], product, copy=False) @ own.astype(coef, product, copy=False)
     else:
         parts = map_arrays(lambda a: own.astype(finite(a), work), (*local[:2], coef))
         *origin, slopes = with_one_batch_axis(parts, batch)
@@ -131,6 +156,24 @@ def _evaluate(
     values = plus(linear, level)
     values = xp.where(answered, values, xp.nan) if may_hold(~answered) else values
     return xp.astype(values, dtype, copy=False)
+
+
+def _product_type(X: Array, local: Local, dtype: Any, safe: Any) -> Any:
+    """The float type in which the rows can be multiplied as they are, or None if in neither."""
+    if is_sparse(X) or may_hold(_is_far(local)):
+        return None
+    # Other rows may be lazy, or under a `vmap`, and cannot be judged.
+    if dtype == safe or not backend_of(X).reads_freely or prod(X.shape) <= FEW_NUMBERS:
+        return safe
+    return None if may_hold(_cancels(X, local)) else dtype
+
+
+def _cancels(X: Array, local: Local) -> Array:
+    """Whether large terms leave small predictions, as those of nearly parallel columns do."""
+    xp, coef = namespace(X), local.coef
+    rows = xp.astype(X[..., :: max(X.shape[-2] // SAMPLED_ROWS, 1), :], coef.dtype)
+    values = (rows - local.origin) @ coef + local.level
+    return ~(total(rows * rows) @ (coef * coef) <= HARMLESS_TERMS**2 * total(values * values))
 
 
 def _is_far(local: Local) -> Array:

@@ -123,7 +123,7 @@ class LinearFit(Result):
 
     def _predict_rows(self, X: Any) -> Array:
         rows = new_rows(X, self._local, self.feature_names, self.n_features)
-        predicted = predict(*rows, self.coef, self.degree)
+        predicted = predict(*rows, self.coef, self.degree, getattr(self, "cond", None))
         return predicted if self._has_targets else namespace(predicted).squeeze(predicted, -1)
 
     def score(self, X: Any, y: Any, *, weights: Any = None) -> Array:

@@ -6,15 +6,25 @@ See "Rank" in docs/error-analysis.md.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._numerics.dense import epsilon
+from .._numerics.dense import capped, epsilon, floored, or_one, total
 from .design import Design
 from .polynomial import expand
 
 #: A factorisation leaves a dependence under this many eps of its columns' centred norms.
 RANK_CUTOFF = 32
 
-#: A stored number is off by a quarter of an eps or so, and one computed from others by a few.
+#: A stored number is off by a quarter of an eps or so, and one computed from many others by a few.
 INPUT_ROUNDINGS = 4
+
+#: In eps, the most that one operation rounds. A dependence took about one for each of its columns.
+ROUNDING_PER_COLUMN = 0.5
+
+#: A dependence has two sides, though one may be the constant.
+FEWEST_COLUMNS = 2.0
+
+#: In eps of its spread. A column near zero may be what is left of larger numbers, as Fahrenheit
+#: is of Kelvin, and keeps their rounding.
+CANCELLED_ROUNDINGS = 64
 
 #: Types with a coarser eps than this only store numbers, which were computed in a wider one.
 STORAGE_EPS = 2.0**-16
@@ -26,6 +36,34 @@ LARGEST_NOISE = 0.25
 def allowance(eps: float) -> float:
     """The share of a number's size that rounding can explain, in a type with this eps."""
     return eps if eps > STORAGE_EPS else INPUT_ROUNDINGS * eps
+
+
+def one_eps(noise: Array, rounding: Array | float) -> Array:
+    """The part of `noise`, made by the allowance `rounding`, that is one eps of the same type."""
+    xp = namespace(noise)
+    is_storage = rounding + xp.zeros_like(noise) > allowance(STORAGE_EPS)
+    return xp.where(is_storage, noise, noise / INPUT_ROUNDINGS)
+
+
+def members(right: Array, values: Array) -> Array:
+    """How many unit columns take part in each direction of their SVD.
+
+    One counts in full if it adds more to the combination than is left of that. Chance gives the
+    others about 1 / rows each.
+    """
+    return total(capped(abs(right) / or_one(values), 1.0) ** 2)
+
+
+class Grain(NamedTuple):
+    """One eps of each feature's own type, times two of its norms, `(batch, features, 1)`."""
+
+    of_size: Array
+    of_spread: Array
+
+    def among(self, columns: Array) -> Array:
+        """How far each may be off, if one of so many `columns` was computed from the others."""
+        computed = ROUNDING_PER_COLUMN * floored(columns, FEWEST_COLUMNS) * self.of_size
+        return namespace(columns).maximum(computed, CANCELLED_ROUNDINGS * self.of_spread)
 
 
 def negligible(size: Array, eps: Array | float) -> Array:

@@ -29,7 +29,15 @@ from .extent import Extent
 from .form import Form
 from .penalty import Penalty, standard_metric
 from .plane import Locations, Plane
-from .rounding import LARGEST_NOISE, Resolution, input_rounding, least_spread, stored_origin
+from .rounding import (
+    LARGEST_NOISE,
+    Grain,
+    Resolution,
+    input_rounding,
+    least_spread,
+    one_eps,
+    stored_origin,
+)
 from .scatter import Scatter, scatter
 from .sparse import CentredTable, block_of
 from .triangle import Triangle
@@ -59,6 +67,8 @@ class Scaling(NamedTuple):
     y_size: Array
     penalty: Penalty
     root: Array = None  #: of the data alone, once a penalty that may leave directions free is added
+    #: What bounds `noise` in a dependence among few columns. Like that, None if no rank is judged.
+    grain: Grain = None  # type: ignore[assignment]
 
     @staticmethod
     def of(design: Design, alpha: Array) -> "Scaling":
@@ -100,6 +110,10 @@ class Scaling(NamedTuple):
         xp = namespace(self.size)
         numbers = everywhere(xp.isfinite(self.size + self.penalty.roots + largest(self.y_size)))
         return numbers & (self.weight > 0)
+
+    def noise_within(self, most: Array) -> Array:
+        """The `noise` of the features alone, up to `most`."""
+        return namespace(most).minimum(self.noise[:, : most.shape[1], :], most)
 
     def metric_error(self, model: Model) -> Array | float:
         """The relative error of a penalty that `standardize` takes from rounded deviations."""
@@ -255,6 +269,7 @@ def scaling_of(
     varies = (x_spread > 0) & ~constant if model.intercept else x_spread > 0
     stored = mean.high[..., :features] + stored_origin(design) * units.x.mT[..., :features]
     noise = resolution.rounding * (x_spread[..., :features] + xp.sqrt(weight) * xp.abs(stored))
+    grains = noise, resolution.rounding * x_spread[..., :features]
     noise = xp.minimum(noise, LARGEST_NOISE * x_spread[..., :features])
     if model.degree > 1:
         share = model.degree * largest(noise / or_one(x_spread[..., :features]))
@@ -285,6 +300,7 @@ def scaling_of(
         y_spread=floored(spread[..., p:], epsilon(y) * size[..., p:]) * y,
         y_size=size[..., p:] * y,
         penalty=Penalty.of(alpha, metric, final, form),
+        grain=Grain(*(one_eps(a, resolution.rounding).mT * x[:, :features, :] for a in grains)),
     )
     return scaling, Units(x, y, row)
 

@@ -16,6 +16,7 @@ from .._design.rounding import (
     coarsest_rounding,
     input_rounding,
     least_spread,
+    one_eps,
     stored_origin,
 )
 from .._design.scaling import unscaled
@@ -165,7 +166,9 @@ def careful(design: Design, levels: Array | None) -> Survey:
     zeros, unit = ops.full((root.shape[0], 1, p), 0.0, root), scaling.units.x.mT
     if levels is not None:
         noise = input_rounding(design, root) * levels * unit * xp.sqrt(scaling.weight)
-        scaling = scaling._replace(noise=xp.minimum(noise.mT, LARGEST_NOISE * scaling.spread))
+        grain = scaling.grain._replace(of_size=one_eps(noise, input_rounding(design, root)).mT)
+        noise = xp.minimum(noise.mT, LARGEST_NOISE * scaling.spread)
+        scaling = scaling._replace(noise=noise, grain=grain)
     spectrum = spectrum_of(design, scaling, root, scaling.spread)
 
     # A constant has no spread, so a new row's departure from it is judged by its size.

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from ..._backends import Array, backend_of, namespace
 from ..._design.design import Design
 from ..._design.polynomial import slopes
-from ..._design.rounding import negligible
+from ..._design.rounding import members, negligible
 from ..._design.scaling import Scaling
 from ..._numerics.dense import (
+    anywhere,
+    capped,
     count,
     diagonal_matrix,
     epsilon,
@@ -21,10 +23,25 @@ from ..._numerics.dense import (
     norm,
     or_one,
     svd,
+    transposed_times,
 )
+from .qr import Reduced
 
 #: What is left of a dependence, times this, bounds the rounding in each of its columns.
 LEFTOVER_MARGIN = 4
+
+#: In eps, the deviation of what storing does to a number. A direction under this may be a function
+#: of a column with few values, and so explain y though it is only rounding.
+STORED_NOISE = 12**-0.5
+
+#: A dropped direction is missed only if it holds this share of y's variance,
+MISSED_OF_TARGET = 0.01
+
+#: and this share of the residual's, which a few outlying rows seldom give it,
+MISSED_OF_RESIDUAL = 0.25
+
+#: and normal errors would give it as much in fewer fits than this.
+MISSED_BY_CHANCE = 1e-9
 
 
 class Spectrum(NamedTuple):
@@ -69,7 +86,9 @@ def spectrum_of(
     left, values, right = svd(xp.where(live.mT, root / norms.mT, 0.0))
     top = floored(values[..., :1], 1.0)
     own = negligible(top, epsilon(values) * drift)
-    shaken = _shaken(design, scaling, root, xp.where(penalty.pins, 0.0, right / norms))
+    columns = capped(members(right, values), float(design.X.shape[-1]))
+    noise = scaling.noise_within(scaling.grain.among(columns))
+    shaken = _shaken(design, scaling, root, noise, xp.where(penalty.pins, 0.0, right / norms))
     kept = (values > own) & (values > shaken)
     return Spectrum(
         left=xp.where(kept, left, 0.0),
@@ -97,17 +116,34 @@ def is_undecided(design: Design, scaling: Scaling, spectrum: Spectrum) -> Array:
     return (penalty.alpha > 0) & (count(spectrum.kept, data) < count(balanced.kept, data))
 
 
-def _shaken(design: Design, scaling: Scaling, root: Array, coef: Array) -> Array:
-    """How far the rounding of the features moves each combination `coef` of the terms."""
+def is_missed(design: Design, reduced: Reduced, spectrum: Spectrum) -> Array:
+    """Whether y shows that a direction which passed for the input's rounding is real."""
+    (scaling, root, target, residual), xp = reduced, namespace(spectrum.null)
+    coef = xp.where(spectrum.live, spectrum.null / spectrum.norms, 0.0)
+    values = norm(root @ coef)
+    noise = scaling.noise_within(STORED_NOISE * scaling.grain.of_size)
+    stored = _shaken(design, scaling, root, noise, coef)
+    may_be_real = (values > stored) & (values > negligible(spectrum.top, epsilon(values)))
+    along = transposed_times(spectrum.dropped, target)
+    best = largest(xp.where(may_be_real.mT, along * along, 0.0), -2)
+    share = best / or_one(residual * residual + norm(along) ** 2)
+    spare_rows = floored(design.freedom(spectrum.top) - float(design.columns), 0.0)
+    is_beyond_chance = floored(1 - share, 0.0) ** (spare_rows / 2) < MISSED_BY_CHANCE
+    matters = (best > MISSED_OF_TARGET * scaling.y_spread**2) & (scaling.y_variation > 0)
+    return anywhere(matters & (share > MISSED_OF_RESIDUAL) & is_beyond_chance)
+
+
+def _shaken(design: Design, scaling: Scaling, root: Array, noise: Array, coef: Array) -> Array:
+    """How far this `noise` of the features moves each combination `coef` of the terms."""
     features, degree = design.X.shape[-1], design.model.degree
     if degree == 1:
-        return norm(scaling.noise * coef)
+        return norm(noise * coef)
     # The products of a feature move together: by its rounding times the polynomial's slope.
     ops, (batch, _, n), unit = backend_of(root), coef.shape, scaling.units.x
     xp, scale = ops.xp, ops.xp.sqrt(scaling.weight)
     lower, powers = slopes(xp.concat([coef * unit, coef[:, :1, :]], axis=1), features, degree)
     q = powers.shape[1] - 1
-    rounding = (scaling.noise / unit)[:, :features, :, None] / scale[..., None]
+    rounding = (noise / unit[:, :features, :])[:, :, None, :] / scale[..., None]
     lower = lower * powers * rounding
     lower = xp.reshape(xp.moveaxis(lower, 1, 2), (batch, q + 1, features * n))
     lower, constant = lower[:, :q, :] / unit[:, :q, :], lower[:, q:, :]

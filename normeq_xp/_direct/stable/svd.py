@@ -33,7 +33,7 @@ from ..wide.cond import rank_and_cond
 from . import sparse
 from .least_norm import Dependence, Leftover, dependence_misfit, least_norm_basis
 from .qr import Reduced, with_penalty_rows
-from .rank import Spectrum, is_undecided, spectrum_of
+from .rank import Spectrum, is_missed, is_undecided, spectrum_of
 
 #: A fit that will be refined keeps to the span of the rows only if that divides `cond` by this.
 #: Among huge columns the span can hang on rounding while the whole problem does not.
@@ -94,6 +94,10 @@ def factorise(
     if not polish or design.model.result_eps > epsilon(root):  # no correction need follow
         problem = root, target, spectrum.dropped, answer
         answer = ops.patch(~spectrum.may_be_exact, answer, _with_dropped_rows, *problem)
+    if polish:
+        never = ops.xp.zeros_like(deficient)
+        missed = ops.patch(~spectrum.may_be_exact, never, is_missed, design, reduced, spectrum)
+        answer = answer._replace(tilt=ops.xp.where(missed, ops.xp.inf, answer.tilt))
     residual = ops.xp.hypot(residual, norm(transposed_times(spectrum.dropped, target)))
     return _draft(scaling, sizes, root, spectrum, answer, residual)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from ..._backends import Array, backend_of, map_arrays
 from ..._design.design import Design
-from ..._design.rounding import coarsest_rounding, negligible
+from ..._design.rounding import coarsest_rounding, members, negligible
 from ..._design.scaling import Scaling, survey
 from ..._design.scatter import Mean, Scatter, less_mean, scatter
 from ..._numerics.dense import (
@@ -69,7 +69,8 @@ class _Directions(NamedTuple):
         live = xp.where(scaling.varies, 1 / or_one(scaling.spread), 0.0)
         inverse = select.mT @ (live * scaling.units.weighted_x)
         _, values, right = svd(terms * inverse.mT)
-        shaken = norm(select.mT @ (scaling.noise * live) * right)
+        noise = scaling.noise_within(scaling.grain.among(members(right, values)))
+        shaken = norm(select.mT @ (noise * live) * right)
         kept = (values > negligible(floored(largest(values), 1.0), eps)) & (values > shaken)
         cond = largest(values) / smallest(xp.where(kept, values, 1.0))
         noise = cond * (STABLE_NOISE * eps + largest(xp.where(kept, 0.0, values)))
