@@ -254,6 +254,74 @@ def test_no_smaller_alpha_beats_the_default_grid(shape, spread, noise, unit, l1_
     assert selection.mse.min() < 1.01 * beyond.mse[0]
 
 
+def times(m=200, longest=3600, others=0):
+    """Starts and ends over a year, and `others` between. The target follows the duration."""
+    rng = np.random.default_rng(0)
+    season, share = rng.uniform(size=m), rng.uniform(0.1, 1, m)
+    offsets = np.c_[np.zeros(m), share, rng.uniform(size=(m, others))]
+    X = np.round(1.7e9 + 3e7 * season[:, None] + longest * offsets)
+    return X, 3 * share + 4 * share**2 + season + 0.1 * rng.normal(size=m)
+
+
+def error_of_least_squares(X, y, weights=None):
+    """Over five folds, by NumPy on the start and the duration, which are exact and far apart."""
+    terms = np.c_[np.ones(len(X)), (X[:, 0] - 1.7e9) / 3e7, X[:, 1] - X[:, 0]]
+    w, errors = np.ones(len(X)) if weights is None else weights, np.empty(len(X))
+    for train, test in splits_of(5, len(X)):
+        roots = np.sqrt(w[train])
+        coef = np.linalg.lstsq(terms[train] * roots[:, None], y[train] * roots, rcond=None)[0]
+        errors[test] = y[test] - terms[test] @ coef
+    return np.average(errors**2, weights=w)
+
+
+def test_the_default_grid_reaches_a_duration_on_every_library(library):
+    X, y = times()
+    mse = to_numpy(library.run(nq.lasso_cv, X, y).mse)
+    assert_allclose(mse.min(), error_of_least_squares(X, y), rtol=0.01)
+
+
+@pytest.mark.parametrize("longest", [10, 3600, 1e5])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"l1_ratio": 0.5, "standardize": True}, {"weights": np.arange(200.0) % 3}],
+    ids=["plain", "elastic net", "weights"],
+)
+def test_the_default_grid_reaches_a_duration(longest, options):
+    X, y = times(longest=longest)
+    selection, weights = nq.lasso_cv(X, y, **options), options.get("weights")
+    assert selection.fit.ok
+    assert_allclose(selection.mse.min(), error_of_least_squares(X, y, weights), rtol=0.01)
+
+
+def test_the_default_grid_reaches_a_duration_in_any_company():
+    X, y = times()
+    noise = np.cos(np.arange(200) ** 2)
+    for mse in (
+        nq.lasso_cv(sparse.csr_array(X), y).mse,
+        nq.lasso_cv(np.c_[X, X, X.sum(axis=1), 0 * y], y, standardize=True).mse,
+        nq.lasso_cv(X, np.c_[noise, y, 0 * y]).mse[:, 1],
+        nq.lasso_cv(np.stack([X, X]), np.stack([noise, y])).mse[1],
+    ):
+        assert_allclose(mse.min(), error_of_least_squares(X, y), rtol=0.01)
+
+
+@pytest.mark.parametrize("others", [40, 80, 200])
+def test_the_default_grid_reaches_a_duration_among_many_times(others):
+    X, y = times(60, others=others)
+    selection = nq.lasso_cv(X, y)
+    assert selection.fit.ok
+    # A lasso pays a few times the error of knowing the two columns. Missing them costs 50 times.
+    assert selection.mse.min() < 8 * error_of_least_squares(X, y)
+
+
+@pytest.mark.parametrize(("m", "others"), [(200, 0), (200, 30), (60, 40), (60, 200)])
+def test_the_default_grid_does_not_chase_noise_between_parallel_columns(m, others):
+    X, _ = times(m, others=others)
+    selection = nq.lasso_cv(X, np.random.default_rng(1).normal(size=m))
+    assert selection.fit.ok
+    assert selection.alphas[-1] > 1e-4 * selection.alphas[0]
+
+
 def factors_and_bounds(p):
     lower, upper = np.resize([0, -np.inf, 0.05, -0.2], p), np.resize([np.inf, 0.3, 0.05, np.inf], p)
     return {"penalty": np.resize([1, 0, 2, 0.5, 1, 1, 3], p), "bounds": np.stack([lower, upper])}

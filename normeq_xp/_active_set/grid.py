@@ -1,9 +1,18 @@
 """The ends of a default grid: where all penalised coefficients rest, and where none is held."""
 
-from math import inf
+from math import inf, log
 
 from .._backends import Array, namespace
-from .._numerics.dense import epsilon, floored, largest, or_one, smallest, smallest_normal, total
+from .._numerics.dense import (
+    epsilon,
+    floored,
+    largest,
+    may_hold,
+    or_one,
+    smallest,
+    smallest_normal,
+    total,
+)
 from . import path
 from .columns import DAMPING, UnitColumns
 from .normalised import Normalised
@@ -19,6 +28,22 @@ NOISE_SHARE = 1e-2
 #: With fewer rows than this for each column, the residual in a fold says little of the noise.
 ROWS_PER_COLUMN = 2
 
+#: It goes further yet for a signal of this share of the squared error of least squares or, with few
+#: rows, of the target's variance. Less would hardly move a score.
+WORTH_FINDING = 1e-2
+
+#: The length of noise in `n` directions is within this of `√n` deviations, 96 times in 100.
+CHANCE = 1.5
+
+#: At most this often, the largest of `p` entries of noise is taken for a signal.
+FALSE_ALARMS = 0.05
+
+#: For a signal, the grid ends within this share of the squared error of least squares.
+EXCESS_SHARE = 1e-3
+
+#: With few rows that would fit the noise, slowly, so it ends within this share of what was held.
+HELD_SHARE = 1e-2
+
 
 def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, Array]:
     """The first alpha and the last, for all targets. `rows` are the degrees of freedom."""
@@ -28,17 +53,48 @@ def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, A
     pulls = xp.where(to_threshold > 0, pulls, 0.0)
     first = or_one(largest(pulls / or_one(to_threshold + to_ridge * xp.abs(coef))))
 
-    threshold = LEAST_SPAN * largest(pulls, -2)
-    if isinstance(problem.columns, UnitColumns) and problem.columns.gram is not None:
-        ones, correlations = xp.ones_like(problem.x_scale), problem.correlations
-        unexplained = 1 - total(correlations * problem.columns.solve(ones, 0 * ones, correlations))
-        noise = xp.sqrt(floored(unexplained, DAMPING * epsilon(rows)) / rows)
-        closer = xp.minimum(threshold, NOISE_SHARE * noise)
-        threshold = xp.where(rows >= ROWS_PER_COLUMN * ones.shape[1], closer, threshold)
-    # The smallest column feels the penalty most, in both of its parts.
-    weight = largest(xp.maximum(to_threshold, to_ridge), -2)
-    last = smallest(xp.where(threshold > 0, threshold / weight, inf))
-    return first, xp.minimum(last, LEAST_SPAN * first)
+    def end_at(threshold: Array) -> Array:
+        # The smallest column feels the penalty most, in both of its parts.
+        weight = largest(xp.maximum(to_threshold, to_ridge), -2)
+        last = smallest(xp.where(threshold > 0, threshold / weight, inf))
+        return xp.minimum(last, LEAST_SPAN * first)
+
+    threshold, columns = LEAST_SPAN * largest(pulls, -2), problem.columns
+    if not isinstance(columns, UnitColumns):
+        return first, end_at(threshold)
+    ones, correlations, eps = xp.ones_like(problem.x_scale), problem.correlations, epsilon(rows)
+    free = columns.solve(ones, 0 * ones, correlations)
+    unexplained = floored(1 - total(correlations * free), DAMPING * eps)
+    is_tall = rows >= ROWS_PER_COLUMN * ones.shape[1]
+    closer = xp.minimum(threshold, NOISE_SHARE * xp.sqrt(unexplained / rows))
+    last = end_at(xp.where(is_tall, closer, threshold))
+
+    # The difference of nearly parallel columns pulls weakly, however much it explains. A ridge
+    # that pulls on the least-squares answer as the penalty does shows what `last` holds back.
+    size = floored(xp.abs(free), eps)
+    ridge = to_threshold / size + to_ridge
+    charge = total(ridge * size**2)  # an alpha holds back at most this times itself
+    least = WORTH_FINDING * xp.where(is_tall, unexplained, 1.0)
+    if not may_hold(last * charge > least):
+        return first, last
+    shrunk = columns.solve(ones, last * smallest(ridge, -1), correlations)
+    held = total((free - shrunk) * (2 * correlations - columns.times(free + shrunk)))
+    is_short = (held > least) & _is_signal(free, shrunk, held / unexplained, rows)
+    further = xp.where(is_tall, EXCESS_SHARE * unexplained, HELD_SHARE * held) / or_one(charge)
+    return first, xp.minimum(last, smallest(xp.where(is_short, further, inf)))
+
+
+def _is_signal(free: Array, shrunk: Array, gain: Array, rows: Array) -> Array:
+    """Whether noise would not set the two answers so far apart. `gain` is relative to the residual.
+
+    With rows to spare, this is an F test. Without, least squares must single out a column, since
+    a lasso can find no other kind of signal there.
+    """
+    xp, p, squares = namespace(free), free.shape[1], free**2
+    directions = total(xp.astype(2 * xp.abs(shrunk) < xp.abs(free), free.dtype))
+    spare = xp.sqrt(floored(rows - p, 0.0)) - CHANCE
+    stands_out = p * largest(squares, -2) > 2 * log(p / FALSE_ALARMS) * total(squares)
+    return xp.where(spare > 0, gain * spare**2 > (xp.sqrt(directions) + CHANCE) ** 2, stands_out)
 
 
 def _at_rest(problem: Normalised, settings: Settings) -> tuple[Array, Array]:
