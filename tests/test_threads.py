@@ -147,6 +147,18 @@ def test_a_blas_without_a_controller(table, on_each_block, monkeypatch, limit, p
     assert (len(workers) > 1) == parallel
 
 
+def test_a_pool_older_than_the_import_keeps_the_limit_to_itself():
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+(pool := ThreadPoolExecutor(1)).submit(int).result()
+from normeq_xp._backends import threads
+assert not threads._is_alone()
+pool.shutdown()
+assert threads._is_alone()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_scipy_starts_no_threads_beside_those_of_numpy(monkeypatch):
     if len(threads._blas().lib_controllers) < 2:
         pytest.skip("NumPy and SciPy share a BLAS")

@@ -20,8 +20,9 @@ from threadpoolctl import ThreadpoolController
 
 from .tree import Result
 
-#: Threads older than this module serve the program's host, such as a notebook's kernel.
-_HOST_THREADS = frozenset(threading.enumerate())
+#: Threads older than this module serve the program's host, such as a notebook's kernel. But a
+#: plain one that is no daemon, such as a pool's, works for the program.
+_HOST_THREADS = {t for t in threading.enumerate() if t.daemon or type(t) is not threading.Thread}
 
 #: From this many multiplications on, SciPy's threads gain more than a fight with NumPy's costs.
 LEAST_WORK_TO_FIGHT = 4e9
