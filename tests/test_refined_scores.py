@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import normeq_xp as nq
+from normeq_xp._selection import leave_one_out
 from normeq_xp._selection.refined import Refined
 
 from . import exact
@@ -84,6 +85,67 @@ def test_cubes_of_a_start_time_and_an_end_time(library):
     X, y = start_and_end(24)
     selection = library.run(nq.ridge_cv, X * 1.0, y * 1.0, np.ones(1), cv=2, degree=3)
     assert_equals_refits(selection, X, y, [1], splits_of(2, 24), exactly=True, degree=3)
+
+
+def trips(rows, longest):
+    """Start and end times over ten years, and a target that follows the duration."""
+    rng = np.random.default_rng(0)
+    start, duration = rng.integers(3 * 10**8, size=rows), rng.integers(longest, size=rows)
+    X = 17e8 + np.c_[start, start + duration]
+    return X, np.round(30 * duration / longest) + rng.integers(2, size=rows)
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_the_default_grid_reaches_a_signal_between_two_columns(library, cv):
+    X, y = trips(30, 20)
+    selection = library.run(nq.ridge_cv, X, y, cv=cv)
+    squares, _ = refit_errors(X, y, [0], splits_of(cv, 30), exactly=True)
+    assert to_numpy(selection.mse).min() < 1.001 * squares.sum() / 30
+
+
+@pytest.mark.parametrize("model", [{}, {"standardize": True}, {"penalty": np.array([1, 2, 3.0])}])
+def test_the_default_grid_reaches_a_cubic_in_years(model):
+    years = np.arange(1990.0, 2020)[:, None]
+    y = (years[:, 0] - 2005) ** 3 + np.random.default_rng(0).integers(99, size=30)
+    squares, _ = refit_errors(years, y, [0], splits_of(3, 30), exactly=True, degree=3)
+    assert nq.ridge_cv(years, y, cv=3, degree=3, **model).mse.min() < 1.01 * squares.sum() / 30
+
+
+@pytest.mark.filterwarnings("ignore:The fit may have no correct digit")
+def test_products_of_a_start_an_end_and_their_difference():
+    (X, y), alphas = trips(24, 600), [2.0**-6, 2.0**40]
+    X = np.c_[X, X[:, 1] - X[:, 0]]
+    selection = nq.ridge_cv(X, y, alphas, cv=2, degree=3)
+    assert_equals_refits(selection, X, y, alphas, splits_of(2, 24), exactly=True, degree=3)
+
+
+def test_independent_products_at_alpha_zero_keep_their_digits():
+    X, y = trips(20, 600)
+    selection = nq.ridge_cv(X, y, [0, 1], degree=2)
+    assert_equals_refits(selection, X, y, [0, 1], splits_of(None, 20), exactly=True, degree=2)
+
+
+@pytest.mark.filterwarnings("ignore:The fit may have")
+def test_no_row_is_refitted_at_an_alpha_that_floats_cannot_score(monkeypatch):
+    marked, with_refits = [], leave_one_out.with_refits
+
+    def counting(design, marks, *rest):
+        marked.append(marks.sum())
+        return with_refits(design, marks, *rest)
+
+    monkeypatch.setattr(leave_one_out, "with_refits", counting)
+    assert np.isfinite(nq.ridge_cv(*trips(200, 3600), [1, 2.0**200], degree=3).mse).all()
+    assert not any(marked)
+
+
+@pytest.mark.parametrize("most_work", [0, 2**22], ids=["floats", "decimals"])
+def test_high_powers_of_a_column_near_zero(monkeypatch, most_work):
+    monkeypatch.setattr("normeq_xp._selection.ridge.MOST_WORK", most_work)
+    rng, alpha = np.random.default_rng(0), 2.0**-56
+    X, y = rng.permutation(64)[:, None] / 64, rng.integers(9, size=64)
+    expected = exact.ridge(X, y, alpha, degree=25).coef.astype(float)[:, 0]
+    found = nq.ridge_cv(X, y, [alpha], degree=25).path[0]
+    assert_allclose(found, expected, atol=1e-8 * abs(expected).max())
 
 
 def test_such_products_at_alpha_zero_score_as_ols_fits():

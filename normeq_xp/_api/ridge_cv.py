@@ -10,7 +10,8 @@ from .._inputs.options import flag
 from .._inputs.problem import Problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._selection import derivatives, lean, sparse
-from .._selection.ridge import DEFAULT_ALPHAS, score
+from .._selection.ridge import score
+from .._selection.ridge_grid import DEFAULT_ALPHAS
 from .outcome import reported_fit
 from .regression import resumed_fields, solved_fields
 from .selection import Selection, raise_if_unscored

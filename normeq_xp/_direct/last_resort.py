@@ -33,7 +33,8 @@ def improved(answer: Answer, design: Design, alpha: Array) -> Answer:
     if not may_help or max(design.y.shape[1], p) * (p + design.y.shape[2]) ** 2 > MOST_WORK:
         return answer
     doubted = error > WORST_OK_ERROR[model.result_bits]
-    if design.has_penalty_matrix or (design.is_wide and design.penalty is None):
+    is_graded = design.is_wide or model.degree > 1
+    if design.has_penalty_matrix or (is_graded and design.penalty is None):
         doubted |= ops.xp.isnan(error) & (alpha >= 0) & ops.xp.isfinite(alpha)  # as by overflow
     wanted, eps = doubted, epsilon(error)
     if design.has_penalty_matrix and not model.intercept:  # it predicts by raw terms, which cancel

@@ -13,11 +13,12 @@ from .._numerics.dense import anywhere, epsilon, largest
 from . import leave_one_out
 from .anchor import SCORE_MARGIN, Anchor, Training, allowed_error
 from .departures import Departures
+from .parallel import HIGH_DEGREE
 from .ridge_path import along_grid, errors_on, only, product_noise, refined_in_doubt, score_noise
 from .scores import FoldErrors, RidgeScores, cross_validate
 
-#: Rotated terms only approximate leave-one-out with `standardize`, so raw ones, which can be
-#: refined, serve until rounding may move their fits by this.
+#: Rotated terms only approximate leave-one-out with `standardize`, and lose digits at a high
+#: degree. So there raw ones, which can be refined, serve until rounding may move a fit by this.
 ROUGH_NOISE = 1e-3
 
 #: Of this many rows, most change the scales enough to be refitted on rotated terms. So all are.
@@ -39,6 +40,11 @@ def score(
         return RidgeScores(_mean(training, others.pop()), None, path), noise
     errors, _ = cross_validate(design, sums, folds, y_unit, errors_of)
     return RidgeScores(errors.mse, errors, path), noise
+
+
+def path_noise(training: Training, alphas: Array) -> Array:
+    """That noise alone."""
+    return _from_anchors(False, training, alphas, False)[1]
 
 
 def _on_all_rows(training: Training, alphas: Array, one_out: bool) -> tuple[Array, ...]:
@@ -77,7 +83,7 @@ def is_doubtful(design: Design, noise: Array, folds: Folds | None) -> Array:
     # Near zero the noise is that of a true dependence, or of the conditioning of any basis.
     eps = epsilon(noise)
     is_far = eps * (lost / eps) ** design.model.degree > allowed_error(noise)
-    is_rough = folds is None and design.model.standardize
+    is_rough = (folds is None and design.model.standardize) or design.model.degree >= HIGH_DEGREE
     limit = ROUGH_NOISE if is_rough else SCORE_MARGIN * allowed_error(noise)
     return is_far & xp.logical_not(noise + lost < limit)
 

@@ -26,8 +26,8 @@ from .ridge_path import errors_on
 from .scores import by_runs, longest_block, misfits, squares_of
 from .slight_changes import interpolation, slightly_moved
 
-#: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. They
-#: number `p + 1` at most, since the leverages sum to that.
+#: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. While
+#: the leverages have digits, they sum to `p + 1` at most, and so do such rows.
 WIDEST_GAP = 1e-3
 
 

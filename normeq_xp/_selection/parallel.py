@@ -17,7 +17,7 @@ from .._design.triangle import triangle
 from .._direct.factor import STABLE_NOISE
 from .._direct.far_terms import linear
 from .._numerics.decimals import decimals, floats
-from .._numerics.dense import epsilon, or_one, svd, total
+from .._numerics.dense import epsilon, floored, largest, norm, or_one, smallest, svd, total
 
 np = host.xp
 
@@ -37,20 +37,26 @@ DIGITS_PER_DEGREE = 17
 DEPENDENCE_NOISE = 1e3
 
 
-def needs_decimals(design: Design) -> bool:
-    return design.model.degree >= HIGH_DEGREE or product_loss(design) > SLIGHT_LOSS
+def is_lossy(design: Design) -> Array:
+    """Whether floats may lack the digits for a weak penalty."""
+    return (product_loss(design) > SLIGHT_LOSS) | (design.model.degree >= HIGH_DEGREE)
 
 
-def product_loss(design: Design) -> float:
-    """`eps κ ** degree` of one problem, but for features that are dependent to their rounding."""
+def product_loss(design: Design) -> Array:
+    """`eps κ ** degree`, where a dependence that holds to rounding counts only if it is lopsided.
+
+    A duration has a tiny share in its dependence on two times, which are then nearly parallel.
+    """
     mean, deviation = raw_spread(design)
     xp, n, eps = namespace(mean), mean.shape[-1], epsilon(mean)
     root = triangle(design.unexpanded, centred=True).factor[:, :n, :n]
     _, values, axes = svd(root / or_one(xp.sqrt(total(root * root))))
     rounding = STABLE_NOISE * input_rounding(design, mean) * xp.abs(mean) / or_one(deviation)
     noise = (xp.where(deviation > 0, rounding, 0.0) + DEPENDENCE_NOISE * eps) @ xp.abs(axes)
-    least = float(xp.min(xp.where(values > noise, values, 1.0)))
-    return eps / max(least**design.model.degree, eps)
+    least = smallest(xp.where(values > noise, values, 1.0))
+    shares = norm(xp.where(values > noise, 0.0, axes), -1)
+    least = smallest(xp.where(shares * least > largest(noise), xp.minimum(shares, least), least))
+    return eps / floored(least**design.model.degree, eps)
 
 
 def rotated(design: Design, like: Array) -> tuple[Design, Array]:

@@ -1,39 +1,45 @@
-"""The scores of a ridge grid by the cheapest route that holds, and the default grid."""
+"""The scores of a ridge grid, by the cheapest route that holds."""
 
 from functools import partial
-from typing import Any
+from math import nan
+from typing import NamedTuple
 
 from .._backends import Array, backend_of, namespace
 from .._design.design import Design
 from .._design.normal import MOST_WORK
-from .._design.scaling import centred_rows
 from .._design.scatter import Scatter, all_sums
+from .._direct import methods
 from .._direct.doubt import where_doubted
-from .._direct.factor import GRAM_NOISE
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
 from .._numerics.dense import (
     anywhere,
-    diagonal,
-    epsilon,
-    finite,
+    capped,
     floored,
     largest,
-    or_one,
+    may_hold,
     smallest,
+    smallest_normal,
 )
 from . import careful, lean, parallel, sparse
-from .anchor import Training, against_penalty
+from .anchor import SCORE_MARGIN, Training, allowed_error
 from .choice import Scores, deviations_of, log_grid
+from .lean.tall import Tall
+from .lean.wide import Wide
+from .ridge_grid import DEFAULT_ALPHAS, first_by_rows, may_gain_below, spanning, spectrum_of
+from .ridge_path import only
 
-#: The size of the default grid: about five values a decade for a well-conditioned table.
-DEFAULT_ALPHAS = 50
+#: A grid, and which of its alphas floats cannot score.
+Grid = tuple[Array, Array]
 
-#: The default grid starts at this share of the least eigenvalue, where ridge is least squares.
-LEAST_SHRINKAGE = 1e-5
+#: A default grid that starts too high by less than this still gets within 1% of least squares.
+WORTH_RESCORING = 1e3
 
-#: It ends at this multiple of the largest, where the fit is the mean.
-MOST_SHRINKAGE = 1e3
+
+class _Settings(NamedTuple):
+    layout: Layout
+    rotates: bool  #: if not, scores that would need that are NaN
+    is_default: bool  #: whether the grid is ours to change
 
 
 def score(
@@ -46,100 +52,110 @@ def score(
 ) -> Scores:
     if sparse.is_needed(design):
         return sparse.score(design, alphas, folds, partial(score, layout=layout, rotates=rotates))
-    settings, easy = (alphas, folds, layout, rotates), lean.start(design, folds, made)
-    if easy is None:
-        return _score_carefully(design, all_sums(design), *settings)
-    sums, p = easy.sums, design.columns
-    grid = _spanning(easy.spectrum(), layout.dtype) if alphas is None else alphas
-    if (attempt := easy.score(grid)) is None:
-        return _score_carefully(design, sums, *settings)
-    ((mse, errors, path), trusted), ops = attempt, backend_of(grid)
-    term_sd = ops.xp.sqrt(floored(sums.squares[..., :p], 0.0) / sums.mean.weight).mT
-    scores = Scores(
-        grid, mse, errors, ops.full((mse.shape[0], 1, mse.shape[2]), 1.0, mse), path, term_sd
+    easy, settings = lean.start(design, folds, made), _Settings(layout, rotates, alphas is None)
+    sums, may_hide = easy.sums if easy else all_sums(design), None
+    if alphas is None:
+        spectrum = easy.spectrum() if easy else spectrum_of(design, sums)
+        alphas, may_hide = spanning(design, spectrum, layout.dtype)
+    scores = (
+        _easily(easy, alphas, folds, settings)
+        if easy
+        else _carefully(design, sums, alphas, folds, settings)
     )
-    return ops.patch(~trusted, scores, _score_carefully, design, sums, *settings)
+    if may_hide is None or not may_hold(may_hide):
+        return scores
+    work = _further_down, scores, design, sums, folds, settings
+    needed = may_hide & may_gain_below(design, scores)
+    return backend_of(alphas).patch_seldom(needed, scores, work, work)
 
 
-def _score_carefully(
-    design: Design,
-    sums: Scatter,
-    alphas: Array | None,
-    folds: Folds | None,
-    layout: Layout,
-    rotates: bool,
+def _easily(easy: Tall | Wide, alphas: Array, folds: Folds | None, settings: _Settings) -> Scores:
+    design, sums, ops = easy.design, easy.sums, backend_of(alphas)
+    problem = design, sums, None if settings.is_default else alphas, folds, settings
+    if (attempt := easy.score(alphas)) is None:
+        return _carefully(*problem)
+    (mse, errors, path), trusted = attempt
+    term_sd = ops.xp.sqrt(floored(sums.squares[..., : design.columns], 0.0) / sums.mean.weight).mT
+    y_unit = ops.full((mse.shape[0], 1, mse.shape[2]), 1.0, mse)
+    scores = Scores(alphas, mse, errors, y_unit, path, term_sd)
+    return ops.patch(~trusted, scores, _carefully, *problem)
+
+
+def _further_down(
+    scores: Scores, design: Design, sums: Scatter, folds: Folds | None, settings: _Settings
 ) -> Scores:
-    """Unless it `rotates`, scores that would need that are NaN."""
-    xp, is_default = namespace(sums.squares), alphas is None
-    alphas = _spanning(_spectrum(design, sums), layout.dtype) if alphas is None else alphas
+    """On a default grid that starts lower, if the rows show that it should."""
+    first, old = first_by_rows(design, sums), scores.alphas
+    alphas = log_grid(first, largest(old), DEFAULT_ALPHAS, settings.layout.dtype)
+    problem = design, sums, alphas, folds, settings
+    return backend_of(old).patch(
+        WORTH_RESCORING * first < smallest(old), scores, _carefully, *problem
+    )
+
+
+def _carefully(
+    design: Design, sums: Scatter, alphas: Array | None, folds: Folds | None, settings: _Settings
+) -> Scores:
+    xp, (layout, rotates, is_default) = namespace(sums.squares), settings
+    if alphas is None:
+        alphas, _ = spanning(design, spectrum_of(design, sums), layout.dtype)
+    if design.model.degree == 1 or design.has_metric or alphas.dtype == xp.float32:
+        return _in_floats(design, sums, alphas, folds, rotates)
+    grid = alphas, xp.zeros_like(alphas, dtype=xp.bool)
+    survey = partial(_surveyed, layout, is_default)
+    alphas, lost = where_doubted(parallel.is_lossy(design), grid, survey, design, sums)
+    # At a lost alpha, leave-one-out would take every leverage for 1, and refit every row.
+    harmless = capped(largest(sums.squares), 1 / smallest_normal(alphas))
+    found = _in_floats(design, sums, xp.where(lost, harmless, alphas), folds, rotates)
+    found = found._replace(alphas=alphas, mse=xp.where(lost, xp.nan, found.mse))
+    return where_doubted(anywhere(lost), found, _in_decimals, design, folds, lost)
+
+
+def _in_floats(
+    design: Design, sums: Scatter, alphas: Array, folds: Folds | None, rotates: bool
+) -> Scores:
     training = Training.of(design, sums, alphas)
     scores, noise = careful.score(training, sums, alphas, folds)
     doubtful = None if noise is None else careful.is_doubtful(design, noise, folds)
     if doubtful is not None and rotates and not design.has_penalty_matrix:
         scores = careful.rescored(training, alphas, folds, scores, doubtful)
     elif doubtful is not None:
-        scores = scores._replace(mse=xp.where(doubtful, xp.nan, scores.mse))
+        scores = scores._replace(mse=namespace(alphas).where(doubtful, nan, scores.mse))
     (mse, errors, path), scaling = scores, training.scaling
-    found = Scores(alphas, mse, errors, scaling.units.y, path, deviations_of(scaling))
-    if noise is None or design.has_metric or alphas.dtype == xp.float32:
-        return found
+    return Scores(alphas, mse, errors, scaling.units.y, path, deviations_of(scaling))
+
+
+def _fits_decimals(design: Design) -> bool:
+    return int(design.y.shape[1]) * design.columns**2 <= MOST_WORK
+
+
+def _surveyed(layout: Layout, is_default: bool, grid: Grid, design: Design, sums: Scatter) -> Grid:
+    """For one problem. If it is too large for decimals, its default grid starts above the lost."""
+    alphas, xp = grid[0], namespace(sums.squares)
+    noise = careful.path_noise(Training.of(design, sums, alphas), alphas)
+    if _fits_decimals(design):
+        wanted = alphas > 0
+        if xp.any(alphas == 0):  # which keeps its score if `ols` drops terms for their rounding
+            rank = methods.solve(design, 0 * alphas[:, :1, :], "auto")[0].verdict.rank
+            wanted |= (alphas == 0) & (rank == capped(design.freedom(rank), design.columns))
+        return alphas, wanted & anywhere(wanted & (noise > SCORE_MARGIN * allowed_error(noise)))
     lost = (alphas > 0) & (noise > careful.ROUGH_NOISE)
-    redo = partial(_if_parallel, layout, is_default)
-    return where_doubted(anywhere(lost), found, redo, design, folds, lost)
-
-
-def _if_parallel(
-    layout: Layout, is_default: bool, old: Scores, design: Design, folds: Folds | None, lost: Array
-) -> Scores:
-    """One problem on terms rotated in decimals. If too large, it goes without the `lost` alphas."""
-    xp, alphas = namespace(lost), old.alphas
-    is_small = design.y.shape[1] * design.columns**2 <= MOST_WORK
-    if is_small and parallel.needs_decimals(design):
-        design, to_raw = parallel.rotated(design, alphas)
-        new = _score_carefully(design, all_sums(design), alphas, folds, layout, True)
-        # Alpha 0 keeps its score, since `ols` drops terms that are dependent to their rounding.
-        held, ratio, errors = alphas > 0, (old.y_unit / new.y_unit) ** 2, old.folds
-        if errors and new.folds:
-            squares = xp.where(held, new.folds.squares * ratio, errors.squares)
-            errors = errors._replace(squares=squares)
-        path = xp.where(held[..., None], to_raw @ new.path, old.path)
-        return old._replace(mse=xp.where(held, new.mse * ratio, old.mse), folds=errors, path=path)
-    if is_small or parallel.product_loss(design) < parallel.WORST_LOSS:
-        return old
+    if not xp.any(lost) or parallel.product_loss(design) < parallel.WORST_LOSS:
+        return grid
     if not is_default or xp.all(lost[:, -1, :]):
-        return old._replace(mse=xp.where(lost, xp.nan, old.mse))
+        return alphas, lost
     first = smallest(xp.where(alphas > largest(xp.where(lost, alphas, 0.0)), alphas, xp.inf))
-    alphas = log_grid(first, largest(alphas), DEFAULT_ALPHAS, layout.dtype)
-    return _score_carefully(design, all_sums(design), alphas, folds, layout, True)
+    return log_grid(first, largest(alphas), DEFAULT_ALPHAS, layout.dtype), grid[1]
 
 
-def _spectrum(design: Design, sums: Scatter) -> tuple[Array, Array | None]:
-    """The eigenvalues that the penalty meets; if tall, also the squares of varying columns."""
-    ops = backend_of(sums.squares)
-    xp = ops.xp
-    _, (scaling, matrix, _) = Training.of(design, sums, xp.ones_like(sums.mean.weight))
-    unit, squares = scaling.metric_unit, None
-    if design.is_wide:
-        terms = centred_rows(design, scaling).terms / scaling.metric.mT
-        terms = terms if design.penalty is None else terms * xp.sign(design.penalty).mT
-        matrix = ops.gram(terms.mT)
-    elif form := scaling.penalty.form:
-        matrix = against_penalty(
-            xp.where(scaling.varies & scaling.varies.mT, matrix / unit / unit.mT, 0.0), form
-        )
-        squares = diagonal(matrix)
-    else:
-        matrix = matrix / unit / unit.mT
-        squares = xp.where(scaling.varies, (scaling.spread / unit) ** 2, 0.0)
-    return xp.linalg.eigvalsh(finite(matrix))[..., None], squares
-
-
-def _spanning(spectrum: tuple[Array, Array | None], dtype: Any) -> Array:
-    """The default grid: from well under the least of the `values` to well over the largest."""
-    values, squares = spectrum
-    xp, top = namespace(values), or_one(largest(values))
-    resolved = values > GRAM_NOISE * values.shape[1] * epsilon(top) * top
-    least = smallest(xp.where(resolved, values, top))
-    if squares is not None:  # a small column's eigenvalue is lost in the rounding of large ones
-        least = xp.minimum(smallest(xp.where(squares > 0, squares, least)), least)
-    return log_grid(LEAST_SHRINKAGE * least, MOST_SHRINKAGE * top, DEFAULT_ALPHAS, dtype)
+def _in_decimals(old: Scores, design: Design, folds: Folds | None, lost: Array) -> Scores:
+    """One problem's `lost` alphas, on terms rotated in decimals."""
+    if not _fits_decimals(design):
+        return old
+    xp, (design, to_raw) = namespace(lost), parallel.rotated(design, old.alphas)
+    new = _in_floats(design, all_sums(design), only(lost, old.alphas), folds, True)
+    ratio, errors = (old.y_unit / new.y_unit) ** 2, old.folds
+    if errors and new.folds:
+        errors = errors._replace(squares=xp.where(lost, new.folds.squares * ratio, errors.squares))
+    path = xp.where(lost[..., None], to_raw @ new.path, old.path)
+    return old._replace(mse=xp.where(lost, new.mse * ratio, old.mse), folds=errors, path=path)
