@@ -118,6 +118,9 @@ def _in_floats(
     scores, noise = careful.score(training, sums, alphas, folds)
     doubtful = None if noise is None else careful.is_doubtful(design, noise, folds)
     if doubtful is not None and rotates and not design.has_penalty_matrix:
+        # The wide training rows of a fold mix terms of all sizes, so a doubt reaches every alpha.
+        if folds is not None and 2 * design.columns > design.y.shape[1]:
+            doubtful = doubtful | anywhere(doubtful)
         scores = careful.rescored(training, alphas, folds, scores, doubtful)
     elif doubtful is not None:
         scores = scores._replace(mse=namespace(alphas).where(doubtful, nan, scores.mse))
