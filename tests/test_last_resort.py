@@ -104,3 +104,12 @@ def test_an_exact_answer_whose_terms_cancel_to_noise_is_not_ok(seed, gap, offset
     assert not fit.ok
     assert exact.ridge(X, y, 1e-40, degree=2).error_of(fit) < 1e-15
     assert fit.score(X, y) > 0
+
+
+@pytest.mark.filterwarnings("ignore:The fit may have no correct digit")
+def test_cubes_of_a_start_an_end_and_a_duration_do_not_seem_to_overflow():
+    rng, alpha = np.random.default_rng(0), 0.010689750000000001
+    start, duration = 1.7e9 + rng.uniform(0, 3e7, 40), 20 * rng.uniform(0.1, 1, 40)
+    X, y = np.c_[start, start + duration].round(), np.arange(40.0) % 5
+    X = np.c_[X, X[:, 1] - X[:, 0]]
+    assert exact.ridge(X, y, alpha, degree=3).error_of(nq.ridge(X, y, alpha, degree=3)) < 1e-12

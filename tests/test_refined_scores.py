@@ -120,16 +120,10 @@ def test_products_of_a_start_an_end_and_their_difference():
 
 
 def test_wide_folds_of_such_cubes_keep_their_digits_at_strong_alphas():
-    start = (
-        17e8
-        + np.r_[
-            [2297708, 437676, 1516474, 1000787, 584414, 1049033],
-            [1164154, 1662206, 2002189, 41572, 690722, 1642637],
-        ]
-    )
-    X = np.c_[
-        start, start + np.array([444, 2526, 2150, 337, 1546, 1641, 269, 661, 629, 1305, 1545, 1282])
-    ]
+    first = [2297708, 437676, 1516474, 1000787, 584414, 1049033]
+    start = 17e8 + np.array([*first, 1164154, 1662206, 2002189, 41572, 690722, 1642637])
+    duration = [444, 2526, 2150, 337, 1546, 1641, 269, 661, 629, 1305, 1545, 1282]
+    X = np.c_[start, start + duration]
     y, alphas = np.arange(12) % 5, [2.0**60, 2.0**138, 2.0**152]
     selection = nq.ridge_cv(X, y, alphas, cv=3, degree=3)
     assert_equals_refits(selection, X, y, alphas, splits_of(3, 12), exactly=True, degree=3)

@@ -43,7 +43,7 @@ def score(
 
 
 def path_noise(training: Training, alphas: Array) -> Array:
-    """That noise alone."""
+    """The `product_noise` at each alpha, without any score."""
     return _from_anchors(False, training, alphas, False)[1]
 
 

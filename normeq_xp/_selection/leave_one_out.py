@@ -26,8 +26,8 @@ from .ridge_path import errors_on
 from .scores import by_runs, longest_block, misfits, squares_of
 from .slight_changes import interpolation, slightly_moved
 
-#: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. While
-#: the leverages have digits, they sum to `p + 1` at most, and so do such rows.
+#: Unless the anchor interpolates, only a row with a leverage this near 1 can be refitted. They
+#: number `p + 1` at most while the leverages have digits, since those sum to that.
 WIDEST_GAP = 1e-3
 
 

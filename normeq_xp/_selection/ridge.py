@@ -35,6 +35,9 @@ Grid = tuple[Array, Array]
 #: A default grid that starts too high by less than this still gets within 1% of least squares.
 WORTH_RESCORING = 1e3
 
+#: With fewer rows than this for each term, the training rows of a fold may be wide.
+ROWS_FOR_TALL_FOLDS = 2
+
 
 class _Settings(NamedTuple):
     layout: Layout
@@ -87,22 +90,20 @@ def _further_down(
     """On a default grid that starts lower, if the rows show that it should."""
     first, old = first_by_rows(design, sums), scores.alphas
     alphas = log_grid(first, largest(old), DEFAULT_ALPHAS, settings.layout.dtype)
+    is_lower = WORTH_RESCORING * first < smallest(old)
     problem = design, sums, alphas, folds, settings
-    return backend_of(old).patch(
-        WORTH_RESCORING * first < smallest(old), scores, _carefully, *problem
-    )
+    return backend_of(old).patch(is_lower, scores, _carefully, *problem)
 
 
 def _carefully(
     design: Design, sums: Scatter, alphas: Array | None, folds: Folds | None, settings: _Settings
 ) -> Scores:
-    xp, (layout, rotates, is_default) = namespace(sums.squares), settings
+    xp, (layout, rotates, _) = namespace(sums.squares), settings
     if alphas is None:
         alphas, _ = spanning(design, spectrum_of(design, sums), layout.dtype)
     if design.model.degree == 1 or design.has_metric or alphas.dtype == xp.float32:
         return _in_floats(design, sums, alphas, folds, rotates)
-    grid = alphas, xp.zeros_like(alphas, dtype=xp.bool)
-    survey = partial(_surveyed, layout, is_default)
+    grid, survey = (alphas, xp.zeros_like(alphas, dtype=xp.bool)), partial(_surveyed, settings)
     alphas, lost = where_doubted(parallel.is_lossy(design), grid, survey, design, sums)
     # At a lost alpha, leave-one-out would take every leverage for 1, and refit every row.
     harmless = capped(largest(sums.squares), 1 / smallest_normal(alphas))
@@ -119,7 +120,7 @@ def _in_floats(
     doubtful = None if noise is None else careful.is_doubtful(design, noise, folds)
     if doubtful is not None and rotates and not design.has_penalty_matrix:
         # The wide training rows of a fold mix terms of all sizes, so a doubt reaches every alpha.
-        if folds is not None and 2 * design.columns > design.y.shape[1]:
+        if folds is not None and design.y.shape[1] < ROWS_FOR_TALL_FOLDS * design.columns:
             doubtful = doubtful | anywhere(doubtful)
         scores = careful.rescored(training, alphas, folds, scores, doubtful)
     elif doubtful is not None:
@@ -132,23 +133,23 @@ def _fits_decimals(design: Design) -> bool:
     return int(design.y.shape[1]) * design.columns**2 <= MOST_WORK
 
 
-def _surveyed(layout: Layout, is_default: bool, grid: Grid, design: Design, sums: Scatter) -> Grid:
+def _surveyed(settings: _Settings, grid: Grid, design: Design, sums: Scatter) -> Grid:
     """For one problem. If it is too large for decimals, its default grid starts above the lost."""
-    alphas, xp = grid[0], namespace(sums.squares)
+    alphas, xp, is_small = grid[0], namespace(sums.squares), _fits_decimals(design)
+    if not is_small and parallel.product_loss(design) < parallel.WORST_LOSS:
+        return grid
     noise = careful.path_noise(Training.of(design, sums, alphas), alphas)
-    if _fits_decimals(design):
+    if is_small:
         wanted = alphas > 0
         if xp.any(alphas == 0):  # which keeps its score if `ols` drops terms for their rounding
             rank = methods.solve(design, 0 * alphas[:, :1, :], "auto")[0].verdict.rank
             wanted |= (alphas == 0) & (rank == capped(design.freedom(rank), design.columns))
         return alphas, wanted & anywhere(wanted & (noise > SCORE_MARGIN * allowed_error(noise)))
     lost = (alphas > 0) & (noise > careful.ROUGH_NOISE)
-    if not xp.any(lost) or parallel.product_loss(design) < parallel.WORST_LOSS:
-        return grid
-    if not is_default or xp.all(lost[:, -1, :]):
+    if not (settings.is_default and xp.any(lost)) or xp.all(lost[:, -1, :]):
         return alphas, lost
     first = smallest(xp.where(alphas > largest(xp.where(lost, alphas, 0.0)), alphas, xp.inf))
-    return log_grid(first, largest(alphas), DEFAULT_ALPHAS, layout.dtype), grid[1]
+    return log_grid(first, largest(alphas), DEFAULT_ALPHAS, settings.layout.dtype), grid[1]
 
 
 def _in_decimals(old: Scores, design: Design, folds: Folds | None, lost: Array) -> Scores:
