@@ -166,6 +166,13 @@ def test_so_do_those_of_other_fits_and_tables(route):
     assert_allclose(np.asarray(predicted), np.tile(exact_values(X, y), 50), atol=1e-5)
 
 
+def test_and_those_of_a_fit_that_has_no_cond(library):
+    X, y = times(0, 1e7, 30)
+    X = X - X.mean(axis=0).round()  # or the rows would be moved to the centre, in float64
+    predicted = library.run(nq.lasso, X, y, alpha=1e-9).predict(library.asarray(X))
+    assert_allclose(to_numpy(predicted), exact_values(X, y), atol=1e-5)
+
+
 def test_and_those_under_a_vmap():
     torch = pytest.importorskip("torch")
     X, y = times(0, 1e7, 30)

@@ -110,11 +110,8 @@ def predict(
     is_single = float_type(coef) == namespace(coef).float32
     if batch and is_sparse(X):
         raise TypeError("X is sparse, and the fit is a batch. A batch predicts dense rows alone.")
-    ops = backend_of(X)
-    may_cancel = is_single and (
-        ops.reads_freely if cond is None else may_hold(cond > HARMLESS_COND)
-    )
-    return ops.call(_evaluate, pieces, local, degree, batch, is_single, may_cancel)
+    may_cancel = is_single and (cond is None or may_hold(cond > HARMLESS_COND))
+    return backend_of(X).call(_evaluate, pieces, local, degree, batch, is_single, may_cancel)
 
 
 def _evaluate(
