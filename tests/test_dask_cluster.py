@@ -85,6 +85,23 @@ def test_only_summaries_leave_a_worker(client, name):
     assert_allclose(fit.coef, expected.coef, rtol=1e-12, atol=1e-12)
 
 
+def test_a_pass_never_meets_the_tasks_of_the_last(client):
+    class Leftovers(distributed.SchedulerPlugin):
+        def __init__(self):
+            self.counts = []
+
+        def update_graph(self, scheduler, *, tasks, **_):
+            self.counts.append(len(scheduler.tasks.keys() - set(tasks)))
+
+    scheduler, leftovers = client.cluster.scheduler, Leftovers()
+    scheduler.add_plugin(leftovers, name="leftovers")
+    for _ in range(3):
+        FITS["folds"](*generated(4))
+    scheduler.remove_plugin("leftovers")
+    assert len(leftovers.counts) > 3
+    assert not any(leftovers.counts)
+
+
 def test_killed_worker_leaves_the_answer_unchanged(client, tmp_path):
     grave = tmp_path / "killed"
 

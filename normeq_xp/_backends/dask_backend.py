@@ -4,6 +4,7 @@ A task runs the NumPy kernel over one chunk of rows, and a tree of tasks merges 
 Tasks have no side effects, so a scheduler may run them again after it loses a worker.
 """
 
+import asyncio
 from collections.abc import Callable
 from functools import partial, reduce
 from math import isnan
@@ -14,6 +15,7 @@ import dask
 import dask.array as da
 import numpy as np
 from array_api_compat.dask import array as xp
+from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 
 from .numpy_backend import BACKEND as HOST
@@ -45,7 +47,7 @@ class DaskBackend(Backend):
         return np.asarray(array)
 
     def computed(self, arrays: Tree) -> Tree:
-        return with_arrays(arrays, dask.compute(*arrays_in(arrays)))
+        return with_arrays(arrays, _compute(*arrays_in(arrays)))
 
     def paired(self, arrays: Tree, *, counted: bool = False) -> Tree:
         given = [_checked(a) for a in arrays_in(arrays)]
@@ -89,7 +91,7 @@ class DaskBackend(Backend):
                 summaries, _first, merge_all, keepdims=True, split_every=FAN_IN, **options
             )
             with blas_threads_borrowed():  # the scheduler's own threads fill the cores
-                return total.compute().item()  # type: ignore[no-any-return]
+                return _compute(total)[0].item()  # type: ignore[no-any-return]
 
         try:
             total = fold(rows)
@@ -131,6 +133,18 @@ def _is_dask(array: Array) -> bool:
     return isinstance(array, da.Array)
 
 
+def _compute(*arrays: Array) -> tuple[Array, ...]:
+    """`dask.compute`, after a cluster has been told to forget the last graph.
+
+    Passes share keys but fuse them differently, which can fail a scheduler that holds both. A
+    client's release is queued on its event loop, where the next graph could overtake it.
+    """
+    client: Any = getattr(get_scheduler(), "__self__", None)
+    if hasattr(client, "sync"):
+        client.sync(asyncio.sleep, 0)
+    return dask.compute(*arrays)  # type: ignore[no-any-return]
+
+
 def _new_name() -> str:
     """Left to itself, Dask would name tasks by hashing every array that they hold."""
     return f"normeq_xp-{uuid4().hex}"
@@ -154,7 +168,7 @@ def _checked(array: Array) -> Array:
 def _measured(arrays: Tree) -> Tree:
     """With known chunk sizes, from one read of any source that they share."""
     unknown = [a for a in arrays_in(arrays) if isnan(a.size)]
-    shapes = iter(dask.compute(*(_boxed(np.shape, a) for a in unknown)))
+    shapes = iter(_compute(*(_boxed(np.shape, a) for a in unknown)))
 
     def sized(a: Array) -> Array:
         if not isnan(a.size):
