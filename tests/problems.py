@@ -24,6 +24,15 @@ def dependent(rng, rows, columns, rank, cond=1.0):
     return rng.permutation(np.column_stack([basis, basis @ mixing]), axis=1)
 
 
+def start_and_end(first, span, longest, rows=200, dtype=float):
+    """Starts and ends, and a target that hangs on their difference."""
+    rng = np.random.default_rng(0)
+    start, share = rng.uniform(0, span, rows), rng.uniform(0.1, 1, rows)
+    X = (first + np.c_[start, start + share * longest]).round()
+    y = 3 * share + 4 * share**2 + start / span + rng.normal(size=rows) / 10
+    return X.astype(dtype), y.astype(dtype)
+
+
 @dataclass
 class Case:
     """A problem, and the options that `ridge` and the exact oracle both take."""

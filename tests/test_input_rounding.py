@@ -1,6 +1,6 @@
 """Columns that differ by a few of their last places, beside columns that only rounding parts."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pytest
@@ -10,20 +10,13 @@ import normeq_xp as nq
 
 from . import exact
 from .libraries import to_numpy
+from .problems import start_and_end
 
 f4 = np.float32
+times = partial(start_and_end, dtype=f4)
 
 #: The first start, the span of the starts, and the longest duration.
 UNIX_TIMES, WHOLE_NUMBERS = (1.7e9, 3e7, 3600), (1e7, 1e5, 15)
-
-
-def times(first, span, longest, rows=200, dtype=f4):
-    """Starts and ends, and a target that hangs on their difference."""
-    rng = np.random.default_rng(0)
-    start, share = rng.uniform(0, span, rows), rng.uniform(0.1, 1, rows)
-    X = (first + np.c_[start, start + share * longest]).round()
-    y = 3 * share + 4 * share**2 + start / span + rng.normal(size=rows) / 10
-    return X.astype(dtype), y.astype(dtype)
 
 
 def exact_values(X, y):
@@ -121,6 +114,31 @@ def test_it_warns_and_a_penalty_keeps_the_direction():
     with pytest.warns(nq.AccuracyWarning, match="add a penalty"):
         nq.ols(X, y)
     assert_allclose(nq.ridge(X, y, alpha=1e-3).predict(X), exact_values(X, y), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: nq.ols(X, y, method="svd"),
+        lambda X, y: nq.Moments.of(X, y).ols(),
+        lambda X, y: nq.rolling(X, y, 199)[-1],
+    ],
+    ids=["svd", "Moments", "rolling"],
+)
+def test_so_do_the_solvers_that_read_the_rows_once(fit):
+    X, y = times(1.7e9, 3e7, 600)
+    with pytest.warns(nq.AccuracyWarning):
+        assert not fit(X, y).ok
+    assert fit(X, y[::-1]).ok
+
+
+def test_a_stream_does_not_take_heavy_rows_for_many():
+    rng = np.random.default_rng(0)
+    parts, y = f4(100 + rng.uniform(size=(300, 16, 5))), f4(rng.normal(size=(300, 16)))
+    X = np.concat([parts, added(parts).T[..., None]], axis=-1)
+    fit = nq.Moments.of(X, y, weights=np.full_like(y, 1e6)).ols()
+    assert (fit.rank == 5).all()
+    assert fit.ok.mean() > 0.99
 
 
 def test_few_rows_do_not_show_that_a_direction_is_real():

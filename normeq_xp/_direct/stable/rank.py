@@ -43,6 +43,10 @@ MISSED_OF_RESIDUAL = 0.25
 #: and normal errors would give it as much in fewer fits than this.
 MISSED_BY_CHANCE = 1e-9
 
+#: A stream knows its weight and not its rows, so it is trusted to have no more than this many to
+#: spare. The direction must then hold three quarters of the residual.
+STREAM_SPARE_ROWS = 30.0
+
 
 class Spectrum(NamedTuple):
     """The SVD of the centred columns divided by `norms`. Dropped directions are zero."""
@@ -127,10 +131,17 @@ def is_missed(design: Design, reduced: Reduced, spectrum: Spectrum) -> Array:
     along = transposed_times(spectrum.dropped, target)
     best = largest(xp.where(may_be_real.mT, along * along, 0.0), -2)
     share = best / or_one(residual * residual + norm(along) ** 2)
-    spare_rows = floored(design.freedom(spectrum.top) - float(design.columns), 0.0)
+    spare_rows = floored(_spare_rows(design, scaling), 0.0)
     is_beyond_chance = floored(1 - share, 0.0) ** (spare_rows / 2) < MISSED_BY_CHANCE
     matters = (best > MISSED_OF_TARGET * scaling.y_spread**2) & (scaling.y_variation > 0)
     return anywhere(matters & (share > MISSED_OF_RESIDUAL) & is_beyond_chance)
+
+
+def _spare_rows(design: Design, scaling: Scaling) -> Array:
+    if design.y.shape[1]:
+        return design.freedom(scaling.weight) - float(design.columns)
+    weight = scaling.weight / scaling.units.row / scaling.units.row
+    return capped(weight - float(design.columns + design.model.intercept), STREAM_SPARE_ROWS)
 
 
 def _shaken(design: Design, scaling: Scaling, root: Array, noise: Array, coef: Array) -> Array:

@@ -94,10 +94,9 @@ def factorise(
     if not polish or design.model.result_eps > epsilon(root):  # no correction need follow
         problem = root, target, spectrum.dropped, answer
         answer = ops.patch(~spectrum.may_be_exact, answer, _with_dropped_rows, *problem)
-    if polish:
-        never = ops.xp.zeros_like(deficient)
-        missed = ops.patch(~spectrum.may_be_exact, never, is_missed, design, reduced, spectrum)
-        answer = answer._replace(tilt=ops.xp.where(missed, ops.xp.inf, answer.tilt))
+    never = ops.xp.zeros_like(deficient)
+    missed = ops.patch(~spectrum.may_be_exact, never, is_missed, design, reduced, spectrum)
+    answer = answer._replace(tilt=ops.xp.where(missed, ops.xp.inf, answer.tilt))
     residual = ops.xp.hypot(residual, norm(transposed_times(spectrum.dropped, target)))
     return _draft(scaling, sizes, root, spectrum, answer, residual)
 
