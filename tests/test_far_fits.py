@@ -8,6 +8,7 @@ import normeq_xp as nq
 
 from . import exact
 from .libraries import to_numpy
+from .problems import start_and_end
 
 ROWS = np.arange(16)
 WAVE = np.round(64 * np.sin(ROWS / 3) + 8 * np.cos(ROWS**2)) / 64
@@ -68,6 +69,31 @@ def test_new_rows_see_the_terms_that_the_data_could_not_tell_apart():
     X, degree = TABLES["four days"]
     fit, truth = nq.ols(X, WAVE, degree=degree), exact.ridge(X, WAVE, degree=degree)
     assert_allclose(fit.predict(HOURS), predictions_of(truth, HOURS, degree), rtol=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+@pytest.mark.parametrize(
+    ("rows", "degree", "span", "longest", "rtol"),
+    [(8, 5, 3e7, 1e7, 1e-9), (5, 4, 1e5, 3600, 1e-9), (5, 3, 3e7, 3600, 1e-4)],
+)
+def test_new_rows_see_every_term_of_a_wide_expansion(rows, degree, span, longest, rtol, alpha):
+    X, y = start_and_end(1.7e9, span, longest, rows=20)
+    fit = nq.ridge(X[:rows], y[:rows], alpha, degree=degree)
+    truth = predictions_of(exact.ridge(X[:rows], y[:rows], alpha, degree=degree), X, degree)
+    assert fit.ok
+    assert_allclose(fit.predict(X), truth, atol=rtol * abs(truth).max())
+
+
+def test_a_wide_expansion_that_floats_cannot_add_up_is_not_ok():
+    X, y = start_and_end(1.7e9, 3e7, 60, rows=8)
+    with pytest.warns(nq.AccuracyWarning):
+        assert not nq.ridge(X, y, 1.0, degree=4).ok
+
+
+def test_a_fixed_duration_costs_predictions_no_digits():
+    X = np.c_[HOURS, HOURS + 600]
+    fit, truth = nq.ridge(X, WAVE, 1.0, degree=2), exact.ridge(X, WAVE, 1.0, degree=2)
+    assert_allclose(fit.predict(X + 900), predictions_of(truth, X + 900, 2), atol=1e-10)
 
 
 def test_small_coefficients_keep_their_own_digits():

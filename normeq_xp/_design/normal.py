@@ -20,7 +20,7 @@ from .._numerics.dense import epsilon, or_one, unit_for
 from .._numerics.pair import Pair
 from .._numerics.sliced import FULL_DEPTH, LONGEST_SUM, Sliced, rounding
 from .design import Block, Design, Model, Units
-from .plane import ENOUGH_DIGITS, Local, Parameters
+from .plane import ENOUGH_DIGITS, Local, Parameters, left_out
 from .polynomial import FAR, expand, terms_of
 from .residual import ExactRows
 from .rounding import LARGEST_NOISE, input_rounding
@@ -67,9 +67,9 @@ class Normal(NamedTuple):
         means, sizes, at = self.sums[p], np.sqrt(self.sums.diagonal()), p + 1 + targets
         terms, whole = sizes[: p + 1], combined(coef.T, self.moved.T).T
         intercept = (means[at] - means[: p + 1] @ whole) * int(design.model.intercept)
-        # A dependent term adds nothing on the data, where a huge one would cost their digits.
         allowed = Decimal(eps ** (ENOUGH_DIGITS - 1)) * sizes[at]
-        huge = np.where(abs(whole) * terms[:, None] > allowed, whole, 0 * whole)
+        has_share, is_huge = (self.shares != 0) * 1.0, abs(whole) * terms[:, None] > allowed
+        huge = np.where(left_out(design, has_share[None], is_huge[None])[0], whole, 0 * whole)
         near = whole - huge + combined(huge.T, self.shares.T).T
         near[p], whole[p] = near[p] + intercept, whole[p] + intercept
         # But on nearly parallel columns, its shares in the others may be larger still.

@@ -7,10 +7,10 @@ remembers its polynomial about a point among the data.
 from typing import NamedTuple
 
 from .._backends import Array, backend_of, map_arrays, namespace
-from .._numerics.dense import anywhere, may_hold, times
+from .._numerics.dense import anywhere, diagonal, may_hold, times, total
 from .._numerics.pair import Pair
 from .design import Design
-from .polynomial import recentred
+from .polynomial import expand, recentred
 
 #: An answer, or a form to predict by, needs no second thought if it keeps this share of the digits.
 ENOUGH_DIGITS = 0.7
@@ -64,6 +64,24 @@ class Parameters(NamedTuple):
         shift = shift if origin_low is None else shift + (near.origin_low - origin_low)
         params = recentred(namespace(shift).concat([coef, level], axis=1), shift, degree)
         return self._replace(local=near._replace(coef=params[:, :-1, :], level=params[:, -1:, :]))
+
+
+def left_out(design: Design, has_share: Array, is_huge: Array) -> Array:
+    """The terms to predict without: huge dependent ones, if new rows share their dependences.
+
+    Such a term adds nothing on the data, and would cost their digits. But a table with few rows has
+    dependences by chance, and needs all its terms. Those take most of the independent terms, where
+    a flag's square takes few, and do not follow from a linear one among the features.
+
+    `has_share` is 1 where a column's term is made of a row's, with the constant last.
+    """
+    xp, features, is_own = namespace(has_share), design.X.shape[-1], diagonal(has_share)
+    is_linear = total(has_share[:, features:-1, :features]) == 0
+    is_linear &= (is_own.mT[..., :features] == 0) & anywhere(is_own[:, features:-1, :] > 0)
+    is_apart = expand(xp.astype(~is_linear, is_own.dtype), design.model.degree)
+    shares = xp.concat([is_apart, is_own[:, -1:, :]], axis=-1) * total(has_share)
+    is_by_chance = (2 * shares.mT > total(is_own)) & (is_own == 0)
+    return is_huge & ~xp.any(is_huge & is_by_chance, axis=-2, keepdims=True)
 
 
 def parameters_of(

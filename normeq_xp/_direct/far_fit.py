@@ -11,7 +11,7 @@ from typing import Any
 from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.penalty import standard_metric
-from .._design.plane import ENOUGH_DIGITS, Local, Parameters
+from .._design.plane import ENOUGH_DIGITS, Local, Parameters, left_out
 from .._design.rounding import input_rounding
 from .._design.scatter import Mean
 from .._design.stream import DISTINCT_MEANS, Stream
@@ -26,6 +26,7 @@ from .._numerics.dense import (
     largest,
     norm,
     or_one,
+    total,
     where_each,
     worst,
 )
@@ -148,7 +149,7 @@ def _rotated(
     if design.model.standardize:
         metric = standard_metric(alpha, spread.mT / xp.sqrt(weight), levels.mT)
     metric = metric * centred.penalty_roots(design, alpha, metric)
-    to_raw, mix = Rotation.of(centred, metric).matrices(metric)
+    to_raw, mix, dependent = Rotation.of(centred, metric).matrices(metric)
 
     def with_targets(terms: Array, both: Array) -> Array:
         return xp.concat([terms, both[..., p:]], axis=-1)
@@ -170,7 +171,8 @@ def _rotated(
     coef, near = to_raw @ found, mix @ found
     near = xp.concat([near[:, :p, :], near[:, p:, :] + level - centre @ found], axis=1)
     y_size = xp.hypot(norm(factor[..., p:]) / xp.sqrt(weight), shift[..., p:])
-    near = near + _unseen(centred, coef, y_size, design.model.result_eps)
+    unseen, off = _unseen(design, centred, dependent, found, y_size)
+    near = near + unseen
     intercept = ((shift + offset)[..., p:] - levels @ coef) * float(design.model.intercept)
 
     if not design.model.intercept:
@@ -184,7 +186,9 @@ def _rotated(
     raw_norms = xp.hypot(spread.mT, xp.sqrt(alpha) * metric)
     on_coef = norm(raw_norms * miss) / or_one(xp.maximum(norm(raw_norms * coef), least))
     on_level = abs(levels) @ miss / or_one(abs(levels) @ abs(coef) + y_size)
-    error = xp.maximum(solution.verdict.error, worst(xp.maximum(on_coef, on_level)))
+    error = xp.maximum(
+        solution.verdict.error, worst(xp.maximum(xp.maximum(on_coef, on_level), off))
+    )
 
     origin, low = centred.origin.plus(design.base) if design.base else (centred.origin.high, None)
     local = Local(origin, low, near[:, :p, :], near[:, p:, :])
@@ -192,13 +196,17 @@ def _rotated(
     return Answer(Parameters(coef, intercept, local), verdict), raw_norms
 
 
-def _unseen(centred: CentredProducts, coef: Array, y_size: Array, eps: float) -> Array:
+def _unseen(
+    design: Design, centred: CentredProducts, mix: Array, found: Array, y_size: Array
+) -> tuple[Array, Array]:
     """What dependent terms add to the polynomial about the centre, which only new rows can see.
 
-    It cancels on the data, so a term that is large enough to cost their digits is left out.
+    With it comes what its huge terms cost the predictions, as a share of y.
     """
-    ops, moved = backend_of(coef), centred.moved.high
-    rounding = eps * centred.sizes * (abs(moved) @ abs(coef))
-    is_small = rounding < eps**ENOUGH_DIGITS * y_size
-    dependences = ops.eye(moved.shape[1], coef) - centred.shares
-    return dependences @ ops.xp.where(is_small, moved @ coef, 0.0)
+    ops, shares, eps = backend_of(found), centred.shares, design.model.result_eps
+    xp, rounding = ops.xp, eps * centred.sizes * (abs(mix) @ abs(found)) / or_one(y_size)
+    is_huge = ~(rounding < eps**ENOUGH_DIGITS)
+    stays = ~left_out(design, abs(xp.sign(shares)), is_huge)
+    dependences = ops.eye(shares.shape[1], found) - shares
+    cost = total(xp.where(stays & is_huge, rounding, 0.0))
+    return dependences @ xp.where(stays, mix @ found, 0.0), cost

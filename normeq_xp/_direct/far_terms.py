@@ -109,23 +109,30 @@ class Rotation(NamedTuple):
     origin: Pair
     scaled: Array  #: `F`, (batch, p + 1, p), with a last row for the constant
     mixed: Array  #: `Y`, (batch, p, p)
+    dependent: Array  #: like `scaled`: the rows of `L Y⁻¹` for the terms that `F` leaves out
 
     @staticmethod
     def of(centred: CentredProducts, metric: Array) -> "Rotation":
         """For the penalty `|metric * coef|²`, or one near it."""
-        return Rotation(centred.origin, *_eliminate(centred.reduced(), centred.sizes / metric.mT))
+        xp, sizes = namespace(metric), centred.sizes / metric.mT
+        is_own = (diagonal(centred.shares) == 1) & (centred.sizes > 0)
+        rows = map_arrays(lambda a, b: xp.where(is_own, a, b), centred.reduced(), centred.moved)
+        scaled, mixed = _eliminate(rows, xp.where(is_own, sizes, 0.0))
+        own, dependent = (xp.where(a, scaled, 0.0) for a in (is_own, ~is_own))
+        return Rotation(centred.origin, own, mixed, dependent)
 
-    def matrices(self, metric: Array) -> tuple[Array, Array]:
-        """What takes the coefficients of the rotated terms to raw ones, and to those of `C`."""
+    def matrices(self, metric: Array) -> tuple[Array, Array, Array]:
+        """From the rotated terms' coefficients to raw ones, and to `C`'s: own, and dependent."""
         ops, mixed = backend_of(metric), self.mixed / metric.mT
         lengths = largest(ops.xp.abs(mixed), -1)
         mixed = mixed / lengths
         root = ops.cholesky(mixed @ mixed.mT)
-        return mixed.mT @ ops.invert_upper(root) / metric, (self.scaled * lengths.mT) @ root.mT
+        own, dependent = ((a * lengths.mT) @ root.mT for a in (self.scaled, self.dependent))
+        return mixed.mT @ ops.invert_upper(root) / metric, own, dependent
 
     def applied(self, metric: Array, *designs: Design) -> tuple[Array, list[Design]]:
         """Plain ridge problems that fit alike; and what takes their coefficients to raw ones."""
-        to_raw, mix = self.matrices(metric)
+        to_raw, mix, _ = self.matrices(metric)
         return to_raw, [self._combined(design, mix, standardize=False) for design in designs]
 
     def variation(self, design: Design) -> Design:
@@ -202,6 +209,7 @@ def _eliminate(matrix: Pair, sizes: Array) -> tuple[Array, Array]:
     """`F` and `Y`, with the pivots of `sizes * matrix` from the largest down.
 
     Entries cancel exactly if several features are far from zero, so this is in twice the precision.
+    Rows of size 0 hold no pivot, and only follow.
     """
     ops, p = backend_of(sizes), sizes.shape[-1]
     xp, columns, rows = ops.xp, ops.arange(p, sizes), ops.arange(p + 1, sizes)[:, None]
@@ -209,7 +217,7 @@ def _eliminate(matrix: Pair, sizes: Array) -> tuple[Array, Array]:
 
     def tangled(matrix: Pair) -> Array:
         """The entries that share a row or a column with another. Most terms have none."""
-        present = xp.astype(xp.abs(matrix.high) > 0, sizes.dtype)
+        present = xp.astype((xp.abs(matrix.high) > 0) & (sizes > 0), sizes.dtype)
         return present * (total(present) + total(present, -1)) > 2
 
     def first(a: Array, axis: int) -> Array:
