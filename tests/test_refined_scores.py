@@ -103,6 +103,15 @@ def test_the_default_grid_reaches_a_signal_between_two_columns(library, cv):
     assert to_numpy(selection.mse).min() < 1.001 * squares.sum() / 30
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_it_does_so_in_a_nearly_square_table(standardize):
+    rng = np.random.default_rng(0)
+    X, signal = rng.normal(size=(140, 30)), rng.normal(size=140)
+    X[:, 1] = X[:, 0] + 1e-8 * signal
+    y = signal + rng.normal(size=140) / 10
+    assert nq.ridge_cv(X[:40], y[:40], standardize=standardize).fit.score(X[40:], y[40:]) > 0.9
+
+
 @pytest.mark.parametrize("model", [{}, {"standardize": True}, {"penalty": np.array([1, 2, 3.0])}])
 def test_the_default_grid_reaches_a_cubic_in_years(model):
     years = np.arange(1990.0, 2020)[:, None]
