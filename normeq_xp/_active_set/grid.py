@@ -47,9 +47,8 @@ HELD_SHARE = 1e-2
 
 def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, Array]:
     """The first alpha and the last, for all targets. `rows` are the degrees of freedom."""
-    xp, l1_ratio = namespace(rows), settings.l1_ratio
-    (to_threshold, to_ridge), (coef, pulls) = problem.penalty_units(), _at_rest(problem, settings)
-    to_threshold, to_ridge = l1_ratio * problem.y_scale * to_threshold, (1 - l1_ratio) * to_ridge
+    xp, (to_threshold, to_ridge) = namespace(rows), penalty_parts(problem, settings)
+    coef, pulls = _at_rest(problem, settings)
     pulls = xp.where(to_threshold > 0, pulls, 0.0)
     first = or_one(largest(pulls / or_one(to_threshold + to_ridge * xp.abs(coef))))
 
@@ -80,8 +79,29 @@ def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, A
     shrunk = columns.solve(ones, last * smallest(ridge, -1), correlations)
     held = total((free - shrunk) * (2 * correlations - columns.times(free + shrunk)))
     is_short = (held > least) & _is_signal(free, shrunk, held / unexplained, rows)
-    further = xp.where(is_tall, EXCESS_SHARE * unexplained, HELD_SHARE * held) / or_one(charge)
+    further = may_hold_back(unexplained, held, is_tall) / or_one(charge)
     return first, xp.minimum(last, smallest(xp.where(is_short, further, inf)))
+
+
+def penalty_parts(problem: Normalised, settings: Settings) -> tuple[Array, Array]:
+    """The threshold and the ridge of each column at an alpha of 1."""
+    (to_threshold, to_ridge), l1_ratio = problem.penalty_units(), settings.l1_ratio
+    return l1_ratio * problem.y_scale * to_threshold, (1 - l1_ratio) * to_ridge
+
+
+def may_hold_back(unexplained: Array, held: Array, is_tall: Array) -> Array:
+    """The share of the target's variance that the last alpha may cost, to find a signal."""
+    return namespace(held).where(is_tall, EXCESS_SHARE * unexplained, HELD_SHARE * held)
+
+
+def surely_spare(spare: Array) -> Array:
+    """The least that the squares of unit noise sum to in so many directions, but by `CHANCE`."""
+    return floored(namespace(spare).sqrt(floored(spare, 0.0)) - CHANCE, 0.0) ** 2
+
+
+def beats_chance(gain: Array, directions: Array, spare: Array) -> Array:
+    """An F test of a `gain`, relative to a residual that has `spare` degrees of freedom."""
+    return gain * surely_spare(spare) > (namespace(gain).sqrt(directions) + CHANCE) ** 2
 
 
 def _is_signal(free: Array, shrunk: Array, gain: Array, rows: Array) -> Array:
@@ -92,9 +112,8 @@ def _is_signal(free: Array, shrunk: Array, gain: Array, rows: Array) -> Array:
     """
     xp, p, squares = namespace(free), free.shape[1], free**2
     directions = total(xp.astype(2 * xp.abs(shrunk) < xp.abs(free), free.dtype))
-    spare = xp.sqrt(floored(rows - p, 0.0)) - CHANCE
     stands_out = p * largest(squares, -2) > 2 * log(p / FALSE_ALARMS) * total(squares)
-    return xp.where(spare > 0, gain * spare**2 > (xp.sqrt(directions) + CHANCE) ** 2, stands_out)
+    return xp.where(rows - p > CHANCE**2, beats_chance(gain, directions, rows - p), stands_out)
 
 
 def _at_rest(problem: Normalised, settings: Settings) -> tuple[Array, Array]:

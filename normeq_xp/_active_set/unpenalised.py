@@ -15,6 +15,7 @@ from .._design.scaling import Scaling
 from .._design.sparse import is_too_large
 from .._direct import per_target
 from .._direct.convergence import SLOWEST_CONTRACTION
+from .._direct.solution import Answer
 from .._numerics.dense import (
     anywhere,
     arbitrary_column,
@@ -69,7 +70,7 @@ def corrected(
 ) -> Outcome:
     if is_blind is None:
         return outcome
-    ops, rounding, design = backend_of(alpha), design.model.rounding, design._replace(penalty=None)
+    ops, rounding = backend_of(alpha), design.model.rounding
     outcome = outcome._replace(finished=outcome.finished & ~is_blind)
     # A compiler would add the whole ladder to every lasso, so it does this only for mixed types.
     is_mixed = isinstance(rounding, tuple)
@@ -129,10 +130,14 @@ def _nearly_dependent(design: Design, problem: Normalised, scaling: Scaling, fre
     return as_columns(map_columns(of_target, (free,)))
 
 
+def least_squares(design: Design, bounds: Box | None, zero: Array) -> Answer:
+    """The lasso at alpha 0, by the direct solvers."""
+    design = design._replace(penalty=None)
+    return bounded.solve(design, zero, bounds) if bounds else per_target.solve(design, zero, "auto")
+
+
 def _directly(design: Design, wanted: Array, bounds: Box | None, outcome: Outcome) -> Outcome:
     zero = namespace(wanted).zeros_like(outcome.optimality[..., :1])
-    parameters, verdict = (
-        bounded.solve(design, zero, bounds) if bounds else per_target.solve(design, zero, "auto")
-    )
+    parameters, verdict = least_squares(design, bounds, zero)
     direct = Outcome(parameters.coef, zero + 1, verdict.error, verdict.error < 1)
     return where_each(wanted, direct, outcome)

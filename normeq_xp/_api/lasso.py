@@ -166,7 +166,7 @@ def _select(
     design, layout, given = problem.design(), problem.layout, as_grid(alphas, problem)
     ops, folds = backend_of(design.X), folds.for_batch(design.X.shape[0])
     arguments = design, given, problem.box(), folds, settings, layout
-    scores, outcome, scaling, rescored = ops.solve_batch(score, *arguments)
+    scores, outcome, rescored, scaling = ops.solve_batch(score, *arguments)
     alpha = scores._replace(alphas=scores.alphas if given is None else given).best_alpha(False)
     fields = scores.fields(layout, per_target=False)
     fields = ops.without_derivatives(fields, (problem, alphas), "A score or path of lasso_cv")

@@ -1,8 +1,8 @@
 """The lasso's path on all the rows and in each fold. Small problems are solved as one batch."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._active_set import grid, path, precise, unpenalised
+from .._active_set import grid, path, precise, shortfall, unpenalised
 from .._active_set.columns import repeated
 from .._active_set.face import only
 from .._active_set.lasso import doubted
@@ -14,16 +14,34 @@ from .._design.design import Design
 from .._design.plane import Local
 from .._design.scaling import Scaling
 from .._design.scatter import Scatter, all_sums
-from .._design.sparse import CentredTable, block_of
+from .._design.sparse import CentredTable, block_of, is_too_large
 from .._direct.doubt import where_doubted
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
+from .._numerics.dense import largest, or_one, smallest
 from .._numerics.pair import Pair
 from .choice import Scores, deviations_of, log_grid
 from .scores import FoldErrors, by_runs, cross_validate, held_out_errors, misfits, squares_of
 
 #: The size of the default grid, as in scikit-learn.
 DEFAULT_ALPHAS = 100
+
+
+class _Task(NamedTuple):
+    """All that scoring needs but the grid."""
+
+    design: Design
+    folds: Folds
+    settings: Settings
+    sums: Scatter
+    whole: Normalised
+    scaling: Scaling
+
+
+class _Scored(NamedTuple):
+    scores: Scores
+    outcome: Outcome  #: the fit of all rows at the best alpha, which answers for every search made
+    in_decimals: Array  #: whether the scores had to be found so, as the fit then should be too
 
 
 def score(
@@ -33,17 +51,54 @@ def score(
     folds: Folds,
     settings: Settings,
     layout: Layout,
-) -> tuple[Scores, Outcome, Scaling, Array]:
-    """Also the fit of all rows at the best alpha, which answers for every search made.
-
-    Last, whether the scores had to be found in decimals, as the fit then should be too.
-    """
+) -> tuple[Scores, Outcome, Array, Scaling]:
+    """The fields of `_Scored`, and the scaling of all rows."""
     sums = all_sums(design)
-    xp, (whole, scaling) = namespace(sums.squares), Normalised.of(design, bounds, sums)
-    y_unit = scaling.units.y
-    if alphas is None:
-        ends = grid.ends(whole, settings, design.freedom(scaling.weight))
-        alphas = log_grid(*ends, DEFAULT_ALPHAS, layout.dtype)
+    whole, scaling = Normalised.of(design, bounds, sums)
+    task = _Task(design, folds, settings, sums, whole, scaling)
+    if alphas is not None:
+        return *_on_grid(task, alphas), scaling
+    rows = design.freedom(scaling.weight)
+    alphas = log_grid(*grid.ends(whole, settings, rows), DEFAULT_ALPHAS, layout.dtype)
+    found = _on_grid(task, alphas)
+    if is_too_large(design):  # for least squares to be found directly
+        return *found, scaling
+    end = shortfall.End.of(whole, alphas, found.scores.path, found.scores.mse)
+    is_short = shortfall.is_possible(whole, settings, end, rows, folds.total)
+    return *where_doubted(is_short, found, _further_down, task, end, layout), scaling
+
+
+def _further_down(found: _Scored, task: _Task, end: shortfall.End, layout: Layout) -> _Scored:
+    """One problem on a grid that goes on toward least squares, if that scores better."""
+    (design, _, settings, _, whole, scaling), old = task, found.scores
+    xp, rows = namespace(old.mse), design.freedom(scaling.weight)
+    free, verdict = unpenalised.least_squares(design, whole.bounds, xp.zeros_like(rows))
+    both = xp.stack([old.path[:, -1, ...], free.coef], axis=1)
+    to_share = (whole.y_scale / old.y_unit * scaling.units.row) ** 2 / scaling.weight
+    errors = _errors_in(design, scaling, old.y_unit, both) * to_share
+    coef = free.coef * (whole.y_scale / or_one(whole.x_scale))
+    limit = shortfall.Limit(
+        coef, errors[:, 1:, :], errors[:, :1, :] - errors[:, 1:, :], verdict.rank
+    )
+    last = shortfall.last_alpha(whole, settings, end, limit, rows)
+    if not xp.all(last < smallest(old.alphas)):
+        return found
+    alphas = log_grid(largest(old.alphas), last, DEFAULT_ALPHAS, layout.dtype)
+    longer = _on_grid(task, alphas, is_deep=True)
+    mse, margin = longer.scores.mse, shortfall.WORTH_A_CHANGE
+    if not xp.all(longer.in_decimals | longer.outcome.finished):
+        # A signal that the search could not reach must not be missed with `ok` true.
+        expected = limit.test_error(rows) * (old.y_unit / whole.y_scale) ** 2
+        mse, margin = xp.concat([mse, expected], axis=1), shortfall.WORTH_A_WARNING
+    rivals = xp.concat([old.mse, margin * mse], axis=1)
+    place = old._replace(mse=rivals).best_place(per_target=False)
+    return longer if xp.all((place >= DEFAULT_ALPHAS) & xp.isfinite(rivals)) else found
+
+
+def _on_grid(task: _Task, alphas: Array, is_deep: bool = False) -> _Scored:
+    """If the grid `is_deep`, its last alpha may need a direction that the search cannot see."""
+    design, folds, settings, sums, whole, scaling = task
+    xp, y_unit = namespace(alphas), scaling.units.y
     errors, paths = _paths(design, sums, whole, y_unit, folds, alphas, settings)
     path = paths.coef
     scores = Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
@@ -52,14 +107,15 @@ def score(
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
     best, outcome = scores.best_alpha(per_target=False), Outcome(coef, *worst)
-    blind = unpenalised.blind_spots(design, best, settings.l1_ratio, whole, scaling, coef)
+    alpha, coef = (alphas[:, -1:, :], path[:, -1, ...]) if is_deep else (best, coef)
+    blind = unpenalised.blind_spots(design, alpha, settings.l1_ratio, whole, scaling, coef)
     if blind is not None:
         outcome = outcome._replace(finished=outcome.finished & ~blind)
     outcome = doubted(design, outcome)
-    wanted, problem = precise.is_doubted(outcome), (design, bounds, folds, settings)
+    wanted, problem = precise.is_doubted(outcome), (design, whole.bounds, folds, settings)
     current = scores, xp.zeros_like(wanted)
-    scores, rescored = where_doubted(wanted, current, _rescored, *problem)
-    return scores, outcome._replace(coef=_best_coef(scores)), scaling, rescored
+    scores, in_decimals = where_doubted(wanted, current, _rescored, *problem)
+    return _Scored(scores, outcome._replace(coef=_best_coef(scores)), in_decimals)
 
 
 def _best_coef(scores: Scores) -> Array:
@@ -125,23 +181,20 @@ def _paths(
     ops, batch, count = backend_of(alphas), alphas.shape[0], folds.total + 1
     xp = ops.xp
 
-    def errors_in(test: Design, scaling: Scaling, coef: Array) -> Array:
-        errors_of = _sparse_errors if test.is_sparse else held_out_errors
-        return errors_of(test, scaling, y_unit, coef * y_unit[:, None, ...])
-
     def beside(of_all: Array, of_folds: Array) -> Array:
         return xp.concat([of_all[:, None, ...], of_folds], axis=1)
 
     def alone(train: Design, sums: Scatter, test: Design) -> tuple[Array, Outcome]:
         problem, scaling = Normalised.of(train, whole.bounds, sums)
         outcome = path.solve(problem, alphas, settings)
-        return errors_in(test, scaling, outcome.coef), outcome._replace(coef=None)
+        return _errors_in(test, scaling, y_unit, outcome.coef), outcome._replace(coef=None)
 
     def for_later(train: Design, sums: Scatter, _: Design) -> tuple[None, Any]:
         return None, Normalised.of(train, whole.bounds, sums)
 
     def scored(fold: tuple[Array, Scaling, Array]) -> Array:
-        return errors_in(folds.split(design, fold[0])[1], *fold[1:])
+        number, scaling, coef = fold
+        return _errors_in(folds.split(design, number)[1], scaling, y_unit, coef)
 
     targets = y_unit.shape[-1]
     if sums.gram is None or batch * count * targets > path.lanes_for(design.columns, alphas):
@@ -156,6 +209,11 @@ def _paths(
     by_fold = map_arrays(lambda a: xp.moveaxis(a, 1, 0), (scalings, outcome.coef[:, 1:, ...]))
     squares = xp.moveaxis(ops.map(scored, (folds.numbers(alphas), *by_fold)), 0, 1)
     return errors._replace(squares=squares), outcome._replace(coef=outcome.coef[:, 0, ...])
+
+
+def _errors_in(test: Design, scaling: Scaling, y_unit: Array, coef: Array) -> Array:
+    errors_of = _sparse_errors if test.is_sparse else held_out_errors
+    return errors_of(test, scaling, y_unit, coef * y_unit[:, None, ...])
 
 
 def _sparse_errors(test: Design, scaling: Scaling, y_unit: Array, coef: Array) -> Array:

@@ -1,0 +1,137 @@
+"""Whether a default grid ends too soon, by what its last answer still lacks of least squares.
+
+`grid.ends` can only estimate that, and from a Gram matrix, which hides a small enough difference of
+columns. Here the answer is at hand, and least squares comes from the rows. Whether a lasso can turn
+the shortfall into a lower test error is left to the scores. All is in the units of the search.
+"""
+
+from math import inf
+from typing import NamedTuple
+
+from .._backends import Array, namespace
+from .._numerics.dense import (
+    anywhere,
+    count,
+    epsilon,
+    floored,
+    largest,
+    or_one,
+    smallest,
+    total,
+)
+from . import grid
+from .columns import DAMPING, UnitColumns
+from .normalised import Normalised
+from .path import Settings
+from .search import GRADIENT_NOISE
+
+#: A score is still falling if it loses this share over this many of the last alphas. A fold has
+#: fewer rows than the table, and may lack much where the fit of all rows lacks little.
+STEEP_FALL, LAST_STRETCH = 0.1, 10
+
+#: A bound holds a coefficient, and a lesser alpha would not free it, if its pull is this many times
+#: what the penalty resists. Between nearly parallel columns the ratio is about 1.
+PRESSED = 2
+
+#: A fold trains on at least this share of the rows, for all that is assumed of a splitter.
+LEAST_TRAINING = 0.8
+
+#: A longer grid is coarser, so it must divide the error by this. Less is luck as often as not.
+WORTH_A_CHANGE = 1 + grid.WORTH_FINDING
+
+#: Or by this, if its searches do not end, since the fit is then no longer `ok`.
+WORTH_A_WARNING = 2
+
+
+class End(NamedTuple):
+    """Where a scored grid ends."""
+
+    alpha: Array
+    coef: Array
+    is_falling: Array  #: each target's score
+
+    @staticmethod
+    def of(problem: Normalised, alphas: Array, path: Array, mse: Array) -> "End":
+        coef = path[:, -1, ...] * (problem.y_scale / or_one(problem.x_scale))
+        before = mse[:, -1 - LAST_STRETCH : -LAST_STRETCH, :]
+        return End(alphas[:, -1:, :], coef, mse[:, -1:, :] < (1 - STEEP_FALL) * before)
+
+
+class Limit(NamedTuple):
+    """Least squares, which the path tends to."""
+
+    coef: Array
+    unexplained: Array
+    held: Array  #: what it explains and the `End` does not
+    rank: Array
+
+    def test_error(self, rows: Array) -> Array:
+        """What it will hardly exceed on new rows. Huge, if too few are spare to tell."""
+        spare = grid.surely_spare(rows - self.rank)
+        noise = rows * floored(self.unexplained, epsilon(rows)) / floored(spare, epsilon(rows))
+        return noise * rows / floored(rows - self.rank, 1.0)
+
+
+def is_possible(
+    problem: Normalised, settings: Settings, end: End, rows: Array, folds: int
+) -> Array:
+    """A test without a pass over the rows, which clears an ordinary table."""
+    xp, columns, coef = namespace(rows), problem.columns, end.coef
+    pull = problem.correlations - columns.times(coef)
+    left = xp.sign(largest(xp.abs(problem.correlations), -2))  # a constant target has norm 0
+    left = held = left - total(coef * (problem.correlations + pull))
+    noise = GRADIENT_NOISE * epsilon(rows) * (1 + total(xp.abs(coef)))
+    if isinstance(columns, UnitColumns) and columns.gram is not None:
+        seen, hidden = _by_gram_matrix(columns, pull, _unpressed(problem, settings, end, pull))
+        held = xp.where(hidden > noise, left, seen)
+    held = held + noise * total(xp.abs(coef))
+    is_tall = rows >= grid.ROWS_PER_COLUMN * coef.shape[1]
+    is_short = held > _worth_finding(end, left - held, is_tall)
+    if settings.l1_ratio == 1:  # once the folds interpolate, a lesser alpha changes no score
+        has_room = count(coef != 0, rows) < max(LEAST_TRAINING, 1 - 1 / folds) * rows
+        is_short &= has_room | end.is_falling
+    return anywhere(is_short)
+
+
+def last_alpha(
+    problem: Normalised, settings: Settings, end: End, limit: Limit, rows: Array
+) -> Array:
+    """Where the grid should end to try for the shortfall. Infinite if that is small, or noise."""
+    xp, (coef, unexplained, held, rank) = namespace(rows), limit
+    is_tall = rows >= grid.ROWS_PER_COLUMN * rank
+    directions = floored(rank - count(end.coef != 0, rows), 1.0)
+    unexplained = floored(unexplained, DAMPING * epsilon(rows))
+    is_signal = end.is_falling | grid.beats_chance(held / unexplained, directions, rows - rank)
+    is_short = (held > _worth_finding(end, unexplained, is_tall)) & (is_signal | ~is_tall)
+    to_threshold, to_ridge = grid.penalty_parts(problem, settings)
+    charge = total(to_threshold * xp.abs(coef) + to_ridge * coef**2)
+    further = grid.may_hold_back(unexplained, held, is_tall) / or_one(charge)
+    return smallest(xp.where(is_short & (charge > 0), further, inf))
+
+
+def _worth_finding(end: End, unexplained: Array, is_tall: Array) -> Array:
+    xp = namespace(is_tall)
+    whole = xp.where(is_tall, unexplained, xp.astype(~end.is_falling, unexplained.dtype))
+    return floored(grid.WORTH_FINDING * whole, DAMPING * epsilon(whole))
+
+
+def _by_gram_matrix(columns: UnitColumns, pull: Array, free: Array) -> tuple[Array, Array]:
+    """What a step to least squares gains, and the largest pull along directions that it misses.
+
+    Those keep a pull however weak they are, and exact dependences keep only its rounding.
+    """
+    xp, damping = namespace(pull), DAMPING * epsilon(pull)
+    step = columns.solve(free, 0 * free, free * pull)
+    missed = columns.solve(free, 0 * free, damping * step)
+    return total(step * pull), damping * largest(xp.abs(missed), -2)
+
+
+def _unpressed(problem: Normalised, settings: Settings, end: End, pull: Array) -> Array:
+    """1 for the columns that no bound holds in every target, and else 0."""
+    xp, box = namespace(pull), problem.box()
+    if box is None:
+        return xp.ones_like(problem.x_scale)
+    to_threshold, to_ridge = grid.penalty_parts(problem, settings)
+    resisted = end.alpha * (to_threshold + to_ridge * xp.abs(end.coef))
+    is_free = xp.abs(pull) <= PRESSED * resisted + DAMPING * epsilon(pull)
+    return xp.astype(xp.any(is_free, axis=-1, keepdims=True), pull.dtype)
