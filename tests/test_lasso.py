@@ -254,12 +254,13 @@ def test_no_smaller_alpha_beats_the_default_grid(shape, spread, noise, unit, l1_
     assert selection.mse.min() < 1.01 * beyond.mse[0]
 
 
-def times(m=200, longest=3600, others=0):
+def times(m=200, longest=3600, others=0, rounded=True):
     """Starts and ends over a year, and `others` between. The target follows the duration."""
     rng = np.random.default_rng(0)
     season, share = rng.uniform(size=m), rng.uniform(0.1, 1, m)
     offsets = np.c_[np.zeros(m), share, rng.uniform(size=(m, others))]
-    X = np.round(1.7e9 + 3e7 * season[:, None] + longest * offsets)
+    X = 1.7e9 + 3e7 * season[:, None] + longest * offsets
+    X = X.round() if rounded else X
     return X, 3 * share + 4 * share**2 + season + 0.1 * rng.normal(size=m)
 
 
@@ -280,38 +281,114 @@ def test_the_default_grid_reaches_a_duration_on_every_library(library):
     assert_allclose(mse.min(), error_of_least_squares(X, y), rtol=0.01)
 
 
-@pytest.mark.parametrize("longest", [10, 3600, 1e5])
+@pytest.mark.quick_jax
+def test_the_default_grid_reaches_a_hidden_duration_on_every_library(library):
+    X, y = times(longest=0.1, rounded=False)
+    mse = to_numpy(library.run(nq.lasso_cv, X, y).mse)
+    assert_allclose(mse.min(), error_of_least_squares(X, y), rtol=0.01)
+
+
+@pytest.mark.float32
+def test_the_default_grid_reaches_a_duration_that_float32_hides(library):
+    X, y = times(longest=3000)
+    X = (X - 1.7e9).astype(np.float32)
+    mse = to_numpy(library.run(nq.lasso_cv, X, y.astype(np.float32)).mse)
+    assert_allclose(mse.min(), error_of_least_squares(np.float64(X), y), rtol=0.02)
+
+
+@pytest.mark.parametrize("longest", [1e-4, 1, 10, 3600, 1e5])
 @pytest.mark.parametrize(
     "options",
     [{}, {"l1_ratio": 0.5, "standardize": True}, {"weights": np.arange(200.0) % 3}],
     ids=["plain", "elastic net", "weights"],
 )
 def test_the_default_grid_reaches_a_duration(longest, options):
-    X, y = times(longest=longest)
+    X, y = times(longest=longest, rounded=longest >= 1)
     selection, weights = nq.lasso_cv(X, y, **options), options.get("weights")
     assert selection.fit.ok
     assert_allclose(selection.mse.min(), error_of_least_squares(X, y, weights), rtol=0.01)
 
 
-def test_the_default_grid_reaches_a_duration_in_any_company():
-    X, y = times()
+@pytest.mark.parametrize("longest", [3600, 0.1])
+def test_the_default_grid_reaches_a_duration_in_any_company(longest):
+    X, y = times(longest=longest, rounded=False)
     noise = np.cos(np.arange(200) ** 2)
     for mse in (
         nq.lasso_cv(sparse.csr_array(X), y).mse,
         nq.lasso_cv(np.c_[X, X, X.sum(axis=1), 0 * y], y, standardize=True).mse,
         nq.lasso_cv(X, np.c_[noise, y, 0 * y]).mse[:, 1],
         nq.lasso_cv(np.stack([X, X]), np.stack([noise, y])).mse[1],
+        nq.lasso_cv(X, y, bounds=([-np.inf, 0], [0, np.inf])).mse,
     ):
         assert_allclose(mse.min(), error_of_least_squares(X, y), rtol=0.01)
 
 
-@pytest.mark.parametrize("others", [40, 80, 200])
+def test_a_given_grid_is_scored_past_a_duration_that_floats_hide():
+    X, y = times(longest=1e-3, rounded=False)
+    selection = nq.lasso_cv(X, y, [1e5, 1e-12])
+    assert selection.fit.ok
+    assert_allclose(selection.mse[1], error_of_least_squares(X, y), rtol=0.01)
+
+
+@pytest.mark.parametrize(("m", "others", "unrelated"), [(400, 0, 100), (60, 200, 0)])
+def test_a_duration_out_of_reach_of_decimals_is_not_missed_in_silence(m, others, unrelated):
+    X, y = times(m, longest=1, others=others, rounded=False)
+    X = np.c_[X, np.random.default_rng(1).normal(size=(m, unrelated))]
+    with pytest.warns(nq.ConvergenceWarning, match="nearly dependent"):
+        assert not nq.lasso_cv(X, y, standardize=True).fit.ok
+
+
+def test_the_default_grid_reaches_a_curve_in_powers_of_years():
+    share, noise = np.random.default_rng(0).uniform(size=(2, 300))
+    y = np.sin(9 * share) + 0.3 * noise
+    selection = nq.lasso_cv(2000 + 20 * share[:, None], y, degree=5, standardize=True)
+    assert selection.fit.ok
+    assert selection.mse.min() < 1.2 * np.var(y - np.polynomial.Polynomial.fit(share, y, 5)(share))
+
+
+def best_error_of_peer(X, y):
+    """Over the whole path of least-angle regression, in five folds, on standardised columns."""
+    lars_path = pytest.importorskip("sklearn.linear_model").lars_path
+    first = abs(y @ (X - X.mean(axis=0)) / X.std(axis=0)).max() / len(X)
+    alphas, squares = first * np.geomspace(1, 1e-7, 300), 0
+    for train, test in splits_of(5, len(X)):
+        Z, level = (X - X[train].mean(axis=0)) / X[train].std(axis=0), y[train].mean()
+        kinks, _, path = lars_path(Z[train], y[train] - level, method="lasso", max_iter=5000)
+        coef = np.array([np.interp(alphas, kinks[::-1], row[::-1]) for row in path])
+        squares += ((Z[test] @ coef + level - y[test, None]) ** 2).sum(axis=0)
+    return squares.min() / len(X)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("others", "unrelated"), [(0, 32), (0, 42), (54, 0), (200, 0), (0, 100)], ids=str
+)
+def test_the_default_grid_is_as_good_as_the_whole_path(others, unrelated, container):
+    """Among 100 unrelated columns no alpha finds the duration, for the peer either."""
+    X, y = times(60, longest=3e5, others=others)
+    X = np.c_[X, np.random.default_rng(1).normal(size=(60, unrelated))]
+    selection = nq.lasso_cv(container(X), y, standardize=True)
+    assert selection.fit.ok
+    assert_allclose(selection.mse.min(), best_error_of_peer(X, y), rtol=0.03)
+
+
+@pytest.mark.parametrize("others", [40, 54, 80, 200])
 def test_the_default_grid_reaches_a_duration_among_many_times(others):
     X, y = times(60, others=others)
     selection = nq.lasso_cv(X, y)
     assert selection.fit.ok
     # A lasso pays a few times the error of knowing the two columns. Missing them costs 50 times.
     assert selection.mse.min() < 8 * error_of_least_squares(X, y)
+
+
+@pytest.mark.parametrize("bounds", [None, (0, np.inf)], ids=["free", "non-negative"])
+@pytest.mark.parametrize("shape", [(400, 11), (60, 56), (40, 200)], ids=str)
+def test_an_ordinary_table_is_scored_once(shape, bounds, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape)
+    X[:, -3:] = np.eye(3)[np.arange(len(X)) % 3]  # exactly dependent, with the intercept
+    monkeypatch.setattr("normeq_xp._selection.lasso_folds._further_down", None)
+    assert nq.lasso_cv(X, X[:, :4] @ [1, -2, 3, -1] + rng.normal(size=len(X)), bounds=bounds).fit.ok
 
 
 @pytest.mark.parametrize(("m", "others"), [(200, 0), (200, 30), (60, 40), (60, 200)])

@@ -94,16 +94,6 @@ def may_hold_back(unexplained: Array, held: Array, is_tall: Array) -> Array:
     return namespace(held).where(is_tall, EXCESS_SHARE * unexplained, HELD_SHARE * held)
 
 
-def surely_spare(spare: Array) -> Array:
-    """The least that the squares of unit noise sum to in so many directions, but by `CHANCE`."""
-    return floored(namespace(spare).sqrt(floored(spare, 0.0)) - CHANCE, 0.0) ** 2
-
-
-def beats_chance(gain: Array, directions: Array, spare: Array) -> Array:
-    """An F test of a `gain`, relative to a residual that has `spare` degrees of freedom."""
-    return gain * surely_spare(spare) > (namespace(gain).sqrt(directions) + CHANCE) ** 2
-
-
 def _is_signal(free: Array, shrunk: Array, gain: Array, rows: Array) -> Array:
     """Whether noise would not set the two answers so far apart. `gain` is relative to the residual.
 
@@ -112,8 +102,9 @@ def _is_signal(free: Array, shrunk: Array, gain: Array, rows: Array) -> Array:
     """
     xp, p, squares = namespace(free), free.shape[1], free**2
     directions = total(xp.astype(2 * xp.abs(shrunk) < xp.abs(free), free.dtype))
+    spare = xp.sqrt(floored(rows - p, 0.0)) - CHANCE
     stands_out = p * largest(squares, -2) > 2 * log(p / FALSE_ALARMS) * total(squares)
-    return xp.where(rows - p > CHANCE**2, beats_chance(gain, directions, rows - p), stands_out)
+    return xp.where(spare > 0, gain * spare**2 > (xp.sqrt(directions) + CHANCE) ** 2, stands_out)
 
 
 def _at_rest(problem: Normalised, settings: Settings) -> tuple[Array, Array]:

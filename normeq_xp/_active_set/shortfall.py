@@ -36,11 +36,15 @@ PRESSED = 2
 #: A fold trains on at least this share of the rows, for all that is assumed of a splitter.
 LEAST_TRAINING = 0.8
 
+#: A shortfall is worth scoring if each of its directions holds this many times what one of the
+#: residual does. A test of significance would pass nothing in a nearly square table.
+LEAST_F_RATIO = 2
+
 #: A longer grid is coarser, so it must divide the error by this. Less is luck as often as not.
 WORTH_A_CHANGE = 1 + grid.WORTH_FINDING
 
 #: Or by this, if its searches do not end, since the fit is then no longer `ok`.
-WORTH_A_WARNING = 2
+WORTH_A_WARNING = 1.1
 
 
 class End(NamedTuple):
@@ -67,9 +71,9 @@ class Limit(NamedTuple):
 
     def test_error(self, rows: Array) -> Array:
         """What it will hardly exceed on new rows. Huge, if too few are spare to tell."""
-        spare = grid.surely_spare(rows - self.rank)
-        noise = rows * floored(self.unexplained, epsilon(rows)) / floored(spare, epsilon(rows))
-        return noise * rows / floored(rows - self.rank, 1.0)
+        spare, eps = floored(rows - self.rank, 1.0), epsilon(rows)
+        length = floored(spare**0.5 - grid.CHANCE, eps)  # of the residual, in deviations, at least
+        return floored(self.unexplained, eps) * (rows / length) ** 2 / spare
 
 
 def is_possible(
@@ -101,8 +105,8 @@ def last_alpha(
     is_tall = rows >= grid.ROWS_PER_COLUMN * rank
     directions = floored(rank - count(end.coef != 0, rows), 1.0)
     unexplained = floored(unexplained, DAMPING * epsilon(rows))
-    is_signal = end.is_falling | grid.beats_chance(held / unexplained, directions, rows - rank)
-    is_short = (held > _worth_finding(end, unexplained, is_tall)) & (is_signal | ~is_tall)
+    is_noise = (rows > rank) & (held * (rows - rank) < LEAST_F_RATIO * directions * unexplained)
+    is_short = (held > _worth_finding(end, unexplained, is_tall)) & (end.is_falling | ~is_noise)
     to_threshold, to_ridge = grid.penalty_parts(problem, settings)
     charge = total(to_threshold * xp.abs(coef) + to_ridge * coef**2)
     further = grid.may_hold_back(unexplained, held, is_tall) / or_one(charge)

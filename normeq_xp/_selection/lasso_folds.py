@@ -84,7 +84,7 @@ def _further_down(found: _Scored, task: _Task, end: shortfall.End, layout: Layou
     if not xp.all(last < smallest(old.alphas)):
         return found
     alphas = log_grid(largest(old.alphas), last, DEFAULT_ALPHAS, layout.dtype)
-    longer = _on_grid(task, alphas, is_deep=True)
+    longer = _on_grid(task, alphas)
     mse, margin = longer.scores.mse, shortfall.WORTH_A_CHANGE
     if not xp.all(longer.in_decimals | longer.outcome.finished):
         # A signal that the search could not reach must not be missed with `ok` true.
@@ -95,19 +95,18 @@ def _further_down(found: _Scored, task: _Task, end: shortfall.End, layout: Layou
     return longer if xp.all((place >= DEFAULT_ALPHAS) & xp.isfinite(rivals)) else found
 
 
-def _on_grid(task: _Task, alphas: Array, is_deep: bool = False) -> _Scored:
-    """If the grid `is_deep`, its last alpha may need a direction that the search cannot see."""
+def _on_grid(task: _Task, alphas: Array) -> _Scored:
     design, folds, settings, sums, whole, scaling = task
     xp, y_unit = namespace(alphas), scaling.units.y
     errors, paths = _paths(design, sums, whole, y_unit, folds, alphas, settings)
     path = paths.coef
     scores = Scores(alphas, errors.mse, errors, y_unit, path, deviations_of(scaling))
-    coef = _best_coef(scores)
     _, steps, optimality, finished = paths
     each = (1, 2)  # fold and alpha
     worst = xp.max(steps, axis=each), xp.max(optimality, axis=each), xp.all(finished, axis=each)
-    best, outcome = scores.best_alpha(per_target=False), Outcome(coef, *worst)
-    alpha, coef = (alphas[:, -1:, :], path[:, -1, ...]) if is_deep else (best, coef)
+    outcome = Outcome(_best_coef(scores), *worst)
+    # Not at the best alpha: a search that is blind to a signal makes a larger one look best.
+    alpha, coef = smallest(alphas), _coef_at(path, xp.argmin(alphas, axis=1, keepdims=True))
     blind = unpenalised.blind_spots(design, alpha, settings.l1_ratio, whole, scaling, coef)
     if blind is not None:
         outcome = outcome._replace(finished=outcome.finished & ~blind)
@@ -118,11 +117,15 @@ def _on_grid(task: _Task, alphas: Array, is_deep: bool = False) -> _Scored:
     return _Scored(scores, outcome._replace(coef=_best_coef(scores)), in_decimals)
 
 
+def _coef_at(path: Array, place: Array) -> Array:
+    xp = namespace(path)
+    place = xp.broadcast_to(place[..., None], path[:, :1, ...].shape)
+    return xp.take_along_axis(path, place, axis=1)[:, 0, ...]
+
+
 def _best_coef(scores: Scores) -> Array:
-    xp, path = namespace(scores.path), scores.path
-    place = scores.best_place(per_target=False)[..., None]
-    coef = xp.take_along_axis(path, xp.broadcast_to(place, path[:, :1, ...].shape), axis=1)
-    return xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef[:, 0, ...])
+    xp, coef = namespace(scores.path), _coef_at(scores.path, scores.best_place(per_target=False))
+    return xp.where(xp.isnan(scores.best_alpha(per_target=False)), xp.nan, coef)
 
 
 def _rescored(
