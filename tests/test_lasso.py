@@ -323,6 +323,11 @@ def test_the_default_grid_reaches_a_duration_in_any_company(longest):
         assert_allclose(mse.min(), error_of_least_squares(X, y), rtol=0.01)
 
 
+def test_the_default_grid_finishes_a_duration_that_the_gram_matrix_half_sees():
+    X, y = times(2000, longest=1, rounded=False)
+    assert_allclose(nq.lasso_cv(X, y).mse.min(), error_of_least_squares(X, y), rtol=0.01)
+
+
 def test_a_given_grid_is_scored_past_a_duration_that_floats_hide():
     X, y = times(longest=1e-3, rounded=False)
     selection = nq.lasso_cv(X, y, [1e5, 1e-12])
@@ -382,13 +387,16 @@ def test_the_default_grid_reaches_a_duration_among_many_times(others):
 
 
 @pytest.mark.parametrize("bounds", [None, (0, np.inf)], ids=["free", "non-negative"])
-@pytest.mark.parametrize("shape", [(400, 11), (60, 56), (40, 200)], ids=str)
-def test_an_ordinary_table_is_scored_once(shape, bounds, monkeypatch):
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(400, 11), (60, 56), (60, 200)], ids=str)
+def test_an_ordinary_table_is_scored_once(shape, container, bounds, monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=shape)
     X[:, -3:] = np.eye(3)[np.arange(len(X)) % 3]  # exactly dependent, with the intercept
+    X[30:45] = X[:15]  # so that even a wide table leaves a residual
+    y = X[:, :4] @ [1, -2, 3, -1] + rng.normal(size=len(X))
     monkeypatch.setattr("normeq_xp._selection.lasso_folds._further_down", None)
-    assert nq.lasso_cv(X, X[:, :4] @ [1, -2, 3, -1] + rng.normal(size=len(X)), bounds=bounds).fit.ok
+    assert nq.lasso_cv(container(X), y, bounds=bounds).fit.ok
 
 
 @pytest.mark.parametrize(("m", "others"), [(200, 0), (200, 30), (60, 40), (60, 200)])

@@ -8,19 +8,21 @@ the shortfall into a lower test error is left to the scores. All is in the units
 from math import inf
 from typing import NamedTuple
 
-from .._backends import Array, namespace
+from .._backends import Array, backend_of, namespace
+from .._design.sparse import LARGEST_SIDE
 from .._numerics.dense import (
     anywhere,
     count,
     epsilon,
     floored,
     largest,
+    may_hold,
     or_one,
     smallest,
     total,
 )
 from . import grid
-from .columns import DAMPING, UnitColumns
+from .columns import DAMPING, SPARE_COLUMNS, UnitColumns, take
 from .normalised import Normalised
 from .path import Settings
 from .search import GRADIENT_NOISE
@@ -79,22 +81,22 @@ class Limit(NamedTuple):
 def is_possible(
     problem: Normalised, settings: Settings, end: End, rows: Array, folds: int
 ) -> Array:
-    """A test without a pass over the rows, which clears an ordinary table."""
-    xp, columns, coef = namespace(rows), problem.columns, end.coef
-    pull = problem.correlations - columns.times(coef)
+    """A test for the price of a step of the search, which clears an ordinary table."""
+    xp, coef = namespace(rows), end.coef
+    pull, length = problem.correlations - problem.columns.times(coef), total(xp.abs(coef))
+    noise = GRADIENT_NOISE * epsilon(rows) * (1 + length)
     left = xp.sign(largest(xp.abs(problem.correlations), -2))  # a constant target has norm 0
-    left = held = left - total(coef * (problem.correlations + pull))
-    noise = GRADIENT_NOISE * epsilon(rows) * (1 + total(xp.abs(coef)))
-    if isinstance(columns, UnitColumns) and columns.gram is not None:
-        seen, hidden = _by_gram_matrix(columns, pull, _unpressed(problem, settings, end, pull))
-        held = xp.where(hidden > noise, left, seen)
-    held = held + noise * total(xp.abs(coef))
+    left = left - total(coef * (problem.correlations + pull))
     is_tall = rows >= grid.ROWS_PER_COLUMN * coef.shape[1]
-    is_short = held > _worth_finding(end, left - held, is_tall)
+    is_short = left + noise * length > _worth_finding(end, 0 * left, is_tall)
     if settings.l1_ratio == 1:  # once the folds interpolate, a lesser alpha changes no score
         has_room = count(coef != 0, rows) < max(LEAST_TRAINING, 1 - 1 / folds) * rows
         is_short &= has_room | end.is_falling
-    return anywhere(is_short)
+    if not may_hold(is_short):
+        return anywhere(is_short)
+    seen, hidden = _by_gram_matrix(*_next_in_line(problem, settings, end, pull))
+    held = xp.where(hidden > noise, left, seen) + noise * length
+    return anywhere(is_short & (held > _worth_finding(end, left - held, is_tall)))
 
 
 def last_alpha(
@@ -130,12 +132,22 @@ def _by_gram_matrix(columns: UnitColumns, pull: Array, free: Array) -> tuple[Arr
     return total(step * pull), damping * largest(xp.abs(missed), -2)
 
 
-def _unpressed(problem: Normalised, settings: Settings, end: End, pull: Array) -> Array:
-    """1 for the columns that no bound holds in every target, and else 0."""
-    xp, box = namespace(pull), problem.box()
-    if box is None:
-        return xp.ones_like(problem.x_scale)
-    to_threshold, to_ridge = grid.penalty_parts(problem, settings)
-    resisted = end.alpha * (to_threshold + to_ridge * xp.abs(end.coef))
-    is_free = xp.abs(pull) <= PRESSED * resisted + DAMPING * epsilon(pull)
-    return xp.astype(xp.any(is_free, axis=-1, keepdims=True), pull.dtype)
+def _next_in_line(
+    problem: Normalised, settings: Settings, end: End, pull: Array
+) -> tuple[UnitColumns, Array, Array]:
+    """Columns that have a Gram matrix, their pulls, and 1 for those that a lesser alpha could move.
+
+    Of a wide table, they are those nearest to entering. One parallel to an active column is as near
+    as any.
+    """
+    ops, columns = backend_of(pull), problem.columns
+    xp, (to_threshold, to_ridge) = ops.xp, grid.penalty_parts(problem, settings)
+    resisted = end.alpha * (to_threshold + to_ridge * xp.abs(end.coef)) + DAMPING * epsilon(pull)
+    ratio = xp.abs(pull) / resisted
+    ratio = largest(xp.where(ratio > PRESSED, -1.0, xp.where(end.coef != 0, 1.0, ratio)), -1)
+    free = xp.astype(ratio >= 0, pull.dtype)
+    if isinstance(columns, UnitColumns) and columns.height is None:
+        return columns, pull, free
+    most = min((columns.height or 0) + SPARE_COLUMNS, pull.shape[1], LARGEST_SIDE)
+    chosen = ops.least_rows(-ratio, most)
+    return columns.only(chosen), take(pull, chosen), take(free, chosen)
