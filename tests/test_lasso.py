@@ -407,6 +407,14 @@ def test_the_default_grid_does_not_chase_noise_between_parallel_columns(m, other
     assert selection.alphas[-1] > 1e-4 * selection.alphas[0]
 
 
+def test_the_default_grid_does_not_descend_where_an_expansion_already_overfits():
+    boston = nq.load_boston()
+    selection = nq.lasso_cv(boston.X, boston.y, degree=3, standardize=True)
+    assert selection.fit.ok
+    assert selection.mse[-1] > 2 * selection.mse.min()
+    assert_allclose(selection.alphas[0] / selection.alphas[-1], 1000)  # scikit-learn's span
+
+
 def factors_and_bounds(p):
     lower, upper = np.resize([0, -np.inf, 0.05, -0.2], p), np.resize([np.inf, 0.3, 0.05, np.inf], p)
     return {"penalty": np.resize([1, 0, 2, 0.5, 1, 1, 3], p), "bounds": np.stack([lower, upper])}

@@ -32,6 +32,9 @@ ROWS_PER_COLUMN = 2
 #: rows, of the target's variance. Less would hardly move a score.
 WORTH_FINDING = 1e-2
 
+#: With few rows a needless descent is slow, so under this share of the variance the scores decide.
+WORTH_GUESSING = 0.1
+
 #: The length of noise in `n` directions is within this of `√n` deviations, 96 times in 100.
 CHANCE = 1.5
 
@@ -73,7 +76,7 @@ def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, A
     size = floored(xp.abs(free), eps)
     ridge = to_threshold / size + to_ridge
     charge = total(ridge * size**2)  # an alpha holds back at most this times itself
-    least = WORTH_FINDING * xp.where(is_tall, unexplained, 1.0)
+    least = xp.where(is_tall, WORTH_FINDING * unexplained, WORTH_GUESSING)
     if not may_hold(last * charge > least):
         return first, last
     shrunk = columns.solve(ones, last * smallest(ridge, -1), correlations)

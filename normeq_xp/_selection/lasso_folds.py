@@ -65,6 +65,7 @@ def score(
         return *found, scaling
     end = shortfall.End.of(whole, alphas, found.scores.path, found.scores.mse)
     is_short = shortfall.is_possible(whole, settings, end, rows, folds.total)
+    is_short &= found.scores.may_gain_below(design)
     return *where_doubted(is_short, found, _further_down, task, end, layout), scaling
 
 
