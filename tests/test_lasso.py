@@ -395,7 +395,7 @@ def test_an_ordinary_table_is_scored_once(shape, container, bounds, monkeypatch)
     X[:, -3:] = np.eye(3)[np.arange(len(X)) % 3]  # exactly dependent, with the intercept
     X[30:45] = X[:15]  # so that even a wide table leaves a residual
     y = X[:, :4] @ [1, -2, 3, -1] + rng.normal(size=len(X))
-    monkeypatch.setattr("normeq_xp._selection.lasso_folds._further_down", None)
+    monkeypatch.setattr("normeq_xp._selection.lasso_grid._further_down", None)
     assert nq.lasso_cv(container(X), y, bounds=bounds).fit.ok
 
 
@@ -407,12 +407,30 @@ def test_the_default_grid_does_not_chase_noise_between_parallel_columns(m, other
     assert selection.alphas[-1] > 1e-4 * selection.alphas[0]
 
 
-def test_the_default_grid_does_not_descend_where_an_expansion_already_overfits():
+@pytest.mark.parametrize(
+    ("shape", "degree", "parallel", "signal"),
+    [((100, 51), 1, 0, 0.12), ((100, 60), 1, 0, 0.2), ((60, 120), 1, 90, 1), ((80, 9), 2, 0, 0.5)],
+    ids=["two rows a column", "nearly square", "wide", "expanded"],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_grid_passes_a_rise_in_the_scores(shape, degree, parallel, signal, seed):
+    """With few rows, other columns overfit a difference until it enters."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape)
+    y = X[:, -1] + signal * X[:, 0] + rng.normal(size=len(X)) / 100
+    X[:, : parallel + 1] = X[:, -1:] + 3e-3 * X[:, : parallel + 1]
+    selection = nq.lasso_cv(X, y, degree=degree, standardize=True)
+    assert selection.fit.ok
+    assert selection.mse.min() < 1.2 * best_error_of_peer(nq.polynomial_features(X, degree), y)
+
+
+@pytest.mark.parametrize(("standardize", "longest"), [(True, 1e4), (False, 1e8)])
+def test_the_default_grid_ends_early_on_a_large_expansion_that_overfits(standardize, longest):
     boston = nq.load_boston()
-    selection = nq.lasso_cv(boston.X, boston.y, degree=3, standardize=True)
+    selection = nq.lasso_cv(boston.X, boston.y, degree=3, standardize=standardize)
     assert selection.fit.ok
     assert selection.mse[-1] > 2 * selection.mse.min()
-    assert_allclose(selection.alphas[0] / selection.alphas[-1], 1000)  # scikit-learn's span
+    assert selection.alphas[0] < longest * selection.alphas[-1]
 
 
 def factors_and_bounds(p):

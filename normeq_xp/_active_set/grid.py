@@ -28,11 +28,11 @@ NOISE_SHARE = 1e-2
 #: With fewer rows than this for each column, the residual in a fold says little of the noise.
 ROWS_PER_COLUMN = 2
 
-#: It goes further yet for a signal of this share of the squared error of least squares or, with few
-#: rows, of the target's variance. Less would hardly move a score.
+#: It goes further yet for a signal of this share of the squared error, as less would hardly move a
+#: score. With few rows and no scores yet, the target's variance must stand for that error.
 WORTH_FINDING = 1e-2
 
-#: With few rows a needless descent is slow, so under this share of the variance the scores decide.
+#: Where a needless descent would be slow, only this share of the variance is sought before scoring.
 WORTH_GUESSING = 0.1
 
 #: The length of noise in `n` directions is within this of `√n` deviations, 96 times in 100.
@@ -48,7 +48,9 @@ EXCESS_SHARE = 1e-3
 HELD_SHARE = 1e-2
 
 
-def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, Array]:
+def ends(
+    problem: Normalised, settings: Settings, rows: Array, *, is_slow: bool
+) -> tuple[Array, Array]:
     """The first alpha and the last, for all targets. `rows` are the degrees of freedom."""
     xp, (to_threshold, to_ridge) = namespace(rows), penalty_parts(problem, settings)
     coef, pulls = _at_rest(problem, settings)
@@ -76,7 +78,8 @@ def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, A
     size = floored(xp.abs(free), eps)
     ridge = to_threshold / size + to_ridge
     charge = total(ridge * size**2)  # an alpha holds back at most this times itself
-    least = xp.where(is_tall, WORTH_FINDING * unexplained, WORTH_GUESSING)
+    with_few_rows = WORTH_GUESSING if is_slow else WORTH_FINDING
+    least = xp.where(is_tall, WORTH_FINDING * unexplained, with_few_rows)
     if not may_hold(last * charge > least):
         return first, last
     shrunk = columns.solve(ones, last * smallest(ridge, -1), correlations)

@@ -54,13 +54,16 @@ class End(NamedTuple):
 
     alpha: Array
     coef: Array
-    is_falling: Array  #: each target's score
+    least_error: Array  #: each target's best score on the grid
+    is_falling: Array  #: whether its score still falls
 
     @staticmethod
     def of(problem: Normalised, alphas: Array, path: Array, mse: Array) -> "End":
+        """`mse` is a share of the target's variance."""
         coef = path[:, -1, ...] * (problem.y_scale / or_one(problem.x_scale))
         before = mse[:, -1 - LAST_STRETCH : -LAST_STRETCH, :]
-        return End(alphas[:, -1:, :], coef, mse[:, -1:, :] < (1 - STEEP_FALL) * before)
+        is_falling = mse[:, -1:, :] < (1 - STEEP_FALL) * before
+        return End(alphas[:, -1:, :], coef, smallest(mse, -2), is_falling)
 
 
 class Limit(NamedTuple):
@@ -117,8 +120,8 @@ def last_alpha(
 
 def _worth_finding(end: End, unexplained: Array, is_tall: Array) -> Array:
     xp = namespace(is_tall)
-    whole = xp.where(is_tall, unexplained, xp.astype(~end.is_falling, unexplained.dtype))
-    return floored(grid.WORTH_FINDING * whole, DAMPING * epsilon(whole))
+    error = xp.where(is_tall, unexplained, xp.where(end.is_falling, 0.0, end.least_error))
+    return floored(grid.WORTH_FINDING * error, DAMPING * epsilon(error))
 
 
 def _by_gram_matrix(columns: UnitColumns, pull: Array, free: Array) -> tuple[Array, Array]:

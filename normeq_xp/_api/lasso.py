@@ -16,7 +16,7 @@ from .._inputs.options import real_number, whole_number
 from .._inputs.problem import Problem, check_problem
 from .._inputs.settings import as_grid, check_grid, check_held
 from .._numerics.dense import epsilon, everywhere, largest
-from .._selection.lasso_folds import DEFAULT_ALPHAS, score
+from .._selection.lasso_grid import DEFAULT_ALPHAS, score
 from .outcome import linear_fields, report_iterative
 from .results import IterativeFit, as_float
 from .selection import Selection, raise_if_unscored

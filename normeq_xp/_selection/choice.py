@@ -20,7 +20,7 @@ from .._numerics.dense import (
 )
 from .scores import FoldErrors
 
-#: If the least alpha has this many times the best error, it overfits, and so would a lesser one.
+#: If the least alpha has this many times the best error, a lesser one will seldom do better.
 #: But with this many rows for each term, its error is more likely that of a missing direction.
 OVERFITTED, ROWS_PER_TERM = 2, 4
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .._active_set import grid, path, precise, shortfall, unpenalised
+from .._active_set import path, precise, unpenalised
 from .._active_set.columns import repeated
 from .._active_set.face import only
 from .._active_set.lasso import doubted
@@ -13,21 +13,17 @@ from .._backends import Array, backend_of, map_arrays, namespace
 from .._design.design import Design
 from .._design.plane import Local
 from .._design.scaling import Scaling
-from .._design.scatter import Scatter, all_sums
-from .._design.sparse import CentredTable, block_of, is_too_large
+from .._design.scatter import Scatter
+from .._design.sparse import CentredTable, block_of
 from .._direct.doubt import where_doubted
 from .._inputs.folds import Folds
-from .._inputs.problem import Layout
-from .._numerics.dense import largest, or_one, smallest
+from .._numerics.dense import smallest
 from .._numerics.pair import Pair
-from .choice import Scores, deviations_of, log_grid
+from .choice import Scores, deviations_of
 from .scores import FoldErrors, by_runs, cross_validate, held_out_errors, misfits, squares_of
 
-#: The size of the default grid, as in scikit-learn.
-DEFAULT_ALPHAS = 100
 
-
-class _Task(NamedTuple):
+class Task(NamedTuple):
     """All that scoring needs but the grid."""
 
     design: Design
@@ -38,65 +34,13 @@ class _Task(NamedTuple):
     scaling: Scaling
 
 
-class _Scored(NamedTuple):
+class Scored(NamedTuple):
     scores: Scores
     outcome: Outcome  #: the fit of all rows at the best alpha, which answers for every search made
     in_decimals: Array  #: whether the scores had to be found so, as the fit then should be too
 
 
-def score(
-    design: Design,
-    alphas: Array | None,
-    bounds: Box | None,
-    folds: Folds,
-    settings: Settings,
-    layout: Layout,
-) -> tuple[Scores, Outcome, Array, Scaling]:
-    """The fields of `_Scored`, and the scaling of all rows."""
-    sums = all_sums(design)
-    whole, scaling = Normalised.of(design, bounds, sums)
-    task = _Task(design, folds, settings, sums, whole, scaling)
-    if alphas is not None:
-        return *_on_grid(task, alphas), scaling
-    rows = design.freedom(scaling.weight)
-    alphas = log_grid(*grid.ends(whole, settings, rows), DEFAULT_ALPHAS, layout.dtype)
-    found = _on_grid(task, alphas)
-    if is_too_large(design):  # for least squares to be found directly
-        return *found, scaling
-    end = shortfall.End.of(whole, alphas, found.scores.path, found.scores.mse)
-    is_short = shortfall.is_possible(whole, settings, end, rows, folds.total)
-    is_short &= found.scores.may_gain_below(design)
-    return *where_doubted(is_short, found, _further_down, task, end, layout), scaling
-
-
-def _further_down(found: _Scored, task: _Task, end: shortfall.End, layout: Layout) -> _Scored:
-    """One problem on a grid that goes on toward least squares, if that scores better."""
-    (design, _, settings, _, whole, scaling), old = task, found.scores
-    xp, rows = namespace(old.mse), design.freedom(scaling.weight)
-    free, verdict = unpenalised.least_squares(design, whole.bounds, xp.zeros_like(rows))
-    both = xp.stack([old.path[:, -1, ...], free.coef], axis=1)
-    to_share = (whole.y_scale / old.y_unit * scaling.units.row) ** 2 / scaling.weight
-    errors = _errors_in(design, scaling, old.y_unit, both) * to_share
-    coef = free.coef * (whole.y_scale / or_one(whole.x_scale))
-    limit = shortfall.Limit(
-        coef, errors[:, 1:, :], errors[:, :1, :] - errors[:, 1:, :], verdict.rank
-    )
-    last = shortfall.last_alpha(whole, settings, end, limit, rows)
-    if not xp.all(last < smallest(old.alphas)):
-        return found
-    alphas = log_grid(largest(old.alphas), last, DEFAULT_ALPHAS, layout.dtype)
-    longer = _on_grid(task, alphas)
-    mse, margin = longer.scores.mse, shortfall.WORTH_A_CHANGE
-    if not xp.all(longer.in_decimals | longer.outcome.finished):
-        # A signal that the search could not reach must not be missed with `ok` true.
-        expected = limit.test_error(rows) * (old.y_unit / whole.y_scale) ** 2
-        mse, margin = xp.concat([mse, expected], axis=1), shortfall.WORTH_A_WARNING
-    rivals = xp.concat([old.mse, margin * mse], axis=1)
-    place = old._replace(mse=rivals).best_place(per_target=False)
-    return longer if xp.all((place >= DEFAULT_ALPHAS) & xp.isfinite(rivals)) else found
-
-
-def _on_grid(task: _Task, alphas: Array) -> _Scored:
+def on_grid(task: Task, alphas: Array) -> Scored:
     design, folds, settings, sums, whole, scaling = task
     xp, y_unit = namespace(alphas), scaling.units.y
     errors, paths = _paths(design, sums, whole, y_unit, folds, alphas, settings)
@@ -115,7 +59,7 @@ def _on_grid(task: _Task, alphas: Array) -> _Scored:
     wanted, problem = precise.is_doubted(outcome), (design, whole.bounds, folds, settings)
     current = scores, xp.zeros_like(wanted)
     scores, in_decimals = where_doubted(wanted, current, _rescored, *problem)
-    return _Scored(scores, outcome._replace(coef=_best_coef(scores)), in_decimals)
+    return Scored(scores, outcome._replace(coef=_best_coef(scores)), in_decimals)
 
 
 def _coef_at(path: Array, place: Array) -> Array:
@@ -191,14 +135,14 @@ def _paths(
     def alone(train: Design, sums: Scatter, test: Design) -> tuple[Array, Outcome]:
         problem, scaling = Normalised.of(train, whole.bounds, sums)
         outcome = path.solve(problem, alphas, settings)
-        return _errors_in(test, scaling, y_unit, outcome.coef), outcome._replace(coef=None)
+        return errors_in(test, scaling, y_unit, outcome.coef), outcome._replace(coef=None)
 
     def for_later(train: Design, sums: Scatter, _: Design) -> tuple[None, Any]:
         return None, Normalised.of(train, whole.bounds, sums)
 
     def scored(fold: tuple[Array, Scaling, Array]) -> Array:
         number, scaling, coef = fold
-        return _errors_in(folds.split(design, number)[1], scaling, y_unit, coef)
+        return errors_in(folds.split(design, number)[1], scaling, y_unit, coef)
 
     targets = y_unit.shape[-1]
     if sums.gram is None or batch * count * targets > path.lanes_for(design.columns, alphas):
@@ -215,7 +159,7 @@ def _paths(
     return errors._replace(squares=squares), outcome._replace(coef=outcome.coef[:, 0, ...])
 
 
-def _errors_in(test: Design, scaling: Scaling, y_unit: Array, coef: Array) -> Array:
+def errors_in(test: Design, scaling: Scaling, y_unit: Array, coef: Array) -> Array:
     errors_of = _sparse_errors if test.is_sparse else held_out_errors
     return errors_of(test, scaling, y_unit, coef * y_unit[:, None, ...])
 

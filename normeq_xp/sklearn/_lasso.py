@@ -15,7 +15,7 @@ from .._inputs.arrays import as_arrays, to_host
 from .._inputs.options import check_not_negative
 from .._inputs.problem import check_problem
 from .._inputs.settings import check_grid
-from .._selection.lasso_folds import DEFAULT_ALPHAS
+from .._selection.lasso_grid import DEFAULT_ALPHAS
 from ._base import LinearModel, allowing_arrays
 from ._lasso_path import path_and_gaps, strongest_pull
 from ._routing import Searching
