@@ -424,12 +424,20 @@ def test_the_default_grid_passes_a_rise_in_the_scores(shape, degree, parallel, s
     assert selection.mse.min() < 1.2 * best_error_of_peer(nq.polynomial_features(X, degree), y)
 
 
-@pytest.mark.parametrize(("standardize", "longest"), [(True, 1e4), (False, 1e8)])
+def test_the_default_grid_reaches_a_duration_with_bounds_on_products():
+    X, y = times(longest=0.1, rounded=False)
+    X -= X.mean()
+    bounds = np.array([-np.inf, 0, 0, 0, 0]), np.array([0, np.inf, 0, 0, 0])
+    selection = nq.lasso_cv(X, y, degree=2, bounds=bounds, standardize=True)
+    assert_allclose(selection.mse.min(), error_of_least_squares(X, y), rtol=0.01)
+
+
+@pytest.mark.parametrize(("standardize", "longest"), [(True, 1e5), (False, 1e9)])
 def test_the_default_grid_ends_early_on_a_large_expansion_that_overfits(standardize, longest):
     boston = nq.load_boston()
     selection = nq.lasso_cv(boston.X, boston.y, degree=3, standardize=standardize)
     assert selection.fit.ok
-    assert selection.mse[-1] > 2 * selection.mse.min()
+    assert selection.mse[-1] > 10 * selection.mse[0]
     assert selection.alphas[0] < longest * selection.alphas[-1]
 
 

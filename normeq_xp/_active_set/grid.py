@@ -32,9 +32,6 @@ ROWS_PER_COLUMN = 2
 #: score. With few rows and no scores yet, the target's variance must stand for that error.
 WORTH_FINDING = 1e-2
 
-#: Where a needless descent would be slow, only this share of the variance is sought before scoring.
-WORTH_GUESSING = 0.1
-
 #: The length of noise in `n` directions is within this of `√n` deviations, 96 times in 100.
 CHANCE = 1.5
 
@@ -48,9 +45,7 @@ EXCESS_SHARE = 1e-3
 HELD_SHARE = 1e-2
 
 
-def ends(
-    problem: Normalised, settings: Settings, rows: Array, *, is_slow: bool
-) -> tuple[Array, Array]:
+def ends(problem: Normalised, settings: Settings, rows: Array) -> tuple[Array, Array]:
     """The first alpha and the last, for all targets. `rows` are the degrees of freedom."""
     xp, (to_threshold, to_ridge) = namespace(rows), penalty_parts(problem, settings)
     coef, pulls = _at_rest(problem, settings)
@@ -78,8 +73,7 @@ def ends(
     size = floored(xp.abs(free), eps)
     ridge = to_threshold / size + to_ridge
     charge = total(ridge * size**2)  # an alpha holds back at most this times itself
-    with_few_rows = WORTH_GUESSING if is_slow else WORTH_FINDING
-    least = xp.where(is_tall, WORTH_FINDING * unexplained, with_few_rows)
+    least = WORTH_FINDING * xp.where(is_tall, unexplained, 1.0)
     if not may_hold(last * charge > least):
         return first, last
     shrunk = columns.solve(ones, last * smallest(ridge, -1), correlations)

@@ -123,11 +123,6 @@ class Design(NamedTuple):
         return self.model.standardize or self.penalty is not None
 
     @property
-    def is_plain_and_tall(self) -> bool:
-        """Such a table has few weak directions, and each may be all that explains y."""
-        return self.model.degree == 1 and not self.is_wide
-
-    @property
     def is_wide(self) -> bool:
         """Whether the columns outnumber the rows, of which the intercept uses up one.
 

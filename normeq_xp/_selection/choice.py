@@ -3,11 +3,9 @@
 from typing import Any, NamedTuple
 
 from .._backends import Array, backend_of, namespace
-from .._design.design import Design
 from .._design.scaling import Scaling
 from .._inputs.problem import Layout
 from .._numerics.dense import (
-    anywhere,
     capped,
     everywhere,
     explained_share,
@@ -19,10 +17,6 @@ from .._numerics.dense import (
     smallest,
 )
 from .scores import FoldErrors
-
-#: If the least alpha has this many times the best error, a lesser one will seldom do better.
-#: But with this many rows for each term, its error is more likely that of a missing direction.
-OVERFITTED, ROWS_PER_TERM = 2, 4
 
 
 def log_grid(first: Array, last: Array, count: int, dtype: Any) -> Array:
@@ -63,12 +57,6 @@ class Scores(NamedTuple):
         xp = namespace(self.mse)
         alpha = pick_rows(self.alphas, self.best_place(per_target).mT).mT
         return xp.where(everywhere(xp.isfinite(self.mse)), alpha, xp.nan)
-
-    def may_gain_below(self, design: Design) -> Array:
-        """Whether a longer grid could score better. In a plain tall table, it always may."""
-        is_near_best = self.mse < OVERFITTED * smallest(self.mse, -2)
-        has_rows = design.is_plain_and_tall or design.y.shape[1] >= ROWS_PER_TERM * design.columns
-        return anywhere(is_near_best & (self.alphas == smallest(self.alphas))) | has_rows
 
     def fields(self, layout: Layout, per_target: bool, alpha: Array = None) -> dict[str, Array]:
         """The arrays of a `Selection`, as the caller sees them. `alpha` is the best, if known."""

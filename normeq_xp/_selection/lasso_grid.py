@@ -13,19 +13,22 @@ from .._direct.doubt import where_doubted
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
 from .._numerics.dense import anywhere, largest, or_one, smallest
-from .choice import ROWS_PER_TERM, Scores, log_grid
+from .choice import Scores, log_grid
 from .lasso_folds import Scored, Task, errors_in, on_grid
 
 #: The size of the default grid, as in scikit-learn.
 DEFAULT_ALPHAS = 100
 
-#: Products have many weak directions. To let in more than this many takes from seconds to minutes.
-MANY_TERMS = 200
+#: Products have many weak directions. With over this many terms, and under this many rows for each,
+#: the alphas that let them all in take minutes, and nearly always overfit.
+MANY_TERMS, FEW_ROWS = 200, 4
 
-#: Such a grid is lengthened by this factor at a time. Each stage costs more than all before it.
-STAGE = 100
+#: Such a grid first ends at this share of its start, and then at this share of its last end. The
+#: steps are long because each stage is scored anew.
+FIRST_STAGE, NEXT_STAGE = 1e-4, 1e-2
 
-#: It stops once the error is this many times that of the first alpha, which fits next to nothing.
+#: It stops once its error is this many times that of its start, which fits next to nothing. Until a
+#: difference of parallel columns enters, the others overfit it, to some five times that.
 HOPELESS = 10
 
 
@@ -43,53 +46,54 @@ def score(
     task = Task(design, folds, settings, sums, whole, scaling)
     if alphas is not None:
         return *on_grid(task, alphas), scaling
-    rows, is_slow = design.freedom(scaling.weight), _descends_slowly(design)
-    ends = grid.ends(whole, settings, rows, is_slow=is_slow)
-    found = (_in_stages if is_slow else _between)(task, *ends, layout)
+    rows = design.freedom(scaling.weight)
+    found = _between(task, *grid.ends(whole, settings, rows), layout)
     if is_too_large(design):  # for least squares to be found directly
         return *found, scaling
     scores = found.scores
     shares = scores.mse * (whole.y_scale / scores.y_unit) ** 2
     end = shortfall.End.of(whole, scores.alphas, scores.path, shares)
     is_short = shortfall.is_possible(whole, settings, end, rows, folds.total)
-    if is_slow:  # only then, since a lasso's scores can rise and then fall far lower
-        is_short &= scores.may_gain_below(design)
+    if _descends_slowly(design):
+        is_short &= _has_hope(scores)
     return *where_doubted(is_short, found, _further_down, task, end, layout), scaling
 
 
 def _descends_slowly(design: Design) -> bool:
     rows, terms = design.y.shape[1], design.columns
-    has_many = design.model.degree > 1 and min(rows, terms) > MANY_TERMS
-    return has_many and rows < ROWS_PER_TERM * terms
+    return design.model.degree > 1 and min(rows, terms) > MANY_TERMS and rows < FEW_ROWS * terms
+
+
+def _has_hope(scores: Scores) -> Array:
+    return anywhere(scores.mse[:, -1:, :] < HOPELESS * scores.mse[:, :1, :])
 
 
 def _between(task: Task, first: Array, last: Array, layout: Layout) -> Scored:
-    return on_grid(task, log_grid(first, last, DEFAULT_ALPHAS, layout.dtype))
-
-
-def _in_stages(task: Task, first: Array, last: Array, layout: Layout) -> Scored:
-    """`_between`, but it may end early, before the folds come to interpolate."""
+    """The scores of a default grid. A slow one grows in stages, and may end before `last`."""
     ops, xp = backend_of(first), namespace(first)
-
-    def goes_on(state: tuple[Array, Scored]) -> Array:
-        end, mse = state[0], state[1].scores.mse
-        return (end > last) & anywhere(mse[:, -1:, :] < HOPELESS * mse[:, :1, :])
 
     def down_to(end: Array) -> tuple[Array, Scored]:
         end = xp.maximum(end, last)
-        return end, _between(task, first, end, layout)
+        return end, on_grid(task, log_grid(first, end, DEFAULT_ALPHAS, layout.dtype))
+
+    def goes_on(state: tuple[Array, Scored]) -> Array:
+        return (state[0] > last) & _has_hope(state[1].scores)
 
     def further(state: tuple[Array, Scored]) -> tuple[Array, Scored]:
-        return down_to(xp.where(goes_on(state), state[0] / STAGE, state[0]))
+        return down_to(xp.where(goes_on(state), NEXT_STAGE * state[0], state[0]))
 
-    return ops.loop(goes_on, further, down_to(first * grid.LEAST_SPAN / STAGE))[1]
+    if not _descends_slowly(task.design):
+        return down_to(last)[1]
+    return ops.loop(goes_on, further, down_to(FIRST_STAGE * first))[1]
 
 
 def _further_down(found: Scored, task: Task, end: shortfall.End, layout: Layout) -> Scored:
     """One problem on a grid that goes on toward least squares, if that scores better."""
     (design, _, settings, _, whole, scaling), old = task, found.scores
     xp, rows = namespace(old.mse), design.freedom(scaling.weight)
-    free, verdict = unpenalised.least_squares(design, whole.bounds, xp.zeros_like(rows))
+    # The direct solvers bound no products. Unbounded, they overstate a gain, and the scores decide.
+    bounds = whole.bounds if design.model.degree == 1 else None
+    free, verdict = unpenalised.least_squares(design, bounds, xp.zeros_like(rows))
     both = xp.stack([old.path[:, -1, ...], free.coef], axis=1)
     to_share = (whole.y_scale / old.y_unit * scaling.units.row) ** 2 / scaling.weight
     errors = errors_in(design, scaling, old.y_unit, both) * to_share

@@ -26,7 +26,7 @@ from .anchor import SCORE_MARGIN, Training, allowed_error
 from .choice import Scores, deviations_of, log_grid
 from .lean.tall import Tall
 from .lean.wide import Wide
-from .ridge_grid import DEFAULT_ALPHAS, first_by_rows, spanning, spectrum_of
+from .ridge_grid import DEFAULT_ALPHAS, first_by_rows, may_gain_below, spanning, spectrum_of
 from .ridge_path import only
 
 #: A grid, and which of its alphas floats cannot score.
@@ -68,7 +68,7 @@ def score(
     if may_hide is None or not may_hold(may_hide):
         return scores
     work = _further_down, scores, design, sums, folds, settings
-    needed = may_hide & scores.may_gain_below(design)
+    needed = may_hide & may_gain_below(design, scores)
     return backend_of(alphas).patch_seldom(needed, scores, work, work)
 
 

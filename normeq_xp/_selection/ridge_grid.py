@@ -8,6 +8,7 @@ from .._design.scaling import centred_rows
 from .._design.scatter import Scatter
 from .._direct.factor import GRAM_NOISE
 from .._numerics.dense import (
+    anywhere,
     count,
     diagonal,
     epsilon,
@@ -18,7 +19,7 @@ from .._numerics.dense import (
     total,
 )
 from .anchor import Training, against_penalty, allowed_error, anchor_at, stiffness_of
-from .choice import log_grid
+from .choice import Scores, log_grid
 
 #: Its size: about five values a decade for a well-conditioned table.
 DEFAULT_ALPHAS = 50
@@ -32,6 +33,10 @@ MOST_SHRINKAGE = 1e3
 #: The hidden directions of a wide table or an expansion count up to this share of the rows. Beyond
 #: it a fit nears interpolation, where leave-one-out would have to refit most rows.
 MOST_FITTED = 0.5
+
+#: If the least alpha has this many times the best error, it overfits, and so would a lesser one.
+#: But with this many rows for each term, its error is more likely that of a missing direction.
+OVERFITTED, ROWS_PER_TERM = 2, 4
 
 #: The eigenvalues that the penalty meets; if tall, also the squares of the varying columns.
 Spectrum = tuple[Array, Array | None]
@@ -50,6 +55,17 @@ def spanning(design: Design, spectrum: Spectrum, dtype: Any) -> tuple[Array, Arr
     return grid, count(resolved, top) < most
 
 
+def may_gain_below(design: Design, scores: Scores) -> Array:
+    is_near_best = anywhere(scores.mse[:, :1, :] < OVERFITTED * smallest(scores.mse, -2))
+    has_rows = _is_plain_and_tall(design) or design.y.shape[1] >= ROWS_PER_TERM * design.columns
+    return is_near_best | has_rows
+
+
+def _is_plain_and_tall(design: Design) -> bool:
+    """Such a table hides few directions, and each may be all that explains y."""
+    return design.model.degree == 1 and not design.is_wide
+
+
 def first_by_rows(design: Design, sums: Scatter) -> Array:
     """Where the grid should start. To a Gram matrix, nearly parallel columns look dependent."""
     ops, one = backend_of(sums.squares), namespace(sums.squares).ones_like(sums.mean.weight)
@@ -59,7 +75,7 @@ def first_by_rows(design: Design, sums: Scatter) -> Array:
     gains = anchor._replace(basis=anchor.basis @ axes).gains(scaling)
     has_digits = gains < allowed_error(one) ** -2
     order = total(xp.sign(stiffness), -1) - ops.arange(stiffness.shape[-1], one)
-    most = 1.0 if design.is_plain_and_tall else MOST_FITTED
+    most = 1.0 if _is_plain_and_tall(design) else MOST_FITTED
     counts = has_digits & (order <= most * design.freedom(one))
     return LEAST_SHRINKAGE / largest(xp.where(counts, stiffness, 0.0))
 
