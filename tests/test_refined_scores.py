@@ -112,6 +112,15 @@ def test_it_does_so_in_a_nearly_square_table(standardize):
     assert nq.ridge_cv(X[:40], y[:40], standardize=standardize).fit.score(X[40:], y[40:]) > 0.9
 
 
+@pytest.mark.parametrize("cv", [None, 5])
+def test_it_does_so_among_products_that_overfit_until_then(cv):
+    rng = np.random.default_rng(0)
+    X, signal = rng.normal(size=(180, 9)), rng.normal(size=180)
+    X[:, 1] = X[:, 0] + 1e-8 * signal
+    y = X[:, 0] + signal + rng.normal(size=180) / 50
+    assert nq.ridge_cv(X[:80], y[:80], degree=2, cv=cv).fit.score(X[80:], y[80:]) > 0.99
+
+
 @pytest.mark.parametrize("model", [{}, {"standardize": True}, {"penalty": np.array([1, 2, 3.0])}])
 def test_the_default_grid_reaches_a_cubic_in_years(model):
     years = np.arange(1990.0, 2020)[:, None]

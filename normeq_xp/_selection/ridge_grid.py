@@ -30,13 +30,13 @@ LEAST_SHRINKAGE = 1e-5
 #: It ends at this multiple of the largest, where the fit is the mean.
 MOST_SHRINKAGE = 1e3
 
-#: The hidden directions of a wide table or an expansion count up to this share of the rows. Beyond
-#: it a fit nears interpolation, where leave-one-out would have to refit most rows.
+#: The hidden directions of a wide table count up to this share of the rows. Beyond it
+#: a fit nears interpolation, where leave-one-out would have to refit most rows.
 MOST_FITTED = 0.5
 
-#: If the least alpha has this many times the best error, it overfits, and so would a lesser one.
-#: But with this many rows for each term, its error is more likely that of a missing direction.
-OVERFITTED, ROWS_PER_TERM = 2, 4
+#: If the least alpha has this many times the best error, a wide table overfits, and would at a
+#: lesser one. In a tall table, that error may be all due to a hidden direction.
+OVERFITTED = 2
 
 #: The eigenvalues that the penalty meets; if tall, also the squares of the varying columns.
 Spectrum = tuple[Array, Array | None]
@@ -57,13 +57,7 @@ def spanning(design: Design, spectrum: Spectrum, dtype: Any) -> tuple[Array, Arr
 
 def may_gain_below(design: Design, scores: Scores) -> Array:
     is_near_best = anywhere(scores.mse[:, :1, :] < OVERFITTED * smallest(scores.mse, -2))
-    has_rows = _is_plain_and_tall(design) or design.y.shape[1] >= ROWS_PER_TERM * design.columns
-    return is_near_best | has_rows
-
-
-def _is_plain_and_tall(design: Design) -> bool:
-    """Such a table hides few directions, and each may be all that explains y."""
-    return design.model.degree == 1 and not design.is_wide
+    return is_near_best | (not design.is_wide)
 
 
 def first_by_rows(design: Design, sums: Scatter) -> Array:
@@ -75,7 +69,7 @@ def first_by_rows(design: Design, sums: Scatter) -> Array:
     gains = anchor._replace(basis=anchor.basis @ axes).gains(scaling)
     has_digits = gains < allowed_error(one) ** -2
     order = total(xp.sign(stiffness), -1) - ops.arange(stiffness.shape[-1], one)
-    most = 1.0 if _is_plain_and_tall(design) else MOST_FITTED
+    most = MOST_FITTED if design.is_wide else 1.0
     counts = has_digits & (order <= most * design.freedom(one))
     return LEAST_SHRINKAGE / largest(xp.where(counts, stiffness, 0.0))
 
