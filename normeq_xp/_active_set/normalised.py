@@ -87,6 +87,10 @@ class Normalised(NamedTuple):
         lower, upper = (xp.where(bound == 0, 0.0, bound * unit) for bound in self.bounds)
         return Box(xp.where(varies, lower, -inf), xp.where(varies, upper, inf))
 
+    def scaled(self, coef: Array) -> Array:
+        """`(batch, p, k)`, from the caller's units to these."""
+        return coef * (self.y_scale / or_one(self.x_scale))
+
     def restored(self, path: Array) -> Array:
         """`(batch, A, p, k)` in the caller's units, where what is at a bound is exactly there."""
         xp, coef = namespace(path), path * (self.x_scale / self.y_scale)[:, None, ...]

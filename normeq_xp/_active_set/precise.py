@@ -13,7 +13,7 @@ from .._design.normal import MOST_WORK, Rounded, normal_equations
 from .._design.plane import Local, Parameters
 from .._direct.doubt import in_place_of, where_doubted
 from .._numerics.decimals import decimals
-from .._numerics.dense import anywhere, epsilon, everywhere, may_hold, or_one, total
+from .._numerics.dense import anywhere, epsilon, everywhere, may_hold, total
 from .columns import DAMPING
 from .decimal_search import Search
 from .face import only
@@ -125,7 +125,7 @@ def _may_pull(problem: Normalised, coef: Array, alphas: Array, l1_ratio: float) 
     xp, (_, length, k), box = namespace(coef), alphas.shape, problem.box()
     to_threshold, pulling = l1_ratio * problem.y_scale * problem.penalty_units()[0], in_play(coef)
     for i in range(length):
-        own = coef[..., i * k : (i + 1) * k] * (problem.y_scale / or_one(problem.x_scale))
+        own = problem.scaled(coef[..., i * k : (i + 1) * k])
         pull = problem.correlations - problem.columns.times(own)
         room = alphas[:, i : i + 1, :] * to_threshold
         room = room - DAMPING * epsilon(own) * (1 + total(xp.abs(own)))

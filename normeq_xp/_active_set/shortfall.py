@@ -60,7 +60,7 @@ class End(NamedTuple):
     @staticmethod
     def of(problem: Normalised, alphas: Array, path: Array, mse: Array) -> "End":
         """`mse` is a share of the target's variance."""
-        coef = path[:, -1, ...] * (problem.y_scale / or_one(problem.x_scale))
+        coef = problem.scaled(path[:, -1, ...])
         before = mse[:, -1 - LAST_STRETCH : -LAST_STRETCH, :]
         is_falling = mse[:, -1:, :] < (1 - STEEP_FALL) * before
         return End(alphas[:, -1:, :], coef, smallest(mse, -2), is_falling)

@@ -95,7 +95,7 @@ def _nearly_dependent(design: Design, problem: Normalised, scaling: Scaling, fre
     ops, scale, (centre, low) = backend_of(free), problem.x_scale, scaling.column_means
     xp, p = ops.xp, design.columns
     design = design._replace(y=namespace(design.y).zeros_like(design.y[..., :1]))
-    weight = scaling.weight / scaling.units.row / scaling.units.row
+    weight = scaling.given_weight
     is_plain = design.model.degree == 1
     rounding = input_rounding(design, scale) if is_plain else coarsest_rounding(design)
     distance = scaling.size / or_one(scaling.spread)

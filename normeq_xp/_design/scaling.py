@@ -76,6 +76,11 @@ class Scaling(NamedTuple):
         return survey(design, alpha, partial(scatter, products=False))[0]
 
     @property
+    def given_weight(self) -> Array:
+        """The sum of the weights, in the caller's units."""
+        return self.weight / self.units.row / self.units.row
+
+    @property
     def norms(self) -> Array:
         """The centred norms with the penalty rows: the scale of `error`, `cond` and rank."""
         return namespace(self.spread).sqrt(self.spread * self.spread + self.penalty.diagonal)

@@ -12,7 +12,7 @@ from .._design.sparse import is_too_large
 from .._direct.doubt import where_doubted
 from .._inputs.folds import Folds
 from .._inputs.problem import Layout
-from .._numerics.dense import anywhere, largest, or_one, smallest
+from .._numerics.dense import anywhere, largest, smallest
 from .choice import Scores, log_grid
 from .lasso_folds import Scored, Task, errors_in, on_grid
 
@@ -97,10 +97,8 @@ def _further_down(found: Scored, task: Task, end: shortfall.End, layout: Layout)
     both = xp.stack([old.path[:, -1, ...], free.coef], axis=1)
     to_share = (whole.y_scale / old.y_unit * scaling.units.row) ** 2 / scaling.weight
     errors = errors_in(design, scaling, old.y_unit, both) * to_share
-    coef = free.coef * (whole.y_scale / or_one(whole.x_scale))
-    limit = shortfall.Limit(
-        coef, errors[:, 1:, :], errors[:, :1, :] - errors[:, 1:, :], verdict.rank
-    )
+    unexplained, held = errors[:, 1:, :], errors[:, :1, :] - errors[:, 1:, :]
+    limit = shortfall.Limit(whole.scaled(free.coef), unexplained, held, verdict.rank)
     last = shortfall.last_alpha(whole, settings, end, limit, rows)
     if not xp.all(last < smallest(old.alphas)):
         return found

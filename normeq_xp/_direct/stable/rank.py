@@ -140,8 +140,8 @@ def is_missed(design: Design, reduced: Reduced, spectrum: Spectrum) -> Array:
 def _spare_rows(design: Design, scaling: Scaling) -> Array:
     if design.y.shape[1]:
         return design.freedom(scaling.weight) - float(design.columns)
-    weight = scaling.weight / scaling.units.row / scaling.units.row
-    return capped(weight - float(design.columns + design.model.intercept), STREAM_SPARE_ROWS)
+    spare = scaling.given_weight - float(design.columns + design.model.intercept)
+    return capped(spare, STREAM_SPARE_ROWS)
 
 
 def _shaken(design: Design, scaling: Scaling, root: Array, noise: Array, coef: Array) -> Array:
